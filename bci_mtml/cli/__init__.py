@@ -1,0 +1,1 @@
+"""The `bci-mtml` command: one thin module a subcommand."""

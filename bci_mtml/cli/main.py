@@ -1,0 +1,59 @@
+"""Parse the command line, run one subcommand, and turn bad input into one message."""
+
+import argparse
+import importlib
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+
+from bci_mtml import __version__
+from bci_mtml.core.errors import InputError
+
+# Each module has `add_arguments(parser)` and `run(args)`, and is imported only when its command is asked for.
+COMMANDS = {
+    "evaluate": "compare methods on a data set; write results.csv and report.html",
+    "fit": "learn a decoder from a cohort",
+    "calibrate": "add one new subject to a cohort's decoder",
+    "predict": "write a decoder's predictions as CSV",
+    "inspect": "say what was understood of a data set or a model",
+    "stream": "decode a live LSL stream",
+    "replay": "play a recording as an LSL stream",
+    "reproduce": "draw the paper's figures for the data at hand",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit with 0 on success, 1 if a method failed, 2 on bad input and 130 on Ctrl-C."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    logger, handler = logging.getLogger("bci_mtml"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        args = _parser(words[0] if words else "").parse_args(words)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
+            return args.run(args) or 0
+    except (InputError, OSError) as error:
+        print(f"bci-mtml: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(handler)
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bci-mtml", description="Motor-imagery EEG decoding with short calibration."
+    )
+    parser.add_argument("--version", action="version", version=f"bci-mtml {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"bci_mtml.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser

@@ -1,0 +1,39 @@
+"""Matching channels by name, whatever their order, case or decoration."""
+
+import re
+from collections.abc import Sequence
+
+from bci_mtml.core.errors import InputError
+
+_PREFIX = re.compile(r"^EEG[\s:_.-]+(?=\S)")
+_REFERENCE = re.compile(r"(?<=\w)[\s:_-]+(REF|LE|AVG|AV|CAR|A1|A2|M1|M2)$")
+_OLD_NAMES = {"T3": "T7", "T4": "T8", "T5": "P7", "T6": "P8"}
+
+
+def channel_key(name: str) -> str:
+    """What `C3`, `c3..`, `EEG C3` and `EEG C3-REF` have in common."""
+    bare = _REFERENCE.sub("", _PREFIX.sub("", name.strip().upper()))
+    key = re.sub(r"[\s.]+", "", bare)
+    return _OLD_NAMES.get(key, key)
+
+
+def match_channels(wanted: Sequence[str], found: Sequence[str], where: str) -> list[int]:
+    """The position in `found` of each wanted channel. `where` names the data in errors."""
+    positions: dict[str, list[int]] = {}
+    for index, name in enumerate(found):
+        positions.setdefault(channel_key(name), []).append(index)
+    if missing := [name for name in wanted if channel_key(name) not in positions]:
+        raise InputError(
+            f"{where} lacks the channel{'s' * (len(missing) > 1)} {', '.join(missing)}. "
+            f"It has {', '.join(found)}. Rename its channels, or use only those that all the data has "
+            "(--channels; a model must be fitted with them)."
+        )
+    return [_only_match(name, positions[channel_key(name)], found, where) for name in wanted]
+
+
+def _only_match(name: str, candidates: list[int], found: Sequence[str], where: str) -> int:
+    matches = [index for index in candidates if found[index] == name] or candidates
+    if len(matches) > 1:
+        twins = " and ".join(repr(found[index]) for index in matches)
+        raise InputError(f"{where}: both {twins} could be the channel {name}. Rename or remove one.")
+    return matches[0]

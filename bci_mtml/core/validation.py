@@ -1,0 +1,77 @@
+"""Checks on an array of trials, with messages that name the trial and the channel."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import MAX_CHANNELS, MAX_EPOCH_SAMPLES
+from bci_mtml.core.types import Array
+
+Kind = Literal["epochs", "covariances"]
+_ROUNDING = 1e-4  # relative; covers matrices stored in single precision
+
+
+def check_trials(
+    X: ArrayLike, where: str = "X", ch_names: Sequence[str] | None = None, kind: Kind | None = None
+) -> tuple[Array, Kind]:
+    """Return `X` as floats, and its kind. Unless `kind` says otherwise, square trials are covariances."""
+    try:
+        trials = np.asarray(X)
+    except ValueError as error:
+        raise InputError(f"{where}: the trials differ in shape. Cut them to one size.") from error
+    if trials.dtype.kind not in "fiu":
+        raise InputError(f"{where} must hold real numbers, not {trials.dtype}.")
+    if trials.ndim != 3 or 0 in trials.shape:
+        raise InputError(
+            f"{where} has the shape {trials.shape}. Give epochs (trials, channels, samples) "
+            "or covariances (trials, channels, channels); for one trial, use X[None]."
+        )
+    _check_sizes(trials.shape[1], trials.shape[2], where, ch_names)
+    trials = trials.astype(float, copy=False)
+    if not np.isfinite(trials).all():
+        trial, row, _ = np.argwhere(~np.isfinite(trials))[0]
+        raise InputError(
+            f"{where}: trial {trial} (counting from 0), channel {ch_names[row] if ch_names else row}, "
+            "has NaN or infinite values. Drop that trial or repair the channel."
+        )
+    if kind is None:
+        square = trials.shape[1] == trials.shape[2]
+        kind = "covariances" if square and not _are_square_epochs(trials) else "epochs"
+    if kind == "covariances":
+        _check_symmetric(trials, where)
+    return trials, kind
+
+
+def _check_sizes(rows: int, columns: int, where: str, ch_names: Sequence[str] | None) -> None:
+    swap = "If the epochs are transposed (trials, samples, channels), pass X.transpose(0, 2, 1)."
+    if ch_names is not None and len(ch_names) != rows:
+        hint = swap if len(ch_names) == columns else "Give one name for each channel."
+        raise InputError(f"{where} has {rows} channels but {len(ch_names)} channel names. {hint}")
+    if rows > MAX_CHANNELS:
+        raise InputError(
+            f"{where} has {rows} channels, and the limit is {MAX_CHANNELS}. Pick fewer (--channels). {swap}"
+        )
+    if columns > MAX_EPOCH_SAMPLES:
+        raise InputError(
+            f"{where} has {columns} samples a trial, and the limit is {MAX_EPOCH_SAMPLES}. "
+            "Resample (--resample 250) or shorten the window (--window)."
+        )
+
+
+def _are_square_epochs(trials: Array) -> bool:
+    """Signals swing below zero and variances cannot, so many negative diagonal entries mean epochs."""
+    return bool((np.diagonal(trials, axis1=1, axis2=2) < 0).mean() > 0.2) and not np.allclose(
+        trials[0], trials[0].T, rtol=_ROUNDING, atol=0
+    )
+
+
+def _check_symmetric(matrices: Array, where: str) -> None:
+    for trial, matrix in enumerate(matrices):
+        if np.abs(matrix - matrix.T).max() > _ROUNDING * np.abs(matrix).max():
+            raise InputError(
+                f"{where}: the matrix of trial {trial} (counting from 0) is not symmetric, so it is no "
+                "covariance. Compute it as E @ E.T / samples, or pass the epochs themselves."
+            )

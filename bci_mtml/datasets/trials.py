@@ -1,0 +1,39 @@
+"""The one record that every EEG source is read into."""
+
+from dataclasses import dataclass, replace
+
+from bci_mtml.core.preparation import Preparation
+from bci_mtml.core.types import Array
+from bci_mtml.core.validation import Kind
+
+UNLABELLED = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """Trials of one or more subjects; each subject's are in recording order.
+
+    `X` holds band-passed epochs (trials, channels, samples) or covariances (trials, channels, channels).
+    `y`, `subject`, `session` and `run` are arrays of text, one entry a trial; `y` is `UNLABELLED` where
+    the class is hidden. `preparation` is None when the source came already cut and filtered.
+    """
+
+    X: Array
+    kind: Kind
+    y: Array
+    subject: Array
+    session: Array
+    run: Array
+    source: str
+    ch_names: tuple[str, ...] | None = None
+    sfreq: float | None = None
+    preparation: Preparation | None = None
+    simulated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def select(self, index: Array) -> "Trials":
+        """The trials at the given positions, or under the given mask."""
+        columns = {name: getattr(self, name)[index] for name in ("X", "y", "subject", "session", "run")}
+        return replace(self, **columns)
