@@ -1,0 +1,97 @@
+"""The options that say which trials to read and how to prepare them, shared by the commands."""
+
+import argparse
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from bci_mtml.core.preparation import Preparation
+from bci_mtml.datasets import Trials, load_trials
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def comma_list(convert: Callable[[str], T]) -> Callable[[str], list[T]]:
+    """An argparse type for `a,b,c`."""
+
+    def parse(text: str) -> list[T]:
+        values = []
+        for word in filter(None, map(str.strip, text.split(","))):
+            try:
+                values.append(convert(word))
+            except ValueError as error:
+                expected = {"int": "not a whole number", "float": "not a number"}
+                problem = expected.get(getattr(convert, "__name__", ""), f"not valid ({error})")
+                raise argparse.ArgumentTypeError(f"{word!r} is {problem}; part values by commas") from None
+        if not values:
+            raise argparse.ArgumentTypeError("give at least one value")
+        return values
+
+    return parse
+
+
+def _pair(text: str) -> tuple[float, float]:
+    values = comma_list(float)(text)
+    if len(values) != 2:
+        raise argparse.ArgumentTypeError(f"give two numbers with a comma between them, not {text!r}")
+    return values[0], values[1]
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `trials_from` reads, apart from the positional `data`."""
+    add, names, usual = parser.add_argument_group("data").add_argument, comma_list(str), Preparation()
+    add("--subjects", type=names, metavar="1,2", help="subjects to use (default: all)")
+    add("--sessions", type=names, metavar="A,B", help="sessions to use (default: all)")
+    add("--classes", type=names, metavar="A,B", help="classes to use (default: all but MOABB's rest)")
+    add(
+        "--channels",
+        type=names,
+        metavar="C3,C4",
+        help="channels to use (default: the EEG that all files have)",
+    )
+    add(
+        "--band",
+        type=_pair,
+        metavar="LOW,HIGH",
+        help="band-pass in Hz (default: {:g},{:g})".format(*usual.band),
+    )
+    add(
+        "--window",
+        type=_pair,
+        metavar="START,END",
+        help="seconds after the cue (default: {:g},{:g}); a negative start needs --window=-1,2".format(
+            *usual.window
+        ),
+    )
+    add("--resample", type=float, metavar="HZ", help="sampling rate (default: the lowest among the files)")
+    add(
+        "--events",
+        metavar="EVENT=CLASS,...",
+        help="which events are cues, such as T1=left_hand,T2=right_hand",
+    )
+    add("--drop-artefacts", action="store_true", help="drop the trials that the source marks as bad")
+    add("--no-cache", action="store_true", help="neither read nor write the cache of prepared trials")
+
+
+def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
+    """Load `args.data` as the options say. `overrides` are keywords of `load_trials`, and win."""
+    usual, causal = Preparation(), getattr(args, "causal", False)
+    asked = Preparation(args.band or usual.band, args.window or usual.window, causal)
+    names = ("subjects", "sessions", "classes", "channels", "resample", "events", "drop_artefacts")
+    settings = {name: getattr(args, name) for name in names}
+    trials = load_trials(
+        args.data, **settings | {"preparation": asked, "cache": not args.no_cache} | overrides
+    )
+    given = [name for name in ("band", "window", "causal") if getattr(args, name, None)]
+    if trials.preparation is None and given:
+        options = " and ".join(f"--{name}" for name in given)
+        logger.warning("%s comes already filtered and cut, so %s cannot apply.", trials.source, options)
+    elif trials.kind == "covariances" and args.resample:
+        logger.warning("%s holds covariances, so --resample cannot apply.", trials.source)
+    if used := trials.preparation:
+        for name in given:
+            if getattr(used, name) != getattr(asked, name):
+                logger.warning("--%s is ignored: the model's own, %s, is used.", name, getattr(used, name))
+    return trials

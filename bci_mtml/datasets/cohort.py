@@ -1,0 +1,121 @@
+"""Cutting many runs and joining them into one record with one set of channels and one rate."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from bci_mtml.core.channels import channel_key, match_channels
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import check_memory
+from bci_mtml.datasets.cutting import Run, cut
+from bci_mtml.datasets.events import GDF_HIDDEN_CUE, cue_classes, find_event, is_event
+from bci_mtml.datasets.names import choose, listing
+from bci_mtml.datasets.request import Request
+from bci_mtml.datasets.trials import UNLABELLED, Trials
+
+logger = logging.getLogger(__name__)
+
+_NAME_EVENTS = "Name the cues as in --events 'T1=left_hand T2=right_hand', or in a manifest's events column."
+
+
+def gather(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> Trials:
+    """The trials of all runs, in their order. One recording at a time is held in memory."""
+    parts = _cut_all(read_runs(), request, source)
+    rates = sorted({part.sfreq for part in parts if part.sfreq})
+    if len(rates) > 1:
+        logger.warning(
+            "%s mixes sampling rates (%s Hz); resampling to the lowest.",
+            source,
+            ", ".join(f"{rate:g}" for rate in rates),
+        )
+        # Cutting again, rather than resampling short epochs, keeps edge effects out of the trials.
+        parts = _cut_all(read_runs(), replace(request, resample=rates[0]), source)
+    for part in parts:
+        if part.preparation != parts[0].preparation:
+            raise InputError(
+                f"{parts[0].source} and {part.source} cover different times after the cue. "
+                "Choose a --window that all the files cover."
+            )
+    ch_names = request.channels or _shared_channels(parts)
+    columns = {
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name in ("y", "subject", "session", "run")
+    }
+    joined = replace(parts[0], source=source, ch_names=ch_names, **columns)
+    X, filled = np.empty((len(joined.y), len(ch_names), joined.X.shape[2])), 0
+    while parts:  # letting go of each part keeps the peak near one copy of the trials
+        part = parts.pop(0)
+        X[filled : filled + len(part)] = part.X[:, match_channels(ch_names, part.ch_names or (), part.source)]
+        filled += len(part)
+    return replace(joined, X=X)
+
+
+def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Trials]:
+    parts: list[Trials] = []
+    classes: set[str] = set()
+    seen: set[str] = set()
+    missing: dict[str, str] = {}
+    subjects: dict[str, bool] = {}
+    size = 0
+    for run in runs:
+        descriptions = run.descriptions()
+        seen.update(descriptions)
+        classes.update(_classes_of(run, descriptions))
+        for event in run.events or () if GDF_HIDDEN_CUE not in descriptions else ():
+            if not find_event(event, descriptions):
+                missing.setdefault(event, f"{run.where} has no event {event!r}. {_found(descriptions)}")
+        part = cut(run, request)
+        subjects[run.subject] = subjects.get(run.subject, False) or part is not None
+        if part is not None:
+            parts.append(part)
+            size += part.X.nbytes
+            check_memory(size, f"{source}: the trials so far", "Use fewer --subjects, or --resample 128.")
+    for event, message in missing.items():
+        # A run may well lack one class, but an event that no run has is a mistake.
+        if not find_event(event, seen):
+            raise InputError(f"{message} {_NAME_EVENTS}")
+        logger.warning("%s", message)
+    if classes - {UNLABELLED} and UNLABELLED not in classes:
+        choose(request.classes, classes, "class", source)
+    if not parts:
+        raise InputError(f"{source}: no trials are left. Check --window (in seconds) and --drop-artefacts.")
+    if empty := [subject for subject, has_trials in subjects.items() if not has_trials]:
+        logger.warning("%s: no trials are left of subject %s.", source, listing(empty))
+    return parts
+
+
+def _classes_of(run: Run, descriptions: list[str]) -> Iterable[str]:
+    if classes := cue_classes(descriptions, run.events):
+        return classes.values()
+    if run.events:
+        raise InputError(
+            f"{run.where} has no event {listing(run.events)}. {_found(descriptions)} {_NAME_EVENTS}"
+        )
+    raise InputError(
+        f"{run.where} has no events, neither as annotations nor on a stimulus channel, so it cannot be cut "
+        "into trials. Export it with its markers."
+    )
+
+
+def _found(descriptions: list[str]) -> str:
+    counts = Counter(filter(is_event, descriptions))
+    return f"Events found: {listing(f'{event} ({count}x)' for event, count in counts.items())}."
+
+
+def _shared_channels(parts: list[Trials]) -> tuple[str, ...]:
+    everywhere = {channel_key(name): name for part in reversed(parts) for name in part.ch_names or ()}
+    shared = set(everywhere)
+    for part in parts:
+        if lacking := shared - set(map(channel_key, part.ch_names or ())):
+            shared -= lacking
+            names = listing(everywhere[key] for key in lacking)
+            if len(shared) < 2:
+                raise InputError(
+                    f"{part.source} lacks the channels {names}, which leaves the files under two in common. "
+                    f"It has {listing(part.ch_names or ())}. Give the same electrodes the same names."
+                )
+            logger.warning("%s lacks the channel(s) %s, so they are left out everywhere.", part.source, names)
+    return tuple(name for name in parts[0].ch_names or () if channel_key(name) in shared)

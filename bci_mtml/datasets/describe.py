@@ -1,0 +1,55 @@
+"""What was understood of a source, as text."""
+
+from collections import Counter
+
+import numpy as np
+
+from bci_mtml.core.types import Array
+from bci_mtml.datasets.names import counted, natural_key
+from bci_mtml.datasets.trials import UNLABELLED, Trials
+
+_MOST_CLASS_COLUMNS = 12
+
+
+def describe(trials: Trials) -> str:
+    """The source and its preparation, then the runs and class counts of each subject's sessions."""
+    n_channels, n_samples = trials.X.shape[1:]
+    epochs = trials.kind == "epochs"
+    shape = f"epochs of {n_samples} samples" if epochs else f"covariances ({n_channels} x {n_channels})"
+    counts = Counter(trials.y.tolist())
+    classes = sorted(counts, key=lambda name: (name == UNLABELLED, natural_key(name)))
+    facts = {
+        "Source": trials.source,
+        "Trials": f"{len(trials)} {shape}, from {counted(len(set(trials.subject)), 'subject')}",
+        "Classes": ", ".join(f"{_title(name)} ({counts[name]})" for name in classes),
+        "Channels": f"{n_channels}: {', '.join(trials.ch_names or ['unnamed'])}",
+        "Rate": f"{trials.sfreq:g} Hz" if trials.sfreq else "not stated",
+        "Band": "as stored",
+        "Window": "as stored",
+    }
+    if preparation := trials.preparation:
+        phase = "causal" if preparation.causal else "zero-phase"
+        facts["Band"] = f"{preparation.band[0]:g}-{preparation.band[1]:g} Hz, {phase}"
+        facts["Window"] = f"{preparation.window[0]:g} to {preparation.window[1]:g} s after the cue"
+    lines = [f"{name + ':':<10}{fact}" for name, fact in facts.items()]
+    return "\n".join([*lines, "", *_table(trials, classes if len(classes) <= _MOST_CLASS_COLUMNS else [])])
+
+
+def _title(name: str) -> str:
+    return "unlabelled" if name == UNLABELLED else name
+
+
+def _distinct(values: Array) -> list[str]:
+    return list(dict.fromkeys(values.tolist()))
+
+
+def _table(trials: Trials, classes: list[str]) -> list[str]:
+    rows = [["subject", "session", "trials", *map(_title, classes), "runs"]]
+    for subject in _distinct(trials.subject):
+        own = trials.subject == subject
+        for session in _distinct(trials.session[own]):
+            here = own & (trials.session == session)
+            counts = [here.sum(), *(np.sum(trials.y[here] == name) for name in classes)]
+            rows.append([subject, session, *map(str, counts), ", ".join(_distinct(trials.run[here]))])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

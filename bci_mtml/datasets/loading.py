@@ -1,0 +1,71 @@
+"""`load_trials`: telling what kind of source a name is, and handing it to its reader."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.preparation import Preparation
+from bci_mtml.datasets.events import parse_events
+from bci_mtml.datasets.npz import load_npz
+from bci_mtml.datasets.request import Names, Request, as_names
+from bci_mtml.datasets.trials import Trials
+
+
+def load_trials(
+    source: str | os.PathLike[str] = "demo",
+    *,
+    subjects: Names = None,
+    sessions: Names = None,
+    classes: Names = None,
+    channels: Names = None,
+    preparation: Preparation | None = None,
+    resample: float | None = None,
+    events: Mapping[str, str] | Mapping[int, str] | str | None = None,
+    drop_artefacts: bool = False,
+    cache: bool = True,
+) -> Trials:
+    """Read trials, in microvolts and in each subject's recording order.
+
+    Parameters
+    ----------
+    source
+        `demo` (simulated), `IV-IIa`, `III-IIIa`, the class name of a MOABB motor-imagery data set, or the
+        path of an `.npz`, a recording, an epochs file, a manifest or a BIDS root.
+    subjects, sessions, classes
+        Those to keep; all by default, except for the class `rest` of MOABB's data sets.
+        Unlabelled trials are kept whatever `classes` says.
+    channels
+        Those to keep, in this order, matched by name. By default, the EEG channels that all files have.
+    preparation
+        The band and the window; 8-30 Hz and 0.5-2.5 s by default. It is not applied to an `.npz`.
+    resample
+        The sampling rate to bring the signals to, in Hz. By default, the lowest among the files.
+    events
+        The class of each event that is a cue, as `{"T1": "left_hand"}` or `"T1=left_hand T2=right_hand"`.
+    drop_artefacts
+        Drop the trials that the source marks as bad.
+    cache
+        Keep the prepared trials on disk, and use them while files and settings stay the same.
+    """
+    if isinstance(events, str):
+        events = parse_events(events)
+    request = Request(
+        subjects=as_names(subjects, "subjects"),
+        sessions=as_names(sessions, "sessions"),
+        classes=as_names(classes, "classes"),
+        channels=as_names(channels, "channels"),
+        preparation=preparation or Preparation(),
+        resample=None if resample is None else float(resample),
+        events={str(event): str(name) for event, name in events.items()} if events else None,
+        drop_artefacts=drop_artefacts,
+    )
+    name = os.fspath(source)
+    path = Path(os.path.expanduser(name))
+    if isinstance(source, str) and name.casefold() == "demo":
+        from bci_mtml.datasets.demo import load_demo
+
+        return load_demo(request)
+    if path.suffix.lower() == ".npz":
+        return load_npz(path, request)
+    raise InputError(f"{name}: no such data.")

@@ -1,0 +1,72 @@
+"""Names of subjects, sessions, runs, classes and channels: finding them, ordering them and listing them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from bci_mtml.core.errors import InputError
+
+_NUMBER = re.compile(r"([0-9]+)")
+_MOST_LISTED = 30
+_STIMULUS = re.compile(r"(sti|stim|stimulus|status|trig|trigger|trg|marker|event)s?[\W_\d]*(channel)?$", re.I)
+_OTHER_SIGNAL = re.compile(
+    r"eog|emg|ecg|ekg|^(eeg\W+)?([hv]eo|exg|gsr|eda|erg|resp|temp|plet|acc|gyro|aux|misc|[xyz]_dir|[lr]oc$)",
+    re.I,
+)
+
+
+def is_stimulus(channel: str) -> bool:
+    return bool(_STIMULUS.match(channel.strip()))
+
+
+def is_eeg(channel: str) -> bool:
+    """False if the name gives the channel away: most formats store no type, so MNE calls them all EEG."""
+    return not is_stimulus(channel) and not _OTHER_SIGNAL.search(channel.strip())
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts `S2` before `S10`, and is equal for `s02` and `S2`."""
+    return [int(part) if index % 2 else part.casefold() for index, part in enumerate(_NUMBER.split(name))]
+
+
+def listing(names: Iterable[str]) -> str:
+    """Distinct names in natural order, cut short enough for a message."""
+    distinct = sorted(set(names), key=natural_key)
+    more = f" and {len(distinct) - _MOST_LISTED} more" if len(distinct) > _MOST_LISTED else ""
+    return ", ".join(distinct[:_MOST_LISTED]) + more or "none"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def choose(wanted: Sequence[str] | None, found: Iterable[str], what: str, where: str) -> set[str]:
+    """The found names that are wanted; all if `wanted` is None. `1` finds `01` unless there is a `1` too."""
+    names = set(found)
+    if wanted is None:
+        return names
+    chosen = set()
+    for name in wanted:
+        matches = {name} & names or {other for other in names if natural_key(other) == natural_key(name)}
+        if len(matches) != 1:
+            raise InputError(f"{where} has no {what} {name!r}. Choose from: {listing(names)}.")
+        chosen |= matches
+    return chosen
+
+
+def serial_numbers(names: Sequence[str]) -> list[int] | None:
+    """The number that tells the names apart (4, 12 for `S1R04`, `S1R12`), if there is just one such."""
+    keys = [natural_key(name) for name in names]
+    if len({len(key) for key in keys}) != 1:
+        return None
+    varying = [parts for parts in zip(*keys, strict=True) if len(set(parts)) > 1]
+    if len(varying) != 1:
+        return None
+    numbers = [part for part in varying[0] if isinstance(part, int)]
+    return numbers if len(set(numbers)) == len(names) else None
+
+
+def in_serial_order(names: Iterable[str]) -> list[str]:
+    """Distinct names: sorted if numbered (`day2`, `day10`), else as they first came (`pre`, `post`)."""
+    distinct = list(dict.fromkeys(names))
+    numbered = serial_numbers(distinct) or all(re.fullmatch(r"[0-9]+\D*", name) for name in distinct)
+    return sorted(distinct, key=natural_key) if numbered else distinct

@@ -1,0 +1,168 @@
+"""Trials that come already cut, in an `.npz` archive."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from bci_mtml.core.channels import match_channels
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import read_arrays
+from bci_mtml.core.types import Array
+from bci_mtml.core.validation import check_trials
+from bci_mtml.datasets.names import choose, is_eeg, listing
+from bci_mtml.datasets.request import Request
+from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, resampled, typical_amplitude
+from bci_mtml.datasets.trials import UNLABELLED, Trials
+
+logger = logging.getLogger(__name__)
+
+_KNOWN_ARRAYS = ("X", "y", "subject", "session", "run", "ch_names", "sfreq")
+_OTHER_SPELLINGS = {"subjects": "subject", "sessions": "session", "runs": "run", "labels": "y"}
+_MOST_VOLTS = 1e-3  # EEG is far below this in volts, and far above it in microvolts
+
+
+def load_npz(path: Path, request: Request) -> Trials:
+    """Read the archive, keeping the order of its rows."""
+    trials = _read(path)
+    if request.events is not None:
+        trials = _rename_classes(trials, request)
+    for what, wanted in (("subject", request.subjects), ("session", request.sessions)):
+        if wanted is not None:
+            column = getattr(trials, what)
+            trials = trials.select(np.isin(column, list(choose(wanted, column.tolist(), what, str(path)))))
+    if request.classes is not None and (found := set(trials.y.tolist()) - {UNLABELLED}):
+        classes = choose(request.classes, found, "class", str(path))
+        trials = trials.select(np.isin(trials.y, [*classes, UNLABELLED]))
+    if request.drop_artefacts:
+        logger.warning("%s marks no artefacts, so no trials are dropped.", path)
+    channels = request.channels
+    if channels is None and trials.ch_names is not None and not all(map(is_eeg, trials.ch_names)):
+        channels = tuple(filter(is_eeg, trials.ch_names)) or None
+        logger.info(
+            "%s: leaving out %s, which are not EEG.",
+            path,
+            listing(set(trials.ch_names) - set(channels or trials.ch_names)),
+        )
+    return _at_rate(_in_microvolts(_with_channels(trials, channels)), request.resample)
+
+
+def _read(path: Path) -> Trials:
+    arrays = _known_arrays(path)
+    ch_names = tuple(_as_text(arrays["ch_names"].ravel()).tolist()) if "ch_names" in arrays else None
+    X, kind = check_trials(arrays["X"], str(path), ch_names)
+    defaults = {"y": UNLABELLED, "subject": path.stem, "session": "0", "run": "0"}
+    y, subject, session, run = (_column(arrays, name, default, path) for name, default in defaults.items())
+    if kind == "epochs" and ch_names is None and X.shape[1] > 2 * X.shape[2]:
+        logger.warning(
+            "%s is read as %d channels of %d samples. If the epochs are transposed (trials, samples, "
+            "channels), save X.transpose(0, 2, 1).",
+            path,
+            *X.shape[1:],
+        )
+    return Trials(X, kind, y, subject, session, run, str(path), ch_names, _rate(arrays, path))
+
+
+def _known_arrays(path: Path) -> dict[str, Array]:
+    stored = read_arrays(path)
+    spellings = {name.lower(): name for name in _KNOWN_ARRAYS} | _OTHER_SPELLINGS
+    arrays = {name: stored.pop(name) for name in _KNOWN_ARRAYS if name in stored}
+    for name in list(stored):
+        if (known := spellings.get(name.lower())) and known not in arrays:
+            arrays[known] = stored.pop(name)
+    if "X" not in arrays:
+        raise InputError(
+            f"{path} has no array 'X' (it has: {listing([*arrays, *stored])}). "
+            "Save it with np.savez(path, X=trials, y=classes, subject=subjects)."
+        )
+    if stored:
+        logger.warning(
+            "%s: ignoring %s; known arrays are %s.", path, listing(stored), ", ".join(_KNOWN_ARRAYS)
+        )
+    return arrays
+
+
+def _as_text(values: Array) -> Array:
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8", "replace")
+    if values.dtype.kind == "f":  # MATLAB's 1.0 is the class or subject 1
+        return np.array([UNLABELLED if np.isnan(value) else f"{value:.15g}" for value in values.tolist()])
+    return np.char.strip(values.astype(str))
+
+
+def _column(arrays: dict[str, Array], name: str, default: str, path: Path) -> Array:
+    n_trials = len(arrays["X"])
+    values = arrays.get(name, np.array(default))
+    if values.size == 1 and (name != "y" or name not in arrays):
+        values = np.repeat(values, n_trials)
+    if values.size != n_trials or n_trials not in values.shape:
+        raise InputError(
+            f"{path}: '{name}' has the shape {values.shape}, but X has {n_trials} trials along its first "
+            "axis. Give one value for each trial."
+        )
+    text = _as_text(values.ravel())
+    if name != "y" and (blank := np.flatnonzero(text == "")).size:
+        raise InputError(f"{path}: trial {blank[0]} (counting from 0) has no {name}. Fill it in.")
+    return text
+
+
+def _rate(arrays: dict[str, Array], path: Path) -> float | None:
+    if "sfreq" not in arrays:
+        return None
+    rates = np.unique(arrays["sfreq"])
+    if rates.size != 1 or rates.dtype.kind not in "fiu" or not 0 < rates[0] < np.inf:
+        raise InputError(f"{path}: 'sfreq' must be one positive number, the sampling rate in Hz.")
+    return float(rates[0])
+
+
+def _rename_classes(trials: Trials, request: Request) -> Trials:
+    found = set(trials.y.tolist()) - {UNLABELLED}
+    names = {UNLABELLED: UNLABELLED}
+    for event, name in (request.events or {}).items() if found else ():
+        names |= dict.fromkeys(choose([event], found, "event", trials.source), name)
+    kept = trials.select(np.isin(trials.y, list(names)))
+    if len(kept) < len(trials):
+        logger.warning(
+            "%s: left out %d trials that --events gives no class.", trials.source, len(trials) - len(kept)
+        )
+    return replace(kept, y=np.array([names[label] for label in kept.y]))
+
+
+def _with_channels(trials: Trials, channels: tuple[str, ...] | None) -> Trials:
+    if channels is None:
+        return trials
+    if trials.ch_names is None:
+        if len(channels) != trials.X.shape[1]:
+            raise InputError(
+                f"{trials.source} has {trials.X.shape[1]} unnamed channels, so {listing(channels)} "
+                "cannot be picked from them. Save their names in it as 'ch_names'."
+            )
+        logger.warning(
+            "%s has no 'ch_names'; taking its channels to be %s.", trials.source, ", ".join(channels)
+        )
+        return replace(trials, ch_names=channels)
+    picks = match_channels(channels, trials.ch_names, trials.source)
+    X = trials.X[:, picks]
+    return replace(trials, X=X[:, :, picks] if trials.kind == "covariances" else X, ch_names=channels)
+
+
+def _in_microvolts(trials: Trials) -> Trials:
+    scale = np.ones(len(trials))
+    for subject in np.unique(trials.subject):
+        own = trials.subject == subject
+        if typical_amplitude(trials.X[own], trials.kind) < _MOST_VOLTS:
+            scale[own] = MICROVOLTS_PER_VOLT ** (2 if trials.kind == "covariances" else 1)
+    return trials if (scale == 1).all() else replace(trials, X=trials.X * scale[:, None, None])
+
+
+def _at_rate(trials: Trials, sfreq: float | None) -> Trials:
+    if sfreq is None or trials.kind == "covariances":
+        return trials
+    if trials.sfreq is None:
+        logger.warning("%s has no 'sfreq', so it is not resampled to %g Hz.", trials.source, sfreq)
+        return trials
+    n_samples = round(trials.X.shape[2] * sfreq / trials.sfreq)
+    if n_samples < 2:
+        raise InputError(f"{trials.source}: at {sfreq:g} Hz a trial has under 2 samples. Raise --resample.")
+    return replace(trials, X=resampled(trials.X, trials.sfreq, sfreq)[..., :n_samples], sfreq=sfreq)

@@ -1,0 +1,43 @@
+"""What a caller asks of a source."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from bci_mtml.core.channels import channel_key
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.preparation import Preparation
+
+Names = Iterable[str | int] | str | int | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """Every setting that can change the trials, which makes its `repr` a cache key. None means all."""
+
+    subjects: tuple[str, ...] | None = None
+    sessions: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    channels: tuple[str, ...] | None = None
+    preparation: Preparation = Preparation()
+    resample: float | None = None
+    events: Mapping[str, str] | None = None
+    drop_artefacts: bool = False
+
+    def __post_init__(self) -> None:
+        if self.resample is not None and not 0 < self.resample < math.inf:
+            raise InputError(f"Cannot resample to {self.resample:g} Hz. Give a rate such as 128.")
+        keys = [channel_key(name) for name in self.channels or ()]
+        for name, key in zip(self.channels or (), keys, strict=True):
+            if keys.count(key) > 1:
+                raise InputError(f"The channel {name} is asked for twice. Name each channel once.")
+
+
+def as_names(values: Names, what: str) -> tuple[str, ...] | None:
+    """One name or several, as distinct texts."""
+    if values is None:
+        return None
+    several = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    if not (names := tuple(dict.fromkeys(map(str, several)))):
+        raise InputError(f"The list of {what} is empty. Name at least one, or leave it out to get all.")
+    return names
