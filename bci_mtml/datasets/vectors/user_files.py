@@ -1,0 +1,190 @@
+"""A user's own vectors, from a CSV or an `.npz`."""
+
+import csv
+import io
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import read_arrays
+from bci_mtml.core.limits import check_memory
+from bci_mtml.core.types import Array
+from bci_mtml.datasets.vectors.record import VectorTasks
+
+logger = logging.getLogger(__name__)
+
+_SINGLE_TASK = "all"
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_BYTES_PER_CHARACTER = 40  # a short cell as a Python string, and its float
+
+
+def is_manifest(path: Path) -> bool:
+    """Whether the table has the `file` column of an EEG manifest."""
+    return _read_table(path, "file") is not None
+
+
+def _read_table(path: Path, column: str) -> tuple[list[str], list[tuple[int, list[str]]], str] | None:
+    from charset_normalizer import from_path
+
+    text = str(from_path(path).best() or "")
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        for number, header in enumerate(reader):
+            header = [cell.strip().casefold() for cell in header]
+            if column in header:
+                rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+                return header, [(line, row) for line, row in rows if any(row)], delimiter
+            if number > 20:
+                break
+    return None
+
+
+def read_csv(path: Path, label: str, task: str) -> VectorTasks:
+    """One sample a row. Every column but the label and the task is a feature."""
+    check_memory(path.stat().st_size * _BYTES_PER_CHARACTER, f"Reading {path}", "Save it as an .npz.")
+    label, task = label.strip().casefold(), task.strip().casefold()
+    table = _read_table(path, label)
+    if table is None:
+        raise InputError(f"{path} has no column '{label}'.")
+    header, rows, delimiter = table
+    width = max([len(header), *(len(row) for _, row in rows)])
+    header += [""] * (width - len(header))
+    lines = [line for line, _ in rows]
+    columns = list(zip(*(row + [""] * (width - len(row)) for _, row in rows), strict=True))
+    if not rows:
+        raise InputError(f"{path} has a header but no rows. Add one row for each sample.")
+    return _from_columns(path, list(zip(header, columns, strict=True)), lines, label, task, delimiter != ",")
+
+
+def _from_columns(
+    path: Path,
+    columns: list[tuple[str, Sequence[str]]],
+    lines: list[int],
+    label: str,
+    task: str,
+    decimal_comma: bool,
+) -> VectorTasks:
+    names = Counter(name for name, _ in columns)
+    for name in (label, task):
+        if names[name] > 1:
+            raise InputError(f"{path} has {names[name]} columns named '{name}'. Keep one.")
+    words, features = {}, []
+    for name, cells in columns:
+        if name in (label, task):
+            words[name] = _names(cells, lines, path, name)
+        elif _counts_rows(name, cells):
+            logger.warning("%s: the column '%s' only numbers the rows, so it is left out.", path, name)
+        elif name:
+            features.append(_numbers(cells, lines, path, name, decimal_comma))
+        elif any(cells):
+            line = next(line for line, cell in zip(lines, cells, strict=True) if cell)
+            raise InputError(
+                f"{path}, line {line}: a value stands in a column with no name. Name the column or delete it."
+            )
+    if not features:
+        raise InputError(f"{path} has no features. Add columns of numbers beside '{label}'.")
+    return _record(np.column_stack(features), words[label], words.get(task), task, path)
+
+
+def _counts_rows(name: str, cells: Sequence[str]) -> bool:
+    """An index, as pandas and R write one. In a file sorted by class it would give the labels away."""
+    named_so = name in ("", "id", "index", "row", "unnamed: 0")
+    return named_so and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
+
+
+def _names(cells: Sequence[str], lines: list[int], path: Path, column: str) -> Array:
+    if not all(cells):
+        raise InputError(
+            f"{path}, line {lines[cells.index('')]}: '{column}' is empty. Fill it in or delete the row."
+        )
+    return _as_text(np.array(cells))
+
+
+def _numbers(cells: Sequence[str], lines: list[int], path: Path, column: str, decimal_comma: bool) -> Array:
+    # A column with both marks has thousands separators, and guessing which is which could be wrong silently.
+    swap = decimal_comma and not any("." in cell for cell in cells)
+    values = np.empty(len(cells))
+    for index, cell in enumerate(cells):
+        try:
+            values[index] = float((cell.replace(",", ".") if swap else cell).replace("\u2212", "-"))
+        except ValueError:
+            values[index] = np.nan
+    if not np.isfinite(values).all():
+        index = int(np.flatnonzero(~np.isfinite(values))[0])
+        raise InputError(
+            f"{path}, line {lines[index]}: '{column}' is {repr(cells[index]) if cells[index] else 'empty'}. "
+            "A feature must be a plain number, such as 1234.5: correct it, or delete the row or the column."
+        )
+    return values
+
+
+def read_npz(path: Path, label: str, task: str) -> VectorTasks:
+    """`X` (samples, features), labels and, optionally, tasks."""
+    arrays = read_arrays(path)
+    if label == "label" and label not in arrays:
+        label = "y"
+    check_vectors(arrays, [label, task] if task in arrays else [label], path)
+    tasks = _as_text(arrays[task]) if task in arrays else None
+    return _record(arrays["X"].astype(float), _as_text(arrays[label]), tasks, task, path)
+
+
+def check_vectors(arrays: dict[str, Array], names: Sequence[str], path: Path) -> None:
+    """Check that `X` is a finite matrix and that each named array has a value for each of its rows."""
+    for name in ("X", *names):
+        if name not in arrays:
+            raise InputError(f"{path} has no array '{name}', only {sorted(arrays)}. Save it under that name.")
+    X = arrays["X"]
+    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "fiub":
+        raise InputError(f"{path}: X is {X.dtype} of shape {X.shape}. Give real numbers (samples, features).")
+    if not np.isfinite(X).all():
+        row, column = np.argwhere(~np.isfinite(X))[0]
+        raise InputError(f"{path}: X[{row}, {column}] is {X[row, column]}. Fill it in or drop the row.")
+    for name in names:
+        values = arrays[name]
+        if values.shape not in ((len(X),), (len(X), 1)):
+            raise InputError(
+                f"{path}: '{name}' has the shape {values.shape}. Give one value for each of {len(X)} rows."
+            )
+        arrays[name] = values = values.ravel()
+        missing = np.isnan(values) if values.dtype.kind == "f" else _as_text(values) == ""
+        if missing.any():
+            raise InputError(f"{path}: {name}[{missing.argmax()}] is missing. Fill it in or drop the row.")
+
+
+def _as_text(values: Array) -> Array:
+    """Labels as text, in which 1 and 1.0 are the same."""
+    distinct, inverse = np.unique(values, return_inverse=True)
+    names = [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in distinct]
+    return np.array([whole[1] if (whole := _WHOLE_NUMBER.fullmatch(name)) else name for name in names])[
+        inverse
+    ]
+
+
+def _record(X: Array, y: Array, task: Array | None, task_name: str, path: Path) -> VectorTasks:
+    if task is None:
+        if task_name != "task":
+            raise InputError(f"{path} has no '{task_name}' to take the tasks from. Check the name.")
+        logger.warning("%s has no 'task', so all of it is one task.", path)
+        task = np.full(len(X), _SINGLE_TASK)
+    for what, values in (("labels", y), ("tasks", task)):
+        distinct = np.unique(values).tolist()
+        spellings = Counter(value.casefold() for value in distinct)
+        if alike := [value for value in distinct if spellings[value.casefold()] > 1]:
+            logger.warning("%s: the %s %s differ only in case, and are kept apart.", path, what, alike)
+    return VectorTasks(X, y, task, _shared_rows(X, task), standardise=True, source=path.name)
+
+
+def _shared_rows(X: Array, task: Array) -> Array:
+    """Equal vectors in different tasks are one row. Within a task, each repeat is a row of its own."""
+    repeats: Counter[tuple[str, bytes]] = Counter()
+    ids: dict[tuple[bytes, int], int] = {}
+    row = np.empty(len(X), dtype=int)
+    for index, (vector, name) in enumerate(zip(map(np.ndarray.tobytes, X), task, strict=True)):
+        repeats[name, vector] += 1
+        row[index] = ids.setdefault((vector, repeats[name, vector]), len(ids))
+    return row
