@@ -16,13 +16,10 @@ from bci_mtml.core.validation import check_trials
 from bci_mtml.datasets.events import GDF_NEW_RUN, GDF_REJECTED_TRIAL, cue_classes, is_artefact
 from bci_mtml.datasets.names import counted, listing, natural_key
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, resampled, typical_amplitude
+from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, MOST_VOLTS, resampled, typical_amplitude
 from bci_mtml.datasets.trials import UNLABELLED, Trials
 
 logger = logging.getLogger(__name__)
-
-# Band-passed EEG never reaches this many volts: the file held microvolts, and named no unit.
-_MOST_VOLTS = 0.05
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ def cut(run: Run, request: Request) -> Trials | None:
     if not len(X):
         return None
     X, _ = check_trials(X, run.where, ch_names, "epochs")
-    if typical_amplitude(X, "epochs") < _MOST_VOLTS:
+    if typical_amplitude(X, "epochs") < MOST_VOLTS:
         X = X * MICROVOLTS_PER_VOLT
     subject, session = np.full(len(X), run.subject), np.full(len(X), run.session)
     return Trials(X, "epochs", y, subject, session, names, run.where, ch_names, sfreq, preparation)

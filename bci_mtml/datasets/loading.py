@@ -1,11 +1,14 @@
 """`load_trials`: telling what kind of source a name is, and handing it to its reader."""
 
 import os
+import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.preparation import Preparation
+from bci_mtml.datasets.cache import SourceFiles, cached
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.npz import load_npz
 from bci_mtml.datasets.request import Names, Request, as_names
@@ -68,4 +71,40 @@ def load_trials(
         return load_demo(request)
     if path.suffix.lower() == ".npz":
         return load_npz(path, request)
-    raise InputError(f"{name}: no such data.")
+    if isinstance(source, str) and _names_data_set(name, path):
+        load = partial(_load_data_set, name, request)
+        key: object = (name, _data_folder_settings(), request)
+    elif path.exists():
+        load = partial(_load_files, path, request)
+        key = (name, os.path.abspath(path), request)
+    else:
+        raise InputError(f"{name}: no such file or folder.")
+    return cached(key, load) if cache else load(SourceFiles())
+
+
+def _names_data_set(name: str, path: Path) -> bool:
+    """A folder that merely shares a data set's name, such as one of results, does not hide it."""
+    if not re.fullmatch(r"[\w-]+", name) or path.is_file():
+        return False
+    return not path.is_dir() or not any(path.glob("sub-*"))
+
+
+def _data_folder_settings() -> list[tuple[str, str]]:
+    """What decides where MOABB looks for files, found without importing it."""
+    from mne import get_config
+
+    # MOABB itself fills in MNE_DATA with the default on first use, which must not count as a change.
+    folders = {"MNE_DATA": str(Path.home() / "mne_data")} | get_config() | dict(os.environ)
+    return sorted((key, value) for key, value in folders.items() if key.startswith("MNE_DATA"))
+
+
+def _load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
+    from bci_mtml.datasets.moabb_sets import load_data_set
+
+    return load_data_set(name, request, files)
+
+
+def _load_files(path: Path, request: Request, files: SourceFiles) -> Trials:
+    from bci_mtml.datasets.own_files import load_files
+
+    return load_files(path, request, files)

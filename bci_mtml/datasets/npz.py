@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 _KNOWN_ARRAYS = ("X", "y", "subject", "session", "run", "ch_names", "sfreq")
 _OTHER_SPELLINGS = {"subjects": "subject", "sessions": "session", "runs": "run", "labels": "y"}
-_MOST_VOLTS = 1e-3  # EEG is far below this in volts, and far above it in microvolts
+_LEAST_MICROVOLTS = 1e-3  # an archive names no unit, and EEG in volts stays far below this
 
 
 def load_npz(path: Path, request: Request) -> Trials:
@@ -151,7 +151,7 @@ def _in_microvolts(trials: Trials) -> Trials:
     scale = np.ones(len(trials))
     for subject in np.unique(trials.subject):
         own = trials.subject == subject
-        if typical_amplitude(trials.X[own], trials.kind) < _MOST_VOLTS:
+        if typical_amplitude(trials.X[own], trials.kind) < _LEAST_MICROVOLTS:
             scale[own] = MICROVOLTS_PER_VOLT ** (2 if trials.kind == "covariances" else 1)
     return trials if (scale == 1).all() else replace(trials, X=trials.X * scale[:, None, None])
 

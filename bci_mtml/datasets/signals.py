@@ -10,6 +10,8 @@ from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind
 
 MICROVOLTS_PER_VOLT = 1e6
+# A recording that swings by more than this, offsets apart, is in microvolts whatever unit it names.
+MOST_VOLTS = 0.05
 
 
 def resampled(data: Array, sfreq: float, new_sfreq: float) -> Array:

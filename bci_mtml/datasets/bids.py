@@ -1,0 +1,53 @@
+"""Listing the EEG recordings of a BIDS root."""
+
+from pathlib import Path
+
+import mne_bids
+import pandas as pd
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.datasets.manifest import Entry, in_recording_order
+from bci_mtml.datasets.names import natural_key
+
+_SUFFIXES = (".edf", ".bdf", ".vhdr", ".set", ".fif", ".gdf")
+
+
+def read_bids(root: Path) -> list[Entry]:
+    """The recordings in the order of their `acq_time` if each has one of its own, else of their names."""
+    found = [*root.glob("sub-*/eeg/sub-*_eeg.*"), *root.glob("sub-*/ses-*/eeg/sub-*_eeg.*")]
+    files = sorted(
+        (file for file in found if file.suffix.lower() in _SUFFIXES), key=lambda f: natural_key(f.name)
+    )
+    if not files:
+        raise InputError(
+            f"{root} is a folder, but no BIDS root with EEG (sub-*/eeg/sub-*_eeg.edf and the like). "
+            "Give one recording, or a manifest: a CSV with the columns file and subject."
+        )
+    entities = [mne_bids.get_entities_from_fname(file.name, on_error="ignore") for file in files]
+    telling = [key for key in ("task", "acquisition") if len({found[key] for found in entities}) > 1]
+    subjects: dict[str, list[Entry]] = {}
+    for file, found_in in zip(files, entities, strict=True):
+        run = "-".join(found_in[key] for key in (*telling, "run") if found_in[key])
+        entry = Entry(file, found_in["subject"], found_in["session"] or "0", run or "0")
+        subjects.setdefault(entry.subject, []).append(entry)
+    return [entry for entries in subjects.values() for entry in _in_order(entries)]
+
+
+def _in_order(entries: list[Entry]) -> list[Entry]:
+    times: dict[str, pd.Timestamp] = {}
+    for folder in {entry.file.parent.parent for entry in entries}:
+        for table in folder.glob("*_scans.tsv"):
+            times |= _start_times(table)
+    starts = [times.get(entry.file.name) for entry in entries]
+    if None not in starts and len(set(starts)) == len(starts):
+        return sorted(entries, key=lambda entry: times[entry.file.name])
+    return in_recording_order(entries)
+
+
+def _start_times(table: Path) -> dict[str, pd.Timestamp]:
+    try:
+        scans = pd.read_csv(table, sep="\t", dtype=str, usecols=["filename", "acq_time"])
+    except ValueError:  # the column is optional
+        return {}
+    scans["acq_time"] = pd.to_datetime(scans["acq_time"], format="ISO8601", utc=True, errors="coerce")
+    return {Path(row.filename).name: row.acq_time for row in scans.dropna().itertuples()}

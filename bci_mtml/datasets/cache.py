@@ -1,0 +1,138 @@
+"""Prepared trials kept on disk, for as long as their source files and settings stay the same."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from bci_mtml import __version__
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import read_arrays, write_arrays
+from bci_mtml.core.preparation import Preparation
+from bci_mtml.datasets.trials import Trials
+
+logger = logging.getLogger(__name__)
+
+CACHE_VARIABLE = "BCI_MTML_CACHE"
+FORMAT_VERSION = 1
+MAX_BYTES = 10 * 2**30
+_COLUMNS = ("X", "y", "subject", "session", "run")
+
+
+class SourceFiles:
+    """The files that trials were made from, as they were then. An absent file counts too: it may appear."""
+
+    def __init__(self) -> None:
+        self.stamps: dict[str, list[int] | None] = {}
+
+    def add(self, paths: Iterable[str | os.PathLike[str]]) -> None:
+        for path in map(Path, paths):
+            for item in (path, *path.rglob("*")) if path.is_dir() else (path,):
+                self.stamps.setdefault(os.path.abspath(item), _stamp(item))
+
+    def add_listing(self, folder: Path) -> None:
+        """Notice entries coming and going, but not what happens inside them."""
+        self.stamps.setdefault(os.path.abspath(folder), _stamp(folder))
+
+
+def cache_folder() -> Path:
+    from pooch import os_cache
+
+    return Path(os.environ.get(CACHE_VARIABLE) or os_cache("bci-mtml")).expanduser()
+
+
+def cached(key: object, load: Callable[[SourceFiles], Trials]) -> Trials:
+    """What `load` returned last time for this `repr(key)`, unless one of the files that it named changed."""
+    identity = repr((FORMAT_VERSION, __version__, version("mne"), version("moabb"), key))
+    path = cache_folder() / f"trials-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npz"
+    with suppress(InputError, OSError, KeyError, json.JSONDecodeError):  # absent or damaged: prepare anew
+        if (trials := _read(path)) is not None:
+            return trials
+    files = SourceFiles()
+    with _recorded_messages() as messages:
+        trials = load(files)
+    if files.stamps:
+        try:
+            _write(path, trials, files, messages)
+            _prune(keep=path)
+        except OSError as error:
+            logger.warning(
+                "The trials are not cached (%s). Set %s to a writable folder.", error, CACHE_VARIABLE
+            )
+    return trials
+
+
+def _stamp(path: str | Path) -> list[int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+@contextmanager
+def _recorded_messages() -> Iterator[list[str]]:
+    """Warnings about dropped trials and channels hold for a cached copy too, so they are stored with it."""
+    messages: list[str] = []
+
+    class Recorder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            messages.append(record.getMessage())
+            # Having a handler must not silence Python's default of printing warnings.
+            if logging.lastResort and not logging.getLogger("bci_mtml").hasHandlers():
+                logging.lastResort.handle(record)
+
+    package, recorder = logging.getLogger(__package__), Recorder(logging.WARNING)
+    package.addHandler(recorder)
+    try:
+        yield messages
+    finally:
+        package.removeHandler(recorder)
+
+
+def _write(path: Path, trials: Trials, files: SourceFiles, messages: list[str]) -> None:
+    header = {
+        "format": FORMAT_VERSION,
+        "files": files.stamps,
+        "messages": messages,
+        "source": trials.source,
+        "ch_names": trials.ch_names,
+        "sfreq": trials.sfreq,
+        "preparation": asdict(trials.preparation or Preparation()),
+    }
+    columns = {name: getattr(trials, name) for name in _COLUMNS}
+    write_arrays(path, {"header": np.array(json.dumps(header, default=float)), **columns})
+
+
+def _read(path: Path) -> Trials | None:
+    arrays = read_arrays(path)
+    header = json.loads(str(arrays["header"]))
+    if header["format"] != FORMAT_VERSION or any(
+        _stamp(file) != old for file, old in header["files"].items()
+    ):
+        return None
+    stored = header["preparation"]
+    preparation = Preparation(tuple(stored["band"]), tuple(stored["window"]), bool(stored["causal"]))
+    X, y, subject, session, run = (arrays[name] for name in _COLUMNS)
+    for message in header["messages"]:
+        logger.warning("%s", message)
+    with suppress(OSError):
+        path.touch()  # pruning goes by last use
+    source, ch_names = header["source"], tuple(header["ch_names"])
+    return Trials(X, "epochs", y, subject, session, run, source, ch_names, header["sfreq"], preparation)
+
+
+def _prune(keep: Path) -> None:
+    entries = {path: stamp for path in keep.parent.glob(f"trials-{'?' * 32}.npz") if (stamp := _stamp(path))}
+    total = 0
+    for path, (size, *_) in sorted(entries.items(), key=lambda entry: entry[1][1], reverse=True):
+        total += size
+        if total > MAX_BYTES and path != keep:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,50 @@
+"""Fetching a file into MNE's data folder, whole or not at all."""
+
+import logging
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import pooch
+import requests
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import atomic_path
+
+logger = logging.getLogger(__name__)
+
+_CONNECT_SECONDS, _READ_SECONDS = 4, 15
+
+
+def fetch(url: str, path: Path, *, headers: Mapping[str, str] | None = None, force: bool = False) -> Path:
+    """Download `url` to `path`, with certificates checked. A file that is there is used as it is."""
+    if path.is_file() and not force:
+        return path
+    logger.info("Downloading %s to %s", url, path.parent)
+    downloader = pooch.downloaders.choose_downloader(url, progressbar=sys.stderr.isatty())
+    if isinstance(downloader, pooch.HTTPDownloader):
+        downloader.kwargs.update(timeout=(_CONNECT_SECONDS, _READ_SECONDS), headers=headers)
+    remedy = f"Try again, or fetch it yourself and put it in the folder {path.parent} as {path.name}."
+    try:
+        with atomic_path(path) as scratch:
+            downloader(url, str(scratch), None)
+            with scratch.open("rb") as file:
+                start = file.read(512).lstrip().lower()
+            if not start or start.startswith((b"<!doctype html", b"<html")):
+                what = (
+                    "a web page, perhaps one that asks you to log in or accept terms" if start else "nothing"
+                )
+                raise InputError(f"Cannot download {url}: the server sent {what}. {remedy}")
+    except requests.RequestException as error:
+        raise InputError(f"Cannot download {url}: {_cause(error)}. {remedy}") from error
+    return path
+
+
+def _cause(error: requests.RequestException) -> str:
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return f"the server answered {error.response.status_code} {error.response.reason}"
+    if isinstance(error, requests.exceptions.SSLError):
+        return "the server's certificate could not be verified"
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return "the transfer broke off"
+    return "the server does not answer"

@@ -1,0 +1,167 @@
+"""MOABB's motor-imagery data sets, by name."""
+
+import difflib
+import inspect
+import logging
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import mne
+import moabb.datasets
+from moabb.datasets import download
+from moabb.datasets.base import BaseDataset
+from pooch.utils import unique_file_name
+from tqdm import tqdm
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.datasets.cache import SourceFiles
+from bci_mtml.datasets.cohort import gather
+from bci_mtml.datasets.competition_iiia import BCICompetitionIIIa
+from bci_mtml.datasets.cutting import Run
+from bci_mtml.datasets.downloads import fetch
+from bci_mtml.datasets.events import cue_classes
+from bci_mtml.datasets.names import choose, natural_key
+from bci_mtml.datasets.recordings import keep_eeg
+from bci_mtml.datasets.request import Request
+from bci_mtml.datasets.trials import Trials
+from bci_mtml.datasets.truncation import check_size
+
+logger = logging.getLogger(__name__)
+
+_PROVIDER_VARIABLE = "MOABB_DOWNLOAD_PROVIDER"
+
+
+def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
+    name, dataset = _find(name, request.drop_artefacts)
+    by_name = {str(subject): subject for subject in dataset.subject_list}
+    subjects = sorted(choose(request.subjects, by_name, "subject", name), key=natural_key)
+    events = request.events or {event: event for event in dataset.event_id}
+    if request.events is None:
+        default = [event for event in events if event != "rest" or len(events) <= 2]
+        classes = choose(request.classes or default, events, "class", name)
+        request = replace(request, classes=tuple(classes))
+    else:
+        choose(list(events), dataset.event_id, "event", name)
+
+    def read_runs() -> Iterator[Run]:
+        for subject in tqdm(subjects, f"Reading {name}", unit="subject", leave=False, disable=None, delay=1):
+            sessions = _read_subject(dataset, by_name[subject], f"{name}, subject {subject}", files)
+            for session in _chosen_sessions(list(sessions), request.sessions, f"{name}, subject {subject}"):
+                for run, raw in _in_recording_order(dataset, sessions[session]):
+                    where = f"{name}, subject {subject}, session {session}, run {run}"
+                    # Runs differ in their classes, and some hold none.
+                    if own := cue_classes(raw.annotations.description, events):
+                        yield Run(keep_eeg(raw, where), where, subject, session, run, own)
+
+    return gather(read_runs, request, name)
+
+
+def _find(name: str, drop_artefacts: bool) -> tuple[str, BaseDataset]:
+    known: dict[str, type[BaseDataset]] = {
+        "IV-IIa": moabb.datasets.BNCI2014_001,
+        "III-IIIa": BCICompetitionIIIa,
+        "BCICompetitionIIIa": BCICompetitionIIIa,
+        **moabb.datasets.dataset_dict,
+    }
+    spellings = {_key(title): title for title in known} | {"iv2a": "IV-IIa", "iii3a": "III-IIIa"}
+    if (title := spellings.get(_key(name))) is None:
+        if os.path.isdir(name):
+            raise InputError(
+                f"{name} is a folder, but no BIDS root. Give one recording, or a manifest: a CSV with the "
+                "columns file and subject."
+            )
+        close = [spellings[key] for key in difflib.get_close_matches(_key(name), spellings)]
+        raise InputError(
+            f"{name!r} is neither a file nor a known data set."
+            + (f" Did you mean {' or '.join(close)}?" if close else "")
+            + " Give demo, IV-IIa, III-IIIa, a MOABB motor-imagery class name such as PhysionetMI, or a path."
+        )
+    parameters = inspect.signature(known[title]).parameters
+    options = {"drop_artefacts": True, "artifact_handling": "annotate"} if drop_artefacts else {}
+    try:
+        dataset = known[title](**{key: value for key, value in options.items() if key in parameters})
+    except TypeError as error:
+        raise InputError(f"{title} cannot be loaded by its name alone ({error}). Use a manifest.") from error
+    if dataset.paradigm != "imagery":
+        raise InputError(
+            f"{title} is a {dataset.paradigm} data set. Give a motor-imagery one, such as IV-IIa."
+        )
+    return title, dataset
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[-_]", "", name).casefold()
+
+
+def _read_subject(
+    dataset: BaseDataset, subject: int, where: str, files: SourceFiles
+) -> dict[str, dict[str, mne.io.BaseRaw]]:
+    """MOABB's runs, in which each trial is annotated at its cue with its class."""
+    with _own_downloads() as used, mne.use_log_level("error"), warnings.catch_warnings(action="ignore"):
+        try:
+            sessions = dataset.get_data([subject])[subject]
+            files.add(used or _flattened(dataset.data_path(subject)))
+        except InputError:
+            raise
+        except Exception as error:  # a hundred readers, each failing in its own way
+            last = f" The last file opened was {used[-1]}; if it is truncated, delete it." if used else ""
+            raise InputError(f"{where} cannot be read ({type(error).__name__}: {error}).{last}") from error
+    # Where files come in an archive, these are the unpacked ones.
+    files.add(file for runs in sessions.values() for raw in runs.values() for file in raw.filenames if file)
+    return sessions
+
+
+def _flattened(paths: object) -> list[Path]:
+    if isinstance(paths, str | os.PathLike):
+        return [Path(paths)]
+    return [path for item in paths for path in _flattened(item)] if isinstance(paths, list | tuple) else []
+
+
+@contextmanager
+def _own_downloads() -> Iterator[list[Path]]:
+    """Send MOABB's downloads through `fetch`, and yield the list of the files that it asks for.
+
+    Left alone, MOABB skips certificate checks, and retries a mirror for minutes even if the files are there.
+    """
+    used: list[Path] = []
+
+    def retrieve(
+        url: str, known_hash: str | None, fname: str | None = None, path: str = "", **more: Any
+    ) -> str:
+        headers = getattr(more.get("downloader"), "kwargs", {}).get("headers")
+        used.append(fetch(url, Path(path) / (fname or unique_file_name(url)), headers=headers))
+        check_size(used[-1])
+        return str(used[-1])
+
+    original, download.retrieve = download.retrieve, retrieve
+    if unset := mne.get_config(_PROVIDER_VARIABLE) is None:
+        os.environ[_PROVIDER_VARIABLE] = "upstream"
+    try:
+        yield used
+    finally:
+        download.retrieve = original
+        if unset:
+            del os.environ[_PROVIDER_VARIABLE]
+
+
+def _chosen_sessions(sessions: list[str], wanted: tuple[str, ...] | None, where: str) -> list[str]:
+    """MOABB calls a session by its index and a description, such as `0train`; either part finds it."""
+    if wanted is not None:
+        parts = {part: session for session in sessions for part in re.findall(r"^\d+|(?<=\d)\D.*", session)}
+        wanted = tuple(name if name in sessions else parts.get(name, name) for name in wanted)
+    return sorted(choose(wanted, sessions, "session", where), key=natural_key)
+
+
+def _in_recording_order(
+    dataset: BaseDataset, runs: dict[str, mne.io.BaseRaw]
+) -> list[tuple[str, mne.io.BaseRaw]]:
+    if isinstance(dataset, moabb.datasets.PhysionetMI):  # MOABB lists the left/right runs first
+        numbers = dataset.hand_runs + dataset.feet_runs
+        runs = {str(numbers[int(index)]): raw for index, raw in runs.items()}
+    return sorted(runs.items(), key=lambda item: natural_key(item[0]))
