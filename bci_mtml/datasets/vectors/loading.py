@@ -10,7 +10,8 @@ import numpy as np
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets.vectors.paper_tasks import BUILDERS
 from bci_mtml.datasets.vectors.record import VectorTasks
-from bci_mtml.datasets.vectors.user_files import is_manifest, read_csv, read_npz
+from bci_mtml.datasets.vectors.table import is_manifest
+from bci_mtml.datasets.vectors.user_files import read_csv, read_npz
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 

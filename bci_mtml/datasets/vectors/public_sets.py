@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pooch
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
 from bci_mtml.core.types import Array
+from bci_mtml.datasets.downloads import fetch
 from bci_mtml.datasets.vectors.user_files import check_vectors
 
 FOLDER_VARIABLE = "BCI_MTML_DATA"
@@ -135,17 +137,12 @@ def _find(published: PublicSet, packed: Path) -> list[Path]:
 
 
 def _download(published: PublicSet) -> list[Path]:
-    import pooch
-
-    cache = pooch.os_cache("bci-mtml") / published.subfolder
-    downloader = pooch.HTTPDownloader(timeout=15)
+    cache = Path(pooch.os_cache("bci-mtml")) / published.subfolder
     for file, sha256 in published.files.items():
-        try:
-            pooch.retrieve(f"{published.url}/{file}", sha256, file, cache, downloader=downloader)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"Could not download {published.url}/{file} ({error}). Fetch it by hand into {cache}."
-            ) from error
+        path = fetch(url := f"{published.url}/{file}", cache / file)
+        if sha256 and pooch.file_hash(str(path)) != sha256:
+            path.replace(aside := path.with_name(f"{file}.rejected"))
+            raise InputError(f"{url} has the wrong checksum, and was set aside as {aside}. Try again.")
     return [cache / file for file in published.files]
 
 

@@ -1,7 +1,5 @@
 """A user's own vectors, from a CSV or an `.npz`."""
 
-import csv
-import io
 import logging
 import re
 from collections import Counter
@@ -12,63 +10,22 @@ import numpy as np
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
-from bci_mtml.core.limits import check_memory
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.vectors.record import VectorTasks
+from bci_mtml.datasets.vectors.table import read_table
 
 logger = logging.getLogger(__name__)
 
 _SINGLE_TASK = "all"
+_DIGIT = re.compile(r"\d")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
-_BYTES_PER_CHARACTER = 40  # a short cell as a Python string, and its float
-
-
-def is_manifest(path: Path) -> bool:
-    """Whether the table has the `file` column of an EEG manifest."""
-    return _read_table(path, "file") is not None
-
-
-def _read_table(path: Path, column: str) -> tuple[list[str], list[tuple[int, list[str]]], str] | None:
-    from charset_normalizer import from_path
-
-    text = str(from_path(path).best() or "")
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        for number, header in enumerate(reader):
-            header = [cell.strip().casefold() for cell in header]
-            if column in header:
-                rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-                return header, [(line, row) for line, row in rows if any(row)], delimiter
-            if number > 20:
-                break
-    return None
 
 
 def read_csv(path: Path, label: str, task: str) -> VectorTasks:
     """One sample a row. Every column but the label and the task is a feature."""
-    check_memory(path.stat().st_size * _BYTES_PER_CHARACTER, f"Reading {path}", "Save it as an .npz.")
     label, task = label.strip().casefold(), task.strip().casefold()
-    table = _read_table(path, label)
-    if table is None:
-        raise InputError(f"{path} has no column '{label}'.")
-    header, rows, delimiter = table
-    width = max([len(header), *(len(row) for _, row in rows)])
-    header += [""] * (width - len(header))
-    lines = [line for line, _ in rows]
-    columns = list(zip(*(row + [""] * (width - len(row)) for _, row in rows), strict=True))
-    if not rows:
-        raise InputError(f"{path} has a header but no rows. Add one row for each sample.")
-    return _from_columns(path, list(zip(header, columns, strict=True)), lines, label, task, delimiter != ",")
-
-
-def _from_columns(
-    path: Path,
-    columns: list[tuple[str, Sequence[str]]],
-    lines: list[int],
-    label: str,
-    task: str,
-    decimal_comma: bool,
-) -> VectorTasks:
+    table = read_table(path, label)
+    columns, lines, decimal_comma = table.columns, table.lines, table.delimiter != ","
     names = Counter(name for name, _ in columns)
     for name in (label, task):
         if names[name] > 1:
@@ -79,6 +36,8 @@ def _from_columns(
             words[name] = _names(cells, lines, path, name)
         elif _counts_rows(name, cells):
             logger.warning("%s: the column '%s' only numbers the rows, so it is left out.", path, name)
+        elif name and not any(map(_DIGIT.search, cells)):
+            logger.warning("%s: the column '%s' holds no numbers, so it is left out.", path, name)
         elif name:
             features.append(_numbers(cells, lines, path, name, decimal_comma))
         elif any(cells):

@@ -23,6 +23,7 @@ def saved(tmp_path, text, encoding="utf-8"):
         (CLEAN.replace(",", "\t"), "utf-16"),
         (CLEAN.replace(",", ";").replace(".", ","), "utf-8"),
         ("My data\n\n" + CLEAN.replace("\n", ",,\n").replace("label", " Label ") + ",,,\n", "utf-8"),
+        (CLEAN.replace("\n", ",remark\n"), "cp1252"),
         (CLEAN.replace(",1\n", ",1.0\n", 1), "utf-8"),
         (",a,b,label,task\n0,1.5,-2,café,1\n1,0.25,3,NA,1\n2,1.5,-2,NA,2\n", "utf-8"),
     ],
