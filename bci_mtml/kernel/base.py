@@ -1,0 +1,243 @@
+"""What the two estimators share: checks, the basis, the constraints, and the extension to unseen points."""
+
+import warnings
+from abc import ABC, abstractmethod
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import check_memory
+from bci_mtml.core.types import Array
+from bci_mtml.kernel.kernels import KERNELS, Basis, Gaussian, Kernel, Linear, kernel_distances, log_vectors
+from bci_mtml.kernel.pairs import check_pairs, class_codes, distinct_pairs, draw_pairs
+from bci_mtml.kernel.problem import Problem, pair_distances
+from bci_mtml.kernel.uzawa import Solution
+
+# More samples earn a weaker regulariser. Past this many, that would mainly make the dual harder to solve.
+_PRICED_SAMPLES = 300
+
+
+class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+    """Learns W in the kernel's feature space. Outside the basis, W is alpha times the identity."""
+
+    kernel: str
+    width: float
+    n_basis: int | None
+    bounds: tuple[float, float]
+    slack_penalty: float
+    n_partners: int | None
+    tol: float
+    max_iter: int
+    random_state: Any
+
+    @property
+    @abstractmethod
+    def _alpha(self) -> float:
+        """Where the regulariser's scalar function is least."""
+
+    @abstractmethod
+    def _solve(self, problem: Problem, X: Array, points: Array, known: Array) -> Solution:
+        """`points` are the coordinates of all of X, and `known` marks those that are in a constraint."""
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        similar: ArrayLike | None = None,
+        dissimilar: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from labels, from given pairs, or from both.
+
+        Parameters
+        ----------
+        X : array of shape (n, features); (n, d, d) if log-Euclidean; (n, n) if precomputed
+        y : array of shape (n,), optional
+            Classes, with -1 for an unlabelled sample.
+        similar, dissimilar : arrays of shape (n_pairs, 2), optional
+            Rows of X to bring near, and to keep far.
+        """
+        self._check_parameters()
+        X = self._samples(X, reset=True)
+        rng = check_random_state(self.random_state)
+        self.similar_, self.dissimilar_ = self._choose_pairs(X, y, similar, dissimilar, rng)
+        pairs = np.vstack([self.similar_, self.dissimilar_])
+        known = np.bincount(pairs.ravel(), minlength=len(X)) > 0
+
+        kernel = self._input_kernel(X)
+        distances = kernel_distances(kernel, X, pairs)
+        self._basis = Basis.spanning(kernel, X, self._choose_landmarks(known, rng))
+        self.basis_indices_ = self._basis.indices
+        self.scale_ = float(distances.mean())
+        if not (self.scale_ > 0 and len(self.basis_indices_)):
+            raise InputError("The samples do not differ under this kernel. Check X, or raise n_basis.")
+        points = self._basis.coordinates(X)
+        points -= points.mean(axis=0)
+        points /= np.sqrt(self.scale_)
+
+        problem = self._constrain(points[known], (known.cumsum() - 1)[pairs], distances / self.scale_)
+        self._keep(self._solve(problem, X, points, known))
+        return self
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Coordinates in which distance is the learned one, as far as the basis reaches."""
+        check_is_fitted(self)
+        return self._basis.coordinates(self._samples(X)) @ self._factor
+
+    def learned_kernel(
+        self, X: ArrayLike, Y: ArrayLike | None = None, *, base: ArrayLike | None = None
+    ) -> Array:
+        """The learned kernel between any points, seen or unseen. Y defaults to X.
+
+        With a precomputed kernel, X and Y hold kernel values against the training samples, and LogDet and
+        Frobenius also need `base`, the input kernel between X and Y.
+        """
+        return self._compare(X, Y, base, as_distance=False)
+
+    def squared_distances(
+        self, X: ArrayLike, Y: ArrayLike | None = None, *, base: ArrayLike | None = None
+    ) -> Array:
+        """Squared distances under `learned_kernel`. Here `base` holds the input kernel's own."""
+        return self._compare(X, Y, base, as_distance=True).clip(0)
+
+    def _compare(self, X: ArrayLike, Y: ArrayLike | None, base: ArrayLike | None, as_distance: bool) -> Array:
+        check_is_fitted(self)
+        first = self._samples(X)
+        second = first if Y is None else self._samples(Y)
+        check_memory(32 * len(first) * len(second), "Comparing these samples", "Pass a few rows at a time.")
+        compare = _squared_distances if as_distance else Linear()
+        left, right = self._basis.coordinates(first), self._basis.coordinates(second)
+        learned = compare(left @ self._factor, right @ self._factor)
+        kernel = self._basis.kernel
+        if kernel is not None and base is not None:
+            raise InputError("base is only for kernel='precomputed'. Leave it out.")
+        if not self._alpha:
+            return learned
+        if kernel is not None:
+            base = kernel.from_euclidean(compare(first, second)) if as_distance else kernel(first, second)
+        elif base is None or np.shape(base) != learned.shape or not np.isfinite(base).all():
+            what = "squared distances" if as_distance else "values"
+            raise InputError(
+                f"Pass base: the input kernel's {what} between X and Y, of shape {learned.shape}."
+            )
+        return learned + self._alpha * (np.asarray(base) - compare(left, right))
+
+    def _samples(self, X: ArrayLike, reset: bool = False) -> Array:
+        if len(getattr(X, "shape", ())) == 3 and self.kernel != "log-euclidean":
+            raise InputError(
+                "X holds matrices. Flatten them, or for covariances pass kernel='log-euclidean'."
+            )
+        samples = validate_data(
+            self,
+            X,
+            reset=reset,
+            dtype=np.float64,
+            allow_nd=self.kernel == "log-euclidean",
+            ensure_min_samples=2 if reset else 1,
+        )
+        if reset and self.kernel == "precomputed" and samples.shape[0] != samples.shape[1]:
+            raise InputError(
+                f"A precomputed kernel must be square to fit, and X has the shape {samples.shape}."
+            )
+        return log_vectors(samples) if self.kernel == "log-euclidean" else samples
+
+    def _input_kernel(self, X: Array) -> Kernel:
+        if self.kernel == "precomputed":
+            return None
+        return Gaussian.for_data(X, self.width) if self.kernel == "rbf" else Linear()
+
+    def _choose_pairs(
+        self,
+        X: Array,
+        y: ArrayLike | None,
+        similar: ArrayLike | None,
+        dissimilar: ArrayLike | None,
+        rng: np.random.RandomState,
+    ) -> tuple[Array, Array]:
+        near, far = check_pairs(similar, "similar", len(X)), check_pairs(dissimilar, "dissimilar", len(X))
+        if y is not None:
+            check_consistent_length(X, labels := column_or_1d(y))
+            same, other = draw_pairs(class_codes(labels), self.n_partners, rng)
+            near, far = np.vstack([near, same]), np.vstack([far, other])
+        elif not len(near) + len(far):
+            raise InputError("fit requires y to be passed, but the target y is None. Give labels or pairs.")
+        if not len(far) and not self._alpha:
+            raise InputError(
+                "With no dissimilar pair, a trace penalty learns zero. Give dissimilar pairs too."
+            )
+        near, far = distinct_pairs(near), distinct_pairs(far)
+        if (clash := np.isin(near @ [len(X), 1], far @ [len(X), 1])).any():
+            raise InputError(f"The pair {near[clash][0].tolist()} is both similar and dissimilar. Keep one.")
+        return near, far
+
+    def _choose_landmarks(self, known: Array, rng: np.random.RandomState) -> Array:
+        """Random samples, the constrained ones first."""
+        n, size = len(known), min(len(known), self.n_basis or len(known))
+        check_memory(8 * size * (5 * n + 6 * size), f"A basis of {size} for {n} samples", "Lower n_basis.")
+        order = rng.permutation(n)
+        return np.sort(order[np.argsort(~known[order], kind="stable")][:size])
+
+    def _constrain(self, points: Array, pairs: Array, distances: Array) -> Problem:
+        counts = [len(self.similar_), len(self.dissimilar_)]
+        # The part of a distance outside the basis cannot be learned, so it counts against the bound.
+        fixed = self._alpha * (distances - pair_distances(points, pairs))
+        cap = self.slack_penalty * min(len(points), _PRICED_SAMPLES) / np.repeat(counts, counts)
+        return Problem(points, pairs, np.repeat([1, -1], counts), np.repeat(self.bounds, counts) - fixed, cap)
+
+    def _keep(self, solution: Solution) -> None:
+        self.n_iter_, self.duality_gap_ = max(1, solution.n_iter), solution.gap
+        if solution.gap > self.tol:
+            warnings.warn(
+                f"{type(self).__name__} stopped after {solution.n_iter} steps with a duality gap of "
+                f"{solution.gap:.2g}, above tol={self.tol:g}. Raise max_iter or tol, or lower slack_penalty.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        vectors, lengths, _ = np.linalg.svd(solution.factor, full_matrices=False)
+        self.eigenvalues_ = lengths**2
+        if not len(lengths):
+            warnings.warn("The learned kernel is zero. Raise slack_penalty.", UserWarning, stacklevel=3)
+        signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(lengths))])
+        self._n_features_out = self._output_size()
+        kept = (vectors * signs * lengths)[:, : self._n_features_out]
+        self._factor = np.pad(kept, ((0, 0), (0, self._n_features_out - kept.shape[1])))
+
+    def _output_size(self) -> int:
+        return max(1, len(self.eigenvalues_))
+
+    def _check_parameters(self) -> None:
+        if self.kernel not in KERNELS:
+            raise InputError(f"kernel is {self.kernel!r}. Choose one of {', '.join(KERNELS)}.")
+        self._check_numbers("width", "slack_penalty", "tol")
+        optional = [name for name in ("n_basis", "n_partners") if getattr(self, name) is not None]
+        self._check_numbers("max_iter", *optional, whole=True)
+        if np.shape(self.bounds) != (2,) or not 0 <= self.bounds[0] < self.bounds[1] < np.inf:
+            raise InputError(f"bounds is {self.bounds!r}. Give (near, far) with 0 <= near < far.")
+
+    def _check_numbers(self, *names: str, whole: bool = False, zero: bool = False) -> None:
+        for name in names:
+            value: Any = getattr(self, name)
+            is_number = isinstance(value, Integral if whole else Real)
+            if not (is_number and (0 < value < np.inf or (zero and value == 0))):
+                kind, least = "whole number" if whole else "number", "0 or more" if zero else "more than 0"
+                raise InputError(f"{name} is {value!r}. Give a {kind}, {least}.")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.three_d_array = self.kernel == "log-euclidean"
+        tags.input_tags.two_d_array = self.kernel != "log-euclidean"
+        return tags
+
+
+def _squared_distances(X: Array, Y: Array) -> Array:
+    return euclidean_distances(X - X[0], Y - X[0], squared=True)

@@ -1,0 +1,96 @@
+"""Trace-SSIKDR: semi-supervised inductive kernel dimensionality reduction."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bci_mtml.core.types import Array
+from bci_mtml.kernel.base import InductiveKernel
+from bci_mtml.kernel.kernels import neighbour_pairs
+from bci_mtml.kernel.pairs import distinct_pairs
+from bci_mtml.kernel.problem import Problem, scatter
+from bci_mtml.kernel.regularisers import Quadratic
+from bci_mtml.kernel.uzawa import Solution, solve
+
+
+class TraceSSIKDR(InductiveKernel):
+    """Embed samples, unseen ones too, in a few dimensions, from a few labels and many unlabelled samples.
+
+    The regulariser is tau tr W + |W|^2 / 2. Other parameters and attributes are those of `KernelLearner`.
+
+    Parameters
+    ----------
+    n_components : int or None
+        The leading directions of W to keep; None keeps all. Columns past W's rank are zero.
+    trace_penalty : float
+        The paper's tau. Higher gives a lower rank.
+    n_neighbors : int
+        Each unlabelled sample is kept close to this many neighbours.
+    neighbour_penalty : float
+        The pull on all neighbours, as a multiple of the pull on all similar pairs.
+
+    Attributes
+    ----------
+    neighbours_ : ndarray of shape (n_pairs, 2)
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = 2,
+        *,
+        kernel: str = "rbf",
+        width: float = 0.5,
+        n_basis: int | None = 500,
+        trace_penalty: float = 1.0,
+        n_neighbors: int = 5,
+        neighbour_penalty: float = 7.0,
+        bounds: tuple[float, float] = (0.0, 1.0),
+        slack_penalty: float = 10.0,
+        n_partners: int | None = None,
+        tol: float = 1e-2,
+        max_iter: int = 1000,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.width = width
+        self.n_basis = n_basis
+        self.trace_penalty = trace_penalty
+        self.n_neighbors = n_neighbors
+        self.neighbour_penalty = neighbour_penalty
+        self.bounds = bounds
+        self.slack_penalty = slack_penalty
+        self.n_partners = n_partners
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    @property
+    def _alpha(self) -> float:
+        return 0.0
+
+    def _solve(self, problem: Problem, X: Array, points: Array, known: Array) -> Solution:
+        self.neighbours_ = np.empty((0, 2), dtype=int)
+        if self.neighbour_penalty and not known.all():
+            pairs = neighbour_pairs(self._basis.kernel, X, self.n_neighbors)
+            self.neighbours_ = pairs = distinct_pairs(pairs[~known[pairs].all(axis=1)])
+            added = self.neighbour_penalty * problem.cap[problem.sign < 0].sum()
+            # Their bound of zero is always broken, so their multipliers stay at the cap and are summed once.
+            pull = scatter(points, pairs, np.full(len(pairs), added / len(pairs)))
+            # The dissimilar pairs push back by as much more, or the pull could make the solution zero.
+            cap = problem.cap * np.where(problem.sign < 0, 1 + self.neighbour_penalty, 1)
+            problem = replace(problem, cap=cap, pull=pull)
+        # The basis is K-orthonormal, so the eigenvectors that this regulariser keeps are those of C K.
+        regulariser = Quadratic(np.zeros((points.shape[1],) * 2), self.trace_penalty)
+        return solve(problem, regulariser, self.tol, self.max_iter)
+
+    def _output_size(self) -> int:
+        return self.n_components or super()._output_size()
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._check_numbers("trace_penalty", "neighbour_penalty", zero=True)
+        self._check_numbers(
+            "n_neighbors", *([] if self.n_components is None else ["n_components"]), whole=True
+        )
