@@ -81,9 +81,8 @@ def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
     asked = Preparation(args.band or usual.band, args.window or usual.window, causal)
     names = ("subjects", "sessions", "classes", "channels", "resample", "events", "drop_artefacts")
     settings = {name: getattr(args, name) for name in names}
-    trials = load_trials(
-        args.data, **settings | {"preparation": asked, "cache": not args.no_cache} | overrides
-    )
+    settings.update(preparation=asked, cache=not args.no_cache)
+    trials = load_trials(args.data, **settings | overrides)
     given = [name for name in ("band", "window", "causal") if getattr(args, name, None)]
     if trials.preparation is None and given:
         options = " and ".join(f"--{name}" for name in given)

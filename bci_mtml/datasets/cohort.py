@@ -2,8 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,16 +25,8 @@ _NAME_EVENTS = "Name the cues as in --events 'T1=left_hand T2=right_hand', or in
 
 def gather(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> Trials:
     """The trials of all runs, in their order. One recording at a time is held in memory."""
-    parts = _cut_all(read_runs(), request, source)
-    rates = sorted({part.sfreq for part in parts if part.sfreq})
-    if len(rates) > 1:
-        logger.warning(
-            "%s mixes sampling rates (%s Hz); resampling to the lowest.",
-            source,
-            ", ".join(f"{rate:g}" for rate in rates),
-        )
-        # Cutting again, rather than resampling short epochs, keeps edge effects out of the trials.
-        parts = _cut_all(read_runs(), replace(request, resample=rates[0]), source)
+    with _each_warning_once():
+        parts = _cut_at_one_rate(read_runs, request, source)
     for part in parts:
         if part.preparation != parts[0].preparation:
             raise InputError(
@@ -40,7 +34,7 @@ def gather(read_runs: Callable[[], Iterable[Run]], request: Request, source: str
                 "Choose a --window that all the files cover."
             )
     ch_names = request.channels or _shared_channels(parts)
-    columns = {
+    columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in ("y", "subject", "session", "run")
     }
@@ -51,6 +45,40 @@ def gather(read_runs: Callable[[], Iterable[Run]], request: Request, source: str
         X[filled : filled + len(part)] = part.X[:, match_channels(ch_names, part.ch_names or (), part.source)]
         filled += len(part)
     return replace(joined, X=X)
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """A file may be cut twice, or in several pieces."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    loggers = [logger, logging.getLogger(cut.__module__)]
+    for each in loggers:
+        each.addFilter(is_new)
+    try:
+        yield
+    finally:
+        for each in loggers:
+            each.removeFilter(is_new)
+
+
+def _cut_at_one_rate(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Trials]:
+    parts = _cut_all(read_runs(), request, source)
+    rates = sorted({part.sfreq for part in parts if part.sfreq})
+    if len(rates) > 1:
+        logger.warning(
+            "%s mixes sampling rates (%s Hz); resampling to the lowest.",
+            source,
+            ", ".join(f"{rate:g}" for rate in rates),
+        )
+        # Cutting again, rather than resampling short epochs, keeps edge effects out of the trials.
+        parts = _cut_all(read_runs(), replace(request, resample=rates[0]), source)
+    return parts
 
 
 def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Trials]:

@@ -47,7 +47,14 @@ def load_demo(request: Request) -> Trials:
             for session in sessions:
                 for run in RUNS:
                     raw = simulate_recording(subject, session, run)
-                    yield Run(raw, SOURCE, subject, session, run, request.events)
+                    yield Run(
+                        raw,
+                        f"{SOURCE}, subject {subject}, session {session}, run {run}",
+                        subject,
+                        session,
+                        run,
+                        request.events,
+                    )
 
     return replace(gather(read_runs, request, SOURCE), simulated=True)
 

@@ -49,9 +49,11 @@ def read_manifest(path: Path) -> list[Entry]:
     def spelt(column: str, name: str) -> str:
         return spellings.setdefault((column, name.casefold()), name)
 
-    for line, row in _rows(path):
+    rows = _rows(path)
+    with_sessions = {row.get("subject") for _, row in rows if row.get("session")}
+    for line, row in rows:
         where = f"{path}, line {line}"
-        for column in ("file", "subject"):
+        for column in ["file", "subject"] + ["session"] * (row.get("subject") in with_sessions):
             if not row.get(column):
                 raise InputError(f"{where}: the column '{column}' is empty. Fill it in on every line.")
         file = _locate(row["file"], path.parent, where)

@@ -9,7 +9,8 @@ _NUMBER = re.compile(r"([0-9]+)")
 _MOST_LISTED = 30
 _STIMULUS = re.compile(r"(sti|stim|stimulus|status|trig|trigger|trg|marker|event)s?[\W_\d]*(channel)?$", re.I)
 _OTHER_SIGNAL = re.compile(
-    r"eog|emg|ecg|ekg|^(eeg\W+)?([hv]eo|exg|gsr|eda|erg|resp|temp|plet|acc|gyro|aux|misc|[xyz]_dir|[lr]oc$)",
+    r"eog|emg|ecg|ekg|^(eeg\W+)?([hv]eo|[lr]oc$|exg\d|gsr|eda|erg|resp|temp(\d|$|erature)|plet"
+    r"|acc|gyro|aux|misc|[xyz]_dir)",
     re.I,
 )
 

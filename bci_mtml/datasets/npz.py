@@ -10,7 +10,7 @@ from bci_mtml.core.channels import match_channels
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
 from bci_mtml.core.types import Array
-from bci_mtml.core.validation import check_trials
+from bci_mtml.core.validation import Kind, check_trials
 from bci_mtml.datasets.names import choose, is_eeg, listing
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, resampled, typical_amplitude
@@ -25,7 +25,7 @@ _LEAST_MICROVOLTS = 1e-3  # an archive names no unit, and EEG in volts stays far
 
 def load_npz(path: Path, request: Request) -> Trials:
     """Read the archive, keeping the order of its rows."""
-    trials = _read(path)
+    trials = _read(path, request.channels)
     if request.events is not None:
         trials = _rename_classes(trials, request)
     for what, wanted in (("subject", request.subjects), ("session", request.sessions)):
@@ -37,21 +37,13 @@ def load_npz(path: Path, request: Request) -> Trials:
         trials = trials.select(np.isin(trials.y, [*classes, UNLABELLED]))
     if request.drop_artefacts:
         logger.warning("%s marks no artefacts, so no trials are dropped.", path)
-    channels = request.channels
-    if channels is None and trials.ch_names is not None and not all(map(is_eeg, trials.ch_names)):
-        channels = tuple(filter(is_eeg, trials.ch_names)) or None
-        logger.info(
-            "%s: leaving out %s, which are not EEG.",
-            path,
-            listing(set(trials.ch_names) - set(channels or trials.ch_names)),
-        )
-    return _at_rate(_in_microvolts(_with_channels(trials, channels)), request.resample)
+    return _at_rate(_in_microvolts(trials), request.resample)
 
 
-def _read(path: Path) -> Trials:
+def _read(path: Path, channels: tuple[str, ...] | None) -> Trials:
     arrays = _known_arrays(path)
     ch_names = tuple(_as_text(arrays["ch_names"].ravel()).tolist()) if "ch_names" in arrays else None
-    X, kind = check_trials(arrays["X"], str(path), ch_names)
+    X, kind, ch_names = _checked_channels(arrays["X"], ch_names, channels, str(path))
     defaults = {"y": UNLABELLED, "subject": path.stem, "session": "0", "run": "0"}
     y, subject, session, run = (_column(arrays, name, default, path) for name, default in defaults.items())
     if kind == "epochs" and ch_names is None and X.shape[1] > 2 * X.shape[2]:
@@ -129,22 +121,29 @@ def _rename_classes(trials: Trials, request: Request) -> Trials:
     return replace(kept, y=np.array([names[label] for label in kept.y]))
 
 
-def _with_channels(trials: Trials, channels: tuple[str, ...] | None) -> Trials:
-    if channels is None:
-        return trials
-    if trials.ch_names is None:
-        if len(channels) != trials.X.shape[1]:
+def _checked_channels(
+    X: Array, found: tuple[str, ...] | None, wanted: tuple[str, ...] | None, where: str
+) -> tuple[Array, Kind, tuple[str, ...] | None]:
+    """Pick before checking the values, so that a broken channel can be left out."""
+    if found is None or X.ndim != 3 or X.shape[1] != len(found):
+        X, kind = check_trials(X, where, found)
+        if wanted is not None and len(wanted) != X.shape[1]:
             raise InputError(
-                f"{trials.source} has {trials.X.shape[1]} unnamed channels, so {listing(channels)} "
-                "cannot be picked from them. Save their names in it as 'ch_names'."
+                f"{where} has {X.shape[1]} unnamed channels, so {listing(wanted)} cannot be picked from "
+                "them. Save their names in it as 'ch_names'."
             )
-        logger.warning(
-            "%s has no 'ch_names'; taking its channels to be %s.", trials.source, ", ".join(channels)
-        )
-        return replace(trials, ch_names=channels)
-    picks = match_channels(channels, trials.ch_names, trials.source)
-    X = trials.X[:, picks]
-    return replace(trials, X=X[:, :, picks] if trials.kind == "covariances" else X, ch_names=channels)
+        if wanted is not None:
+            logger.warning("%s has no 'ch_names'; taking its channels to be %s.", where, ", ".join(wanted))
+        return X, kind, wanted
+    if wanted is None and any(map(is_eeg, found)) and not all(map(is_eeg, found)):
+        wanted = tuple(filter(is_eeg, found))
+        logger.info("%s: leaving out %s, as not EEG.", where, listing(set(found) - set(wanted)))
+    if wanted is None:
+        return *check_trials(X, where, found), found
+    picks = match_channels(wanted, found, where)
+    square = X.shape[1] == X.shape[2] and check_trials(np.nan_to_num(X), where)[1] == "covariances"
+    X = X[:, picks][:, :, picks] if square else X[:, picks]
+    return *check_trials(X, where, wanted, "covariances" if square else "epochs"), wanted
 
 
 def _in_microvolts(trials: Trials) -> Trials:

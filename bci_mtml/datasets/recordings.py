@@ -7,9 +7,11 @@ import re
 import warnings
 from functools import cache
 from pathlib import Path
+from typing import TypeAlias
 
 import mne
 import numpy as np
+from scipy.io import loadmat
 
 from bci_mtml.core.channels import channel_key
 from bci_mtml.core.errors import InputError
@@ -22,7 +24,7 @@ from bci_mtml.datasets.truncation import check_reading, check_size
 
 logger = logging.getLogger(__name__)
 
-Signal = mne.io.BaseRaw | mne.BaseEpochs
+Signal: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 
 _HEADER_SUFFIXES = {".eeg": ".vhdr", ".vmrk": ".vhdr", ".dat": ".vhdr", ".fdt": ".set"}
 _BIOSEMI_TRIGGER_BITS = 2**16 - 1  # the higher bits report on the amplifier
@@ -130,10 +132,28 @@ def _open(path: Path) -> Signal:
         return mne.io.read_raw(path)
     except (TypeError, ValueError) as error:
         if name.endswith(".set") and "number of trials" in str(error):
-            return mne.read_epochs_eeglab(path)
+            return _eeglab_epochs(path)
         if name.endswith((".fif", ".fif.gz")) and "No raw data" in str(error):
             return mne.read_epochs(path, preload=False)
         raise
+
+
+def _eeglab_epochs(path: Path) -> mne.BaseEpochs:
+    """MNE names an epoch after all its events (`cue/response`), but its class is the one at time zero."""
+    epochs = mne.read_epochs_eeglab(path)
+    if not any("/" in name for name in epochs.event_id):
+        return epochs
+    try:
+        content = loadmat(path, variable_names=["EEG", "epoch"], simplify_cells=True)
+    except NotImplementedError:  # MATLAB 7.3, which SciPy does not read
+        return epochs
+    names = []
+    for epoch in content.get("EEG", content)["epoch"]:
+        latencies = np.atleast_1d(epoch["eventlatency"]).astype(float)
+        names.append(str(np.atleast_1d(epoch["eventtype"])[np.abs(latencies).argmin()]))
+    epochs.event_id = {name: code for code, name in enumerate(dict.fromkeys(names), 1)}
+    epochs.events[:, 2] = [epochs.event_id[name] for name in names]
+    return epochs
 
 
 def _annotate_stimuli(raw: mne.io.BaseRaw, mask: int | None) -> None:

@@ -1,0 +1,112 @@
+"""Small simulated recordings, written in the layouts of real formats, with a burst at a known time."""
+
+import struct
+
+import mne
+import numpy as np
+from scipy.io import savemat
+
+CLASSES = ("left_hand", "right_hand", "feet", "tongue")
+BURST = (1.0, 1.5)  # seconds after the cue
+BURST_MICROVOLTS = 40
+IV_IIA_GDF_NAMES = [
+    *("EEG-Fz", "EEG-0", "EEG-1", "EEG-2", "EEG-3", "EEG-4", "EEG-5", "EEG-C3", "EEG-6", "EEG-Cz", "EEG-7"),
+    *("EEG-C4", "EEG-8", "EEG-9", "EEG-10", "EEG-11", "EEG-12", "EEG-13", "EEG-14", "EEG-Pz", "EEG-15"),
+    *("EEG-16", "EOG-left", "EOG-central", "EOG-right"),
+]
+III_IIIA_GDF_NAMES = [f"#{number:3d}" for number in range(1, 61)]
+
+
+def planted(n_channels, sfreq, cues, rows, seconds, seed=0):
+    """Noise in microvolts, with a 16 Hz burst after each cue on the given channel."""
+    times = np.arange(round(seconds * sfreq)) / sfreq
+    data = np.random.default_rng(seed).normal(0, 1, (n_channels, len(times)))
+    for cue, row in zip(cues, rows, strict=True):
+        during = (times >= cue + BURST[0]) & (times < cue + BURST[1])
+        data[row, during] += BURST_MICROVOLTS * np.sin(2 * np.pi * 16 * (times[during] - cue))
+    return data
+
+
+def assert_bursts(trials, rows):
+    """Each trial has its burst on the right channel, at the right time, and in microvolts."""
+    power = trials.X**2
+    assert power.sum(axis=2).argmax(axis=1).tolist() == list(rows)
+    power = power[np.arange(len(trials)), list(rows)]
+    times = trials.preparation.window[0] + np.arange(power.shape[1]) / trials.sfreq
+    np.testing.assert_allclose(power @ times / power.sum(axis=1), np.mean(BURST), atol=0.01)
+    np.testing.assert_allclose(np.abs(trials.X).max(axis=(1, 2)), BURST_MICROVOLTS, rtol=0.25)
+
+
+def small_raw(ch_names=("C3", "Cz", "C4"), sfreq=128, events=("T1", "T2", "T2", "T1"), seed=0):
+    """A cue every 4 s from 2 s on; the burst is on the first channel after T1, else on the third."""
+    cues = 2 + 4 * np.arange(len(events))
+    rows = [0 if event == "T1" else 2 for event in events]
+    data = planted(len(ch_names), sfreq, cues, rows, cues[-1] + 4, seed)
+    raw = mne.io.RawArray(data * 1e-6, mne.create_info(list(ch_names), sfreq, "eeg"), verbose="error")
+    return raw.set_annotations(mne.Annotations(cues, 0, events))
+
+
+SMALL_ROWS = [0, 2, 2, 0]
+
+
+def save(raw, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".fif":
+        raw.save(path, fmt="double", overwrite=True, verbose="error")
+    else:
+        mne.export.export_raw(path, raw, overwrite=True, verbose="error")
+    return path
+
+
+def write_gdf(path, microvolts, ch_names, events, sfreq=250, unit=b"uV"):
+    """GDF 1.25 with 16-bit samples. `events` are pairs of a time in seconds and a code."""
+    n_channels, n_samples = microvolts.shape
+
+    def each(code, value):
+        return struct.pack("<" + code * n_channels, *[value] * n_channels)
+
+    header = b"GDF 1.25" + b"X X".ljust(160) + b"2004010112000000"
+    header += struct.pack("<q44xqIII", 256 * (n_channels + 1), n_samples // sfreq, 1, 1, n_channels)
+    header += b"".join(name.encode().ljust(16) for name in ch_names) + b" " * 80 * n_channels
+    header += unit.ljust(8) * n_channels + each("d", -100) + each("d", 100)
+    header += each("q", -32000) + each("q", 32000) + b" " * 80 * n_channels
+    header += each("i", sfreq) + each("i", 3) + bytes(32 * n_channels)
+    records = np.round(microvolts * 320).astype("<i2").reshape(n_channels, -1, sfreq).transpose(1, 0, 2)
+    times, codes = np.array(sorted(events)).T
+    table = struct.pack("<BHxI", 1, sfreq, len(codes))
+    table += np.round(times * sfreq + 1).astype("<u4").tobytes() + codes.astype("<u2").tobytes()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(header + records.tobytes() + table)
+    return path
+
+
+def write_competition_gdf(path, ch_names, labels, *, lead, hidden=(), rejected=(), new_runs=(), unit=b"uV"):
+    """Trials of classes 1-4 whose cue comes `lead` s after their start; class k bursts on channel k - 1."""
+    starts = 1 + (lead + 4) * np.arange(len(labels))
+    events = [(start, 768) for start in starts] + [(start + 1, 785) for start in starts]
+    events += [(starts[trial] + lead, 783 if trial in hidden else 768 + k) for trial, k in enumerate(labels)]
+    events += [(starts[trial], 1023) for trial in rejected]
+    events += [(starts[trial] - 0.5, 32766) for trial in new_runs]
+    data = planted(len(ch_names), 250, starts + lead, np.array(labels) - 1, starts[-1] + lead + 5)
+    return write_gdf(path, data, ch_names, events, unit=unit)
+
+
+def write_bnci(path, runs, rejected=()):
+    """BNCI's layout of IV-2a: a cell of runs, the first without trials. Trials start 2 s before the cue."""
+    cells = []
+    for labels in [[], *runs]:
+        starts = 1 + 7 * np.arange(len(labels))
+        cells.append(
+            {
+                "X": planted(25, 250, starts + 2, np.array(labels) - 1, 2 + 7 * len(labels)).T,
+                "trial": (starts * 250 + 1).astype("int32")[:, None],
+                "y": np.array(labels, dtype="uint8")[:, None],
+                "fs": 250.0,
+                "classes": np.array(["left hand", "right hand", "feet", "tongue"], dtype=object),
+                "artifacts": np.isin(np.arange(len(labels)), rejected).astype("uint8")[:, None],
+                "gender": "female",
+                "age": 22,
+            }
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    savemat(path, {"data": np.array(cells, dtype=object)})

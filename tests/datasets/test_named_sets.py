@@ -1,0 +1,244 @@
+"""The data sets that are loaded by name. Every URL points at a loopback port of the test's own."""
+
+import socket
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+from moabb.datasets import download, physionet_mi
+from moabb.datasets.bnci import bnci_2014
+from moabb.paradigms import MotorImagery
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.datasets import BCICompetitionIIIa, competition_iiia, downloads, load_trials
+from tests.datasets import eeg_files
+from tests.datasets.eeg_files import CLASSES, assert_bursts
+
+LABELS = [1, 2, 3, 4, 4, 3, 2, 1]
+BNCI_LOADER = bnci_2014._load_data_001_2014
+
+
+def point_at(monkeypatch, url):
+    monkeypatch.setattr(competition_iiia, "SIGNALS_URL", url)
+    monkeypatch.setattr(competition_iiia, "LABELS_URL", url)
+    monkeypatch.setattr(physionet_mi, "BASE_URL", url + "files/eegmmidb/1.0.0/")
+    monkeypatch.setattr(bnci_2014, "_load_data_001_2014", partial(BNCI_LOADER, base_url=url))
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch, tmp_path):
+    """A port that is ours and that refuses every connection."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("BCI_MTML_CACHE", str(tmp_path / "cache"))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/"
+        point_at(monkeypatch, url)
+        yield url
+
+
+@pytest.fixture
+def data_folder(monkeypatch, tmp_path):
+    (tmp_path / "mne").mkdir()
+    monkeypatch.setenv("MNE_DATA", str(tmp_path / "mne"))
+    return tmp_path / "mne"
+
+
+@pytest.fixture
+def site(monkeypatch, tmp_path, offline, data_folder):
+    """A web server for the files in `site.folder`. It breaks transfers off while `site.flaky` is set."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def copyfile(self, source, target):
+            target.write(source.read(1000 if server.flaky else -1))
+
+        def log_message(self, *_):
+            pass
+
+    folder = tmp_path / "site"
+    folder.mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        server.folder, server.flaky, server.url = folder, False, f"http://127.0.0.1:{server.server_port}/"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        point_at(monkeypatch, server.url)
+        yield server
+        server.shutdown()
+
+
+def write_iiia(folder, labels=LABELS, listed=None):
+    names = eeg_files.III_IIIA_GDF_NAMES
+    eeg_files.write_competition_gdf(
+        folder / "k3b.gdf", names, labels, lead=3, hidden=(1, 2, 5), rejected=(2, 4), unit=b"\xb5V"
+    )
+    (folder / "true_label_k3.txt").write_text("".join(f"{label}\r\n" for label in listed or labels))
+
+
+def test_iiia_is_downloaded_merged_and_then_read_offline(site, monkeypatch, offline, caplog):
+    write_iiia(site.folder)
+    trials = load_trials("III-IIIa", subjects=[1])
+    assert trials.y.tolist() == [CLASSES[label - 1] for label in LABELS]
+    assert trials.X.shape == (8, 60, 500)
+    assert [trials.ch_names[number - 1] for number in (28, 31, 34)] == ["C3", "Cz", "C4"]
+    assert_bursts(trials, np.array(LABELS) - 1)
+
+    point_at(monkeypatch, offline)
+    clean = load_trials("III-IIIa", subjects=[1], drop_artefacts=True)
+    np.testing.assert_array_equal(clean.X, np.delete(trials.X, [2, 4], axis=0))
+    assert "dropped 2 of 8 trials marked as artefacts" in caplog.text
+
+
+def test_iiia_serves_a_moabb_paradigm_from_the_users_folder(tmp_path):
+    labels = np.tile(LABELS, 6)[:42].tolist()
+    write_iiia(tmp_path, labels)
+    paradigm = MotorImagery(n_classes=4, tmin=1, tmax=1.5)
+    X, y, metadata = paradigm.get_data(BCICompetitionIIIa(subjects=[1], path=tmp_path))
+    assert y.tolist() == [CLASSES[label - 1] for label in labels]
+    assert metadata.run.tolist() == ["0"] * 40 + ["1"] * 2
+    assert (X.std(axis=2).argmax(axis=1) + 1).tolist() == labels
+    np.testing.assert_allclose(X.std(axis=2).max(axis=1), eeg_files.BURST_MICROVOLTS / 2**0.5, rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("listed", "message"),
+    [
+        ([2, *LABELS[1:]], "calls trial 1 right_hand, but .* cues left_hand"),
+        (LABELS[:-1], "7 labels, but .* 8 cues"),
+        ([*LABELS[:-1], "NaN"], "label 8 is nan"),
+        (["Sorry"], "not a label file"),
+    ],
+)
+def test_iiia_labels_are_cross_checked(tmp_path, listed, message):
+    write_iiia(tmp_path, listed=listed)
+    with pytest.raises(InputError, match=message):
+        BCICompetitionIIIa(path=tmp_path).get_data([1])
+
+
+def test_an_interrupted_download_leaves_nothing(site, data_folder):
+    write_iiia(site.folder)
+    site.flaky = True
+    with pytest.raises(InputError, match="k3b.gdf: the transfer broke off"):
+        load_trials("III-IIIa", subjects=[1])
+    assert not [path for path in data_folder.rglob("*") if path.is_file()]
+    site.flaky = False
+    assert len(load_trials("III-IIIa", subjects=[1])) == 8
+
+
+def test_error_pages_are_not_kept_as_data(site, tmp_path):
+    (site.folder / "terms.gdf").write_text("<!DOCTYPE html><p>Accept the terms first")
+    for name, message in [("terms.gdf", "a web page"), ("absent.gdf", "404")]:
+        with pytest.raises(InputError, match=message):
+            downloads.fetch(site.url + name, tmp_path / name)
+        assert not (tmp_path / name).exists()
+
+
+def test_a_silent_server_is_given_up(monkeypatch, tmp_path):
+    monkeypatch.setattr(downloads, "_READ_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(InputError, match="does not answer"):
+        downloads.fetch(f"http://127.0.0.1:{silent.getsockname()[1]}/a.gdf", tmp_path / "a.gdf")
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("III-IIIa", "k3b.gdf"), ("IV-IIa", "A01T.mat"), ("PhysionetMI", "S001R04.edf")]
+)
+def test_a_missing_file_names_its_url_and_folder(offline, data_folder, name, file):
+    retrieve = download.retrieve
+    with pytest.raises(InputError, match=f"{offline}.*{file}.*folder {data_folder}.* as {file}"):
+        load_trials(name, subjects=[1])
+    assert download.retrieve is retrieve
+
+
+def test_iv_iia_is_cut_from_the_cue(site, data_folder, monkeypatch, offline, caplog):
+    eeg_files.write_bnci(site.folder / "001-2014/A01T.mat", [LABELS[:4], LABELS[4:]], rejected=[1])
+    eeg_files.write_bnci(site.folder / "001-2014/A01E.mat", [[2, 1]])
+    trials = load_trials("IV-IIa", subjects=[1])
+    assert trials.X.shape == (10, 22, 500)
+    assert trials.y.tolist() == [CLASSES[label - 1] for label in [*LABELS, 2, 1]]
+    assert trials.session.tolist() == ["0train"] * 8 + ["1test"] * 2
+    assert trials.run.tolist() == list("0000111100")
+    assert_bursts(trials, np.array([*LABELS, 2, 1]) - 1)
+
+    point_at(monkeypatch, offline)
+    clean = load_trials("bnci2014_001", subjects=[1], sessions=["train"], drop_artefacts=True)
+    np.testing.assert_array_equal(clean.X, trials.X[[0, 2, 3, 4, 6, 7]])
+    assert "dropped 1 of 4 trials marked as artefacts" in caplog.text
+
+    file = next(data_folder.rglob("A01E.mat"))
+    file.write_bytes(file.read_bytes()[:5000])
+    with pytest.raises(InputError, match="A01E.mat; if it is truncated"):
+        load_trials("IV-IIa", subjects=[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("Physionet", {}, "Did you mean PhysionetMI"),
+        ("BNCI2014_008", {}, "p300 data set"),
+        ("IV-IIa", {"subjects": [10]}, "no subject '10'. Choose from: 1, 2"),
+        ("IV-IIa", {"classes": ["nose"]}, "no class 'nose'. Choose from: feet"),
+        ("IV-IIa", {"events": "T1=left"}, "no event 'T1'"),
+    ],
+)
+def test_mistakes_are_refused_before_any_download(data_folder, name, options, message):
+    with pytest.raises(InputError, match=message):
+        load_trials(name, **options)
+
+
+def physionet_manifest(path, folder):
+    lines = ["file,subject,events"]
+    for run in (4, 8, 12, 6, 10, 14):
+        events = "T1=left_hand T2=right_hand" if run % 4 == 0 else "T1=hands T2=feet"
+        lines.append(f"{folder}/S001/S001R{run:02d}.edf,1,{events}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def assert_same_trials(first, second):
+    for name in ("X", "y", "subject", "session", "run", "ch_names", "sfreq"):
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name))
+
+
+def test_physionet_layout_keeps_recording_order_and_hits_the_cache_without_moabb(data_folder, tmp_path):
+    folder = data_folder / "MNE-eegbci-data/files/eegmmidb/1.0.0"
+    names = [
+        name.ljust(4, ".")
+        for name in [
+            "C3",
+            "Fcz",
+            "C4",
+            "Cz",
+            "Oz",
+            "Fp1",
+            "Fp2",
+            "Fpz",
+            "Afz",
+            "Fz",
+            "Pz",
+            "Cpz",
+            "Poz",
+            "Iz",
+        ]
+    ]
+    for run in range(4, 15, 2):
+        raw = eeg_files.small_raw(names, 160, ("T0", "T1", "T2"), seed=run)
+        eeg_files.save(raw, folder / f"S001/S001R{run:02d}.edf")
+    trials = load_trials("PhysionetMI", subjects=[1])
+    assert trials.run.tolist() == np.repeat(range(4, 15, 2), 2).astype(str).tolist()
+    assert trials.y.tolist() == ["left_hand", "right_hand", "hands", "feet"] * 3
+    assert_same_trials(trials, load_trials(physionet_manifest(tmp_path / "manifest.csv", folder)))
+
+    # With MOABB unimportable, a miss fails rather than looks for a server.
+    script = (
+        "import sys; sys.modules['moabb'] = None; from bci_mtml.datasets import load_trials;"
+        "print(len(load_trials('PhysionetMI', subjects=[1])))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "12"
+
+
+def test_real_physionet_equals_a_manifest_of_its_files(physionet, tmp_path):
+    trials = load_trials("PhysionetMI", subjects=[1])
+    assert trials.X.shape == (90, 64, 320)
+    assert_same_trials(trials, load_trials(physionet_manifest(tmp_path / "manifest.csv", physionet)))
