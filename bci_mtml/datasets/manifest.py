@@ -127,7 +127,7 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
 
 
 def _cell(text: str) -> str:
-    text = text.replace("\xa0", " ").strip(" \t\n\ufeff\u200b\x1a")
+    text = text.replace("\xa0", " ").strip(" \t\n\ufeff\u200b\x1a\0")
     return match[1] or match[2] or "" if (match := _KEPT_AS_TEXT.fullmatch(text)) else text
 
 
