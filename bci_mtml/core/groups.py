@@ -1,0 +1,35 @@
+"""One label a sample that says which task, subject or run it belongs to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.types import Array
+
+
+def check_groups(groups: ArrayLike, n_samples: int, name: str) -> Array:
+    """An array with one entry a sample; a single value stands for all of them."""
+    values = np.asarray(groups)
+    if values.ndim == 0:
+        values = np.full(n_samples, values)
+    if values.shape != (n_samples,):
+        raise InputError(
+            f"{name} has the shape {values.shape}; give one entry for each of the {n_samples} samples."
+        )
+    if (missing := pd.isna(values)).any():
+        raise InputError(f"{name} has no value for sample {missing.argmax()} (counting from 0). Fill it in.")
+    return np.array(values.tolist()) if values.dtype == object else values
+
+
+def positions_in(groups: Array, known: Sequence[object] | Array, noun: str, remedy: str) -> Array:
+    """The position of each entry among the known ones. 3 and "3" are the same."""
+    position = {str(name): index for index, name in enumerate(known)}
+    names, inverse = np.unique(groups, return_inverse=True)
+    if unknown := [str(name) for name in names if str(name) not in position]:
+        raise InputError(
+            f"Unknown {noun} {', '.join(unknown)}: the model has {', '.join(position)}. {remedy}"
+        )
+    return np.array([position[str(name)] for name in names])[inverse]

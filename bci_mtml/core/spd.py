@@ -1,0 +1,41 @@
+"""Batched functions of symmetric matrices."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import isqrt
+
+import numpy as np
+
+from bci_mtml.core.types import Array
+
+
+def map_eigenvalues(matrices: Array, function: Callable[[Array], Array]) -> Array:
+    """Apply `function` to the eigenvalues of each matrix in (..., d, d)."""
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * function(values)[..., None, :]) @ vectors.mT
+
+
+def psd_power(matrices: Array, exponent: float) -> Array:
+    """A positive power of positive semidefinite matrices."""
+    return map_eigenvalues(matrices, lambda values: np.maximum(values, 0) ** exponent)
+
+
+def to_vectors(matrices: Array) -> Array:
+    """Upper triangles, off-diagonal entries times √2, so that norms and inner products are kept."""
+    size = matrices.shape[-1]
+    upper, weights, _ = _triangle(size)
+    return matrices.reshape(*matrices.shape[:-2], size * size).take(upper, axis=-1) * weights
+
+
+def to_matrices(vectors: Array) -> Array:
+    """The inverse of `to_vectors`."""
+    _, weights, square = _triangle(isqrt(2 * vectors.shape[-1]))
+    return (vectors / weights).take(square, axis=-1)
+
+
+@lru_cache(maxsize=8)
+def _triangle(size: int) -> tuple[Array, Array, Array]:
+    rows, columns = np.triu_indices(size)
+    square = np.empty((size, size), dtype=np.intp)
+    square[rows, columns] = square[columns, rows] = np.arange(len(rows))
+    return rows * size + columns, np.where(rows == columns, 1, np.sqrt(2)), square

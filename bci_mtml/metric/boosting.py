@@ -1,0 +1,50 @@
+"""mt-BML: grow each block by the top eigenvector of its gain matrix."""
+
+import numpy as np
+
+from bci_mtml.metric.factored import refine
+from bci_mtml.metric.iterate import Iterate
+from bci_mtml.metric.problem import Problem, Solution, compress, top_eigenpair
+
+
+def boost(problem: Problem, max_iter: int, tol: float) -> Solution:
+    """Add to every block whose dual constraint is violated, then re-optimise all earlier terms.
+
+    Stops when the duality gap is below `tol` a task.
+    """
+    state, history = Iterate(problem), []
+    for _ in range(max_iter):
+        gains = [state.gain(block) for block in range(len(state.factors))]
+        tops = [top_eigenpair(gain) for gain in gains]
+        gap = problem.duality_gap(state.factors, gains, np.array([value for value, _ in tops]))
+        history.append((state.value, gap))
+        if gap <= tol * len(problem.tasks):
+            return Solution(
+                state.factors, "budget" if problem.budget_spent(state.traces) else "converged", history
+            )
+        for block, (value, direction) in enumerate(tops):
+            if value > state.slopes[block]:
+                state.add(block, direction)
+        # Early rounds still lack directions, so solving them finely would be wasted.
+        refined = refine(problem, state.factors, max_iter=10 * len(history), tol=0).factors
+        state = Iterate(problem, [compress(factor, cutoff=1e-5) for factor in refined])
+    return Solution(state.factors, "max_iter", history)
+
+
+def boost_stagewise(problem: Problem, max_iter: int, tol: float) -> Solution:
+    """Add to the most violated block and never revisit a weight. Cheap, and short of the optimum.
+
+    Stops when no dual constraint is violated by more than `tol` of its threshold, or at the budget.
+    """
+    state, history = Iterate(problem), []
+    for _ in range(max_iter):
+        tops = [top_eigenpair(state.gain(block)) for block in range(len(state.factors))]
+        violations = (np.array([value for value, _ in tops]) - state.slopes) / problem.thresholds
+        block = int(violations.argmax())
+        history.append((state.value, max(violations[block], 0)))
+        if problem.budget_spent(state.traces):
+            return Solution(state.factors, "budget", history)
+        if violations[block] <= tol:
+            return Solution(state.factors, "converged", history)
+        state.add(block, tops[block][1])
+    return Solution(state.factors, "max_iter", history)

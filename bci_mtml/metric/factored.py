@@ -1,0 +1,62 @@
+"""L-BFGS on the factors. It serves every geometry, and is the only solver for the two-sided one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from bci_mtml.core.types import Array
+from bci_mtml.metric.problem import Problem, Solution, traces_of
+
+
+def solve_on_factors(problem: Problem, ranks: Sequence[int], max_iter: int, tol: float) -> Solution:
+    """Stops when the gradient's norm is below `tol` of its norm at the start."""
+    return refine(problem, _scatter_start(problem, ranks), max_iter, tol)
+
+
+def _scatter_start(problem: Problem, ranks: Sequence[int]) -> list[Array]:
+    """The directions of greatest mean margin. No column is zero, since its gradient would be zero too."""
+    factors = []
+    for gain, rank, users in zip(problem.initial_gains, ranks, problem.members, strict=True):
+        values, vectors = np.linalg.eigh(gain)
+        lengths = np.maximum(values[::-1][:rank] / max(values[-1], 1e-100), 0.02) ** 0.25
+        factor = vectors[:, ::-1][:, :rank] * lengths
+        spread = np.mean([problem.distances(task, factor).mean() for task in users]) or 1.0
+        factors.append(factor / spread ** (0.5 if problem.geometry.linear else 0.25))
+    spent = problem.thresholds @ traces_of(factors) / problem.budget
+    return [factor / np.sqrt(max(spent, 1)) for factor in factors]
+
+
+def refine(problem: Problem, factors: Sequence[Array], max_iter: int, tol: float) -> Solution:
+    """Improve the given factors, keeping their shapes."""
+    edges = np.cumsum([factor.size for factor in factors])[:-1]
+    # In these units a block's trace is its share of the budget, which evens out the curvature.
+    units = np.repeat(np.sqrt(problem.thresholds), [factor.size for factor in factors])
+    norms: list[float] = []
+    history: list[tuple[float, float]] = []
+
+    def unpack(flat: Array) -> list[Array]:
+        parts = np.split(flat / units, edges)
+        return [part.reshape(factor.shape) for part, factor in zip(parts, factors, strict=True)]
+
+    def objective(flat: Array) -> tuple[float, Array]:
+        value, gradients = problem.value_and_gradient(unpack(flat))
+        gradient = np.concatenate([part.ravel() for part in gradients]) / units
+        norms.append(float(np.linalg.norm(gradient)))
+        return value, gradient
+
+    def record(intermediate_result: OptimizeResult) -> None:
+        history.append((intermediate_result.fun, norms[-1] / norms[0]))
+        if history[-1][1] <= tol:
+            raise StopIteration
+
+    start = np.concatenate([factor.ravel() for factor in factors]) * units
+    if not start.size:
+        return Solution(list(factors), "converged")
+    options = {"maxiter": max_iter, "ftol": 0, "gtol": 0}
+    result = minimize(objective, start, jac=True, method="L-BFGS-B", callback=record, options=options)
+    solved = unpack(result.x)
+    history = history or [(result.fun, float(norms[-1] > 0))]
+    if history[-1][1] > tol:
+        return Solution(solved, "max_iter" if len(history) >= max_iter else "stalled", history)
+    return Solution(solved, "budget" if problem.budget_spent(traces_of(solved)) else "converged", history)

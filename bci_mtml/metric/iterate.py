@@ -1,0 +1,101 @@
+"""The state of a boosting run: factors, with the distances and pair weights that follow from them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.optimize import brentq
+
+from bci_mtml.core.types import Array
+from bci_mtml.metric.problem import Problem, compress, traces_of
+
+
+class Iterate:
+    """A step on one block recomputes only the tasks that use it. For linear geometries."""
+
+    def __init__(self, problem: Problem, factors: list[Array] | None = None) -> None:
+        self.problem = problem
+        self.factors = factors or [np.zeros((problem.dimension, 0)) for _ in problem.members]
+        self.traces = traces_of(self.factors)
+        tasks = range(len(problem.tasks))
+        self._distances: dict[int, Array] = {}
+        self._weights: dict[int, Array] = {}
+        self._gains: dict[int, Array] = {}
+        self._losses = np.zeros(len(tasks))
+        self._move({task: problem.distances(task, problem.task_factor(task, self.factors)) for task in tasks})
+
+    @property
+    def value(self) -> float:
+        return self._loss + self.problem.penalty(self.traces)[0]
+
+    @property
+    def slopes(self) -> Array:
+        """What one more unit of trace costs in each block."""
+        return self.problem.penalty(self.traces)[1]
+
+    def gain(self, block: int) -> Array:
+        """The block's Â, as a d × d matrix."""
+        users = self.problem.members[block]
+        for task in users:
+            if task not in self._gains:
+                self._gains[task] = self.problem.task_gain(task, self._weights[task])
+        return np.sum([self._shares[task] * self._gains[task] for task in users], axis=0)
+
+    def gain_times(self, block: int, basis: Array) -> Array:
+        """Â @ basis, without forming Â."""
+        geometry, product = self.problem.geometry, np.zeros_like(basis)
+        for index in self.problem.members[block]:
+            task = self.problem.tasks[index]
+            mixed = task.triplets.mix(self._weights[index], geometry.project(task.samples, basis))
+            product -= self._shares[index] * geometry.factor_gradient(task.samples, basis, mixed)
+        return product
+
+    def along(self, block: int, direction: Array) -> dict[int, Array]:
+        """The distances that `direction directionᵀ` alone gives in each of the block's tasks."""
+        return {
+            task: self.problem.distances(task, direction[:, None]) for task in self.problem.members[block]
+        }
+
+    def add(self, block: int, direction: Array) -> None:
+        """Add a unit vector's outer product to a block, with the weight that minimises the objective."""
+        change = self.along(block, direction)
+        unit = np.eye(1, len(self.traces), block)[0]
+
+        def slope(weight: float) -> float:
+            losses, slopes = self._losses.copy(), np.zeros(len(self._losses))
+            for task, own in change.items():
+                triplets = self.problem.tasks[task].triplets
+                losses[task], weights = triplets.loss(self._distances[task] + weight * own)
+                slopes[task] = np.vdot(weights, own)
+            cost = self.problem.penalty(self.traces + weight * unit)[1][block]
+            return float(self.problem.combine(losses)[1] @ slopes + cost)
+
+        low, high = 0.0, 0.1 * len(change) / self.problem.thresholds[block]
+        while slope(high) < 0:  # ends, because the budget's wall rises without bound
+            low, high = high, 4 * high
+        if low == 0 and slope(0) >= 0:
+            return
+        weight = brentq(slope, low, high, xtol=1e-12, rtol=1e-2)
+        factor = np.column_stack([self.factors[block], np.sqrt(weight) * direction])
+        if factor.shape[1] > 2 * len(factor):
+            factor = compress(factor)
+        self.replace(block, factor, {task: weight * own for task, own in change.items()})
+
+    def value_after(self, block: int, factor: Array, change: Mapping[int, Array]) -> float:
+        """The objective that `replace` would give."""
+        losses, traces = self._losses.copy(), self.traces.copy()
+        for task, own in change.items():
+            losses[task] = self.problem.tasks[task].triplets.loss(self._distances[task] + own)[0]
+        traces[block] = np.vdot(factor, factor)
+        return self.problem.combine(losses)[0] + self.problem.penalty(traces)[0]
+
+    def replace(self, block: int, factor: Array, change: Mapping[int, Array]) -> None:
+        """Give a block a new factor, which adds `change` to its tasks' distances."""
+        self.factors[block], self.traces[block] = factor, np.vdot(factor, factor)
+        self._move({task: self._distances[task] + own for task, own in change.items()})
+
+    def _move(self, distances: Mapping[int, Array]) -> None:
+        for task, own in distances.items():
+            self._distances[task] = own
+            self._losses[task], self._weights[task] = self.problem.tasks[task].triplets.loss(own)
+            self._gains.pop(task, None)
+        self._loss, self._shares = self.problem.combine(self._losses)

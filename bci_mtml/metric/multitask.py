@@ -1,0 +1,217 @@
+"""The scikit-learn estimator for mt-BML, mt-LRBML and the solver on the factors."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import check_memory
+from bci_mtml.core.types import Array
+from bci_mtml.metric.base import MetricLearner
+from bci_mtml.metric.boosting import boost, boost_stagewise
+from bci_mtml.metric.factored import solve_on_factors
+from bci_mtml.metric.geometry import GEOMETRIES
+from bci_mtml.metric.problem import Problem, Solution, Task
+from bci_mtml.metric.retraction import boost_low_rank
+from bci_mtml.metric.triplets import AllTriplets, ListedTriplets, Triplets, has_triplets, neighbour_triplets
+
+MAX_ALL_TRIPLETS = 5000  # samples a task
+_STOPS = ["converged", "budget", "stalled", "max_iter"]  # from best to worst
+
+
+class MultitaskMetric(MetricLearner):
+    """Learn M_t = H_0 + H_t from triplets: log Σ exp(−margin) + T λ_0 tr H_0 + Σ λ_t tr H_t.
+
+    Parameters
+    ----------
+    geometry : "vector", "one-sided", "two-sided" or "tangent"
+        All but the first take SPD matrices (n, d, d) and compare their logarithms.
+    solver : "factors", "boosting", "stagewise" or "retraction"
+        L-BFGS on the factors; mt-BML to a certified optimum; mt-BML that never revisits a weight;
+        mt-LRBML. Only the first serves the two-sided geometry.
+    sharing : "multitask", "single-task" or "pooled"
+        Both parts; a separate fit for each task; H_0 alone.
+    shared_penalty, task_penalty : float
+        T λ_0 and λ_t, as fractions of the least values at which the solution is zero.
+    rank, task_rank : int or None
+        The ranks of H_0 and H_t for "factors" and "retraction". `rank` defaults to full, and `task_rank`
+        to `rank`.
+    triplets : "all" or "neighbours"
+        Every triplet, or each sample's `n_neighbors` nearest of its own class against as many of the others.
+    normalisation : "task" or "joint"
+        One log-sum-exp for each task, or the paper's one over all tasks.
+    budget : float
+        The stop for separable data: a cap on the traces, as the mean margin that they could give.
+    max_iter, tol : int, float
+        The round limit, and the level of the solver's optimality measure at which it stops.
+
+    Attributes
+    ----------
+    tasks_, shared_matrix_, task_matrices_ : the task names, H_0 (d, d) and every H_t (T, d, d).
+    shared_penalty_, task_penalties_ : T λ_0 and every λ_t in the data's units; infinite for a part left out.
+    stop_reason_ : "converged", "budget", or, with a `ConvergenceWarning`, "stalled" or "max_iter".
+    history_ : for each separate fit, the objective and the optimality measure by round, (rounds, 2).
+    """
+
+    _parameter_constraints = {
+        "geometry": [StrOptions(set(GEOMETRIES))],
+        "solver": [StrOptions({"factors", "boosting", "stagewise", "retraction"})],
+        "sharing": [StrOptions({"multitask", "single-task", "pooled"})],
+        "triplets": [StrOptions({"all", "neighbours"})],
+        "normalisation": [StrOptions({"task", "joint"})],
+        **dict.fromkeys(["shared_penalty", "task_penalty", "tol"], [Interval(Real, 0, None, closed="left")]),
+        **dict.fromkeys(["rank", "task_rank"], [Interval(Integral, 1, None, closed="left"), None]),
+        **dict.fromkeys(["n_neighbors", "max_iter"], [Interval(Integral, 1, None, closed="left")]),
+        "budget": [Interval(Real, 0, None, closed="neither")],
+    }
+
+    def __init__(
+        self,
+        geometry: str = "vector",
+        *,
+        solver: str = "factors",
+        sharing: str = "multitask",
+        shared_penalty: float = 0.01,
+        task_penalty: float = 0.1,
+        rank: int | None = None,
+        task_rank: int | None = None,
+        triplets: str = "all",
+        n_neighbors: int = 5,
+        normalisation: str = "task",
+        budget: float = 30.0,
+        max_iter: int = 1000,
+        tol: float = 1e-2,
+    ) -> None:
+        self.geometry = geometry
+        self.solver = solver
+        self.sharing = sharing
+        self.shared_penalty = shared_penalty
+        self.task_penalty = task_penalty
+        self.rank = rank
+        self.task_rank = task_rank
+        self.triplets = triplets
+        self.n_neighbors = n_neighbors
+        self.normalisation = normalisation
+        self.budget = budget
+        self.max_iter = max_iter
+        self.tol = tol
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None, triplets: ArrayLike | None = None
+    ) -> Self:
+        """Learn the metrics. Given `triplets`, rows of (anchor, near, far) in `X`, only those are used."""
+        self._validate_params()
+        self._check_solver()
+        samples, labels, task_of = self._check_training(X, y, tasks)
+        given = None if triplets is None else _check_triplets(triplets, task_of)
+        rows = [np.flatnonzero(task_of == task) for task in range(len(self.tasks_))]
+        n_tasks, dimension = len(rows), samples.shape[-1]
+        self._check_size([len(own) for own in rows], dimension, given is None and self.triplets == "all")
+        # Unit spread makes the solvers' tolerances independent of the data's scale.
+        centred = [samples[own] - samples[own].mean(axis=0) for own in rows]
+        spread = np.sqrt(sum(np.vdot(own, own) for own in centred) / len(samples)) or 1.0
+        built = [
+            Task(own / spread, self._triplets_of(name, own, labels[index], index, given))
+            for name, own, index in zip(self.tasks_, centred, rows, strict=True)
+        ]
+        unit = spread**2 if GEOMETRIES[self.geometry].linear else spread
+        factors, penalties = [np.zeros((dimension, 0))] * (n_tasks + 1), np.full(n_tasks + 1, np.inf)
+        solutions = []
+        for slots, problem in self._problems(built):
+            solutions.append(self._solve(problem, slots))
+            for slot, factor, penalty in zip(slots, solutions[-1].factors, problem.penalties, strict=True):
+                factors[slot], penalties[slot] = factor / np.sqrt(unit), penalty * unit
+        self._keep(factors[-1], factors[:-1])
+        self.shared_penalty_, self.task_penalties_ = penalties[-1], penalties[:-1]
+        self._record(solutions)
+        return self
+
+    def _check_solver(self) -> None:
+        if not GEOMETRIES[self.geometry].linear and self.solver != "factors":
+            raise InputError('The two-sided distance is not linear in the metric. Use solver="factors".')
+        if self.solver in ("boosting", "stagewise") and (self.rank or self.task_rank):
+            raise InputError('Boosting sets its own rank. For a fixed one, use solver="retraction".')
+
+    def _check_size(self, sizes: list[int], dimension: int, all_triplets: bool) -> None:
+        check_memory(
+            32 * (len(sizes) + 1) * dimension**2, f"Metrics of dimension {dimension}", "Apply PCA first."
+        )
+        if not all_triplets:
+            return
+        if max(sizes) > MAX_ALL_TRIPLETS:
+            raise InputError(
+                f"Task {self.tasks_[np.argmax(sizes)]} has {max(sizes)} samples, and all triplets are limited "
+                f'to {MAX_ALL_TRIPLETS} a task. Use triplets="neighbours".'
+            )
+        check_memory(48 * sum(size**2 for size in sizes), "All triplets", 'Use triplets="neighbours".')
+
+    def _triplets_of(
+        self, name: object, samples: Array, labels: Array, rows: Array, given: Array | None
+    ) -> Triplets:
+        if given is not None:
+            own = given[np.isin(given[:, 0], rows)]
+            if not len(own):
+                raise InputError(f"No given triplet lies in task {name}. Add some, or leave the task out.")
+            return ListedTriplets(np.searchsorted(rows, own), len(rows))
+        if not has_triplets(labels):
+            raise InputError(
+                f"Task {name} has too few samples for a triplet: it needs two of one class and one of another."
+            )
+        if self.triplets == "all":
+            return AllTriplets(labels)
+        return ListedTriplets(
+            neighbour_triplets(samples.reshape(len(rows), -1), labels, self.n_neighbors), len(rows)
+        )
+
+    def _problems(self, tasks: list[Task]) -> list[tuple[list[int], Problem]]:
+        """Each separate fit, with the slot of each of its blocks: a task's position, or −1 for shared."""
+        everyone = list(range(len(tasks)))
+
+        def pose(own: list[Task], slots: list[int], members: list[list[int]]) -> tuple[list[int], Problem]:
+            fractions = [self.shared_penalty if slot < 0 else self.task_penalty for slot in slots]
+            joint = self.normalisation == "joint"
+            return slots, Problem(GEOMETRIES[self.geometry], own, members, fractions, joint, self.budget)
+
+        if self.sharing == "single-task":
+            return [pose([tasks[index]], [index], [[0]]) for index in everyone]
+        if self.sharing == "pooled" or len(tasks) == 1:
+            return [pose(tasks, [-1], [everyone])]
+        return [pose(tasks, [-1, *everyone], [everyone, *([index] for index in everyone)])]
+
+    def _solve(self, problem: Problem, slots: list[int]) -> Solution:
+        if self.solver in ("boosting", "stagewise"):
+            return (boost if self.solver == "boosting" else boost_stagewise)(problem, self.max_iter, self.tol)
+        rank = self.rank or problem.dimension
+        ranks = [min(rank if slot < 0 else self.task_rank or rank, problem.dimension) for slot in slots]
+        solve = solve_on_factors if self.solver == "factors" else boost_low_rank
+        return solve(problem, ranks, self.max_iter, self.tol)
+
+    def _record(self, solutions: list[Solution]) -> None:
+        self.history_ = [np.array(solution.history) for solution in solutions]
+        self.n_iter_ = max(map(len, self.history_))
+        self.stop_reason_ = max((solution.stop for solution in solutions), key=_STOPS.index)
+        if self.stop_reason_ in ("stalled", "max_iter"):
+            remedy = "Raise max_iter or tol." if self.stop_reason_ == "max_iter" else "It stalled: raise tol."
+            warnings.warn(
+                f"The {self.solver} solver did not reach tol={self.tol:g} in {self.n_iter_} rounds. {remedy}",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+
+def _check_triplets(triplets: ArrayLike, task_of: Array) -> Array:
+    rows = np.asarray(triplets)
+    if rows.ndim != 2 or rows.shape[1] != 3 or rows.dtype.kind not in "iu":
+        raise InputError(
+            f"triplets must be integers of shape (m, 3), not {rows.dtype} of shape {rows.shape}."
+        )
+    if (outside := ((rows < 0) | (rows >= len(task_of))).any(axis=1)).any():
+        raise InputError(f"Triplet {outside.argmax()} points outside X. Use rows 0 to {len(task_of) - 1}.")
+    if (mixed := (task_of[rows] != task_of[rows[:, :1]]).any(axis=1)).any():
+        raise InputError(f"Triplet {mixed.argmax()} spans tasks. Take all three samples from one task.")
+    return rows

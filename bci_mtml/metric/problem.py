@@ -1,0 +1,147 @@
+"""The multitask objective that every trace-penalised solver minimises.
+
+A *block* is one positive semidefinite matrix H = U Uᵀ and the tasks that use it: the shared block serves
+them all, a task's block only that task. Single-task and pooled learning leave blocks out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.linalg import eigh
+
+from bci_mtml.core.types import Array
+from bci_mtml.metric.geometry import Geometry
+from bci_mtml.metric.triplets import Triplets, log_sum_exp
+
+_WALL_STIFFNESS = 20.0  # keeps the overshoot of the budget to a few percent
+
+
+@dataclass(frozen=True)
+class Task:
+    samples: Array
+    triplets: Triplets
+
+    def mixed(self, weights: Array) -> Array:
+        flat = self.samples.reshape(len(self.samples), -1)
+        return self.triplets.mix(weights, flat).reshape(self.samples.shape)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """One factor a block, why the solver stopped, and the objective and optimality measure by round."""
+
+    factors: list[Array]
+    stop: str
+    history: list[tuple[float, float]] = field(default_factory=list)
+
+
+def top_eigenpair(matrix: Array) -> tuple[float, Array]:
+    last = len(matrix) - 1
+    values, vectors = eigh(matrix, subset_by_index=(last, last), check_finite=False)
+    if not len(values):  # LAPACK's subset driver can come back empty on tied eigenvalues
+        values, vectors = np.linalg.eigh(matrix)
+    return float(values[-1]), vectors[:, -1]
+
+
+class Problem:
+    """Loss + Σ_b λ_b tr H_b + a wall that rises once Σ_b s_b tr H_b passes the budget.
+
+    s_b (`thresholds`) is the least λ_b at which the block stays zero, and λ_b is `fractions[b]` of it.
+    s_b tr H_b bounds the mean margin that the block can give, so the budget has no unit. Without the
+    wall the objective is unbounded below on separable data.
+    """
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        tasks: Sequence[Task],
+        members: Sequence[Sequence[int]],
+        fractions: Sequence[float],
+        joint: bool,
+        budget: float,
+    ) -> None:
+        self.geometry, self.tasks, self.members, self.joint = geometry, tasks, members, joint
+        self.dimension = tasks[0].samples.shape[-1]
+        self.budget = budget * (1 if joint else len(tasks))
+        self.blocks_of: list[list[int]] = [[] for _ in tasks]
+        for block, users in enumerate(members):
+            for task in users:
+                self.blocks_of[task].append(block)
+        # The two-sided gradient vanishes at zero, so its scale is taken at the identity.
+        self.initial_gains = self.gains(self.loss(self.zero_distances())[1], np.eye(self.dimension))
+        spectra = np.array([np.linalg.eigvalsh(gain)[[0, -1]] for gain in self.initial_gains])
+        self.thresholds = np.maximum(spectra[:, 1], 1e-6 * np.abs(spectra).max() + 1e-100)
+        self.penalties = np.asarray(fractions) * self.thresholds
+
+    def zero_distances(self) -> list[Array]:
+        return [task.triplets.distances(np.zeros((len(task.samples), 1))) for task in self.tasks]
+
+    def distances(self, task: int, factor: Array) -> Array:
+        own = self.tasks[task]
+        return own.triplets.distances(self.geometry.project(own.samples, factor))
+
+    def task_factor(self, task: int, factors: Sequence[Array]) -> Array:
+        return np.hstack([factors[block] for block in self.blocks_of[task]])
+
+    def combine(self, task_losses: Array) -> tuple[float, Array]:
+        """The loss of all tasks, and each task's share in its gradient."""
+        return log_sum_exp(task_losses) if self.joint else (task_losses.sum(), np.ones(len(task_losses)))
+
+    def loss(self, distances: Sequence[Array]) -> tuple[float, list[Array]]:
+        parts = [task.triplets.loss(own) for task, own in zip(self.tasks, distances, strict=True)]
+        value, shares = self.combine(np.array([value for value, _ in parts]))
+        return value, [share * weights for share, (_, weights) in zip(shares, parts, strict=True)]
+
+    def penalty(self, traces: Array) -> tuple[float, Array]:
+        """The penalty and its derivative in each block's trace."""
+        excess = max(self.thresholds @ traces - self.budget, 0)
+        slope = _WALL_STIFFNESS * excess / self.budget
+        return self.penalties @ traces + slope * excess / 2, self.penalties + slope * self.thresholds
+
+    def budget_spent(self, traces: Array) -> bool:
+        return bool(self.thresholds @ traces >= self.budget)
+
+    def task_gain(self, task: int, weights: Array, metric: Array | None = None) -> Array:
+        """Â_t: minus the gradient of the loss in the task's metric."""
+        own = self.tasks[task]
+        return -self.geometry.metric_gradient(own.samples, own.mixed(weights), metric)
+
+    def gains(self, weights: Sequence[Array], metric: Array | None = None) -> list[Array]:
+        per_task = [self.task_gain(task, own, metric) for task, own in enumerate(weights)]
+        return [np.sum([per_task[task] for task in users], axis=0) for users in self.members]
+
+    def duality_gap(self, factors: Sequence[Array], gains: Sequence[Array], tops: Array) -> float:
+        """An upper bound on the distance to the least objective; `tops` are the gains' top eigenvalues."""
+        violation = max(((tops - self.penalties) / self.thresholds).max(), 0)
+        conjugate = self.budget * (violation + violation**2 / (2 * _WALL_STIFFNESS))
+        gained = sum(np.vdot(factor, gain @ factor) for factor, gain in zip(factors, gains, strict=True))
+        return float(self.penalty(traces_of(factors))[0] + conjugate - gained)
+
+    def value_and_gradient(self, factors: Sequence[Array]) -> tuple[float, list[Array]]:
+        """The objective and its gradient in each factor, holding one task's pairs in memory at a time."""
+        losses, task_gradients = np.empty(len(self.tasks)), []
+        for index, task in enumerate(self.tasks):
+            factor = self.task_factor(index, factors)
+            points = self.geometry.project(task.samples, factor)
+            losses[index], weights = task.triplets.loss(task.triplets.distances(points))
+            pull = 2 * task.triplets.mix(weights, points)
+            task_gradients.append(self.geometry.factor_gradient(task.samples, factor, pull))
+        loss, shares = self.combine(losses)
+        penalty, slopes = self.penalty(traces_of(factors))
+        gradients = [2 * slope * factor for slope, factor in zip(slopes, factors, strict=True)]
+        for blocks, share, gradient in zip(self.blocks_of, shares, task_gradients, strict=True):
+            edges = np.cumsum([factors[block].shape[1] for block in blocks])[:-1]
+            for block, part in zip(blocks, np.hsplit(gradient, edges), strict=True):
+                gradients[block] += share * part
+        return loss + penalty, gradients
+
+
+def traces_of(factors: Sequence[Array]) -> Array:
+    return np.array([np.vdot(factor, factor) for factor in factors])
+
+
+def compress(factor: Array, cutoff: float = 1e-7) -> Array:
+    """An equivalent factor with orthogonal columns, longest first, less the negligible ones."""
+    left, lengths, _ = np.linalg.svd(factor, full_matrices=False)
+    return (left * lengths)[:, lengths > cutoff * lengths.max(initial=0)]
