@@ -1,0 +1,170 @@
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from pandas.testing import assert_frame_equal
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.evaluation.runner import run_study
+from bci_mtml.evaluation.store import read_results, read_settings, read_versions
+from bci_mtml.evaluation.study import COLUMNS
+from tests.evaluation.toy_study import ToyStudy, wait_for
+
+
+@pytest.fixture
+def study(tmp_path):
+    return ToyStudy(tmp_path)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def test_results_are_ordered_stored_and_reopened(study, out, capsys):
+    results = run_study(study, out).results
+    assert "12/12" in capsys.readouterr().err
+    assert list(results.columns) == [*COLUMNS, "confusion"]
+    assert list(zip(results.split, results.method, strict=True))[::3] == [
+        (split, variant) for split in range(6) for variant in study.variants
+    ]
+    assert_frame_equal(read_results(out), results)
+    assert read_settings(out)["seed"] == 0
+    rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
+    assert [row["subject"] for row in rows[:3]] == ["007", "'=A1", "NA"]
+    assert (rows[0]["rank"], rows[3]["rank"], rows[0]["kappa"]) == ("", "2", "")
+    assert [float(row["accuracy"]) for row in rows] == list(results.accuracy)
+
+
+def test_a_failure_spares_the_others_and_is_retried(study, out):
+    (study.control / "fail").touch()
+    first = run_study(study, out)
+    assert set(first.results.method) == {"plain"}
+    assert first.failures == [("low rank", unit, "LinAlgError: singular") for unit in study.units]
+    (study.control / "fail").unlink()
+    second = run_study(study, out)
+    assert (len(second.results), second.failures) == (36, [])
+    assert {call[1] for call in study.calls()[12:]} == {"low rank"}
+
+
+def test_nan_is_a_failure_and_a_run_without_results_gives_way(study, out):
+    (study.control / "nan").touch()
+    outcome = run_study(study, out)
+    assert outcome.results.empty and "subject 007 is nan" in outcome.failures[0].message
+    (study.control / "nan").unlink()
+    assert len(run_study(ToyStudy(study.control, seed=1), out).results) == 36
+
+
+def test_cores_give_the_serial_results_and_each_warning_once(study, out, tmp_path):
+    run_study(study, tmp_path / "serial")
+    (study.control / "warn").touch()
+    with pytest.warns(UserWarning) as caught:
+        run_study(study, out, jobs=2)
+    assert [str(w.message) for w in caught] == ["No convergence on split 0 (in low rank; 5 more like it)"]
+    assert (out / "results.csv").read_bytes() == (tmp_path / "serial/results.csv").read_bytes()
+    assert str(os.getpid()) not in {call[2] for call in study.calls()[12:]}
+
+
+def test_a_dead_worker_process_is_explained(study, out):
+    (study.control / "crash").touch()
+    with pytest.raises(ChildProcessError, match="same command resumes"):
+        run_study(study, out, jobs=2)
+    assert len(read_results(out)) > 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
+@pytest.mark.parametrize(("stop", "jobs"), [("kill", 2), ("ctrl-c", 2), ("ctrl-c", 1)])
+def test_a_stopped_run_resumes_with_nothing_lost_or_doubled(study, out, tmp_path, stop, jobs):
+    (study.control / "hold").touch()
+    command = [sys.executable, "-m", "tests.evaluation.toy_study", study.control, out, str(jobs)]
+    root = Path(__file__).parents[2]
+    with subprocess.Popen(command, cwd=root, start_new_session=True, stderr=subprocess.PIPE) as process:
+        try:
+            worker = psutil.Process(study.held_process())
+            n_stored = 8 if jobs == 1 else 10
+            wait_for(lambda: len(list(out.glob("parts/*.json"))) == n_stored)
+            with pytest.raises(InputError, match="Another run is writing"):
+                run_study(study, out)
+            if stop == "kill":
+                process.kill()
+            else:
+                os.killpg(process.pid, signal.SIGINT)
+            errors = process.communicate(timeout=60)[1]  # Returns only when the workers have gone too.
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    assert stop == "kill" or (process.returncode, errors) == (130, b"")
+    (study.control / "hold").unlink()
+    before = len(study.calls())
+    resumed = run_study(study, out).results
+    assert len(study.calls()) - before == 12 - n_stored
+    assert_frame_equal(resumed, run_study(study, tmp_path / "whole").results)
+
+
+def test_other_settings_are_named_and_change_nothing(study, out):
+    run_study(study, out)
+    before = {path: path.read_bytes() for path in out.rglob("*.*")}
+    with pytest.raises(InputError, match="seed was 0 and is now 1"):
+        run_study(ToyStudy(study.control, seed=1), out)
+    assert {path: path.read_bytes() for path in out.rglob("*.*")} == before
+
+
+def test_damaged_and_foreign_parts_are_not_used(study, out, tmp_path, caplog):
+    expected = run_study(study, out).results
+    next(out.glob("parts/*.json")).write_text('{"rows": [')
+    run_study(ToyStudy(study.control, seed=1), tmp_path / "other")
+    shutil.copytree(tmp_path / "other/parts", out / "parts", dirs_exist_ok=True)
+    assert_frame_equal(run_study(study, out).results, expected)
+    assert len(study.calls()) == 25 and "is damaged" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("results.csv", "mine", "already holds results.csv"),
+        ("report.html", "mine", "already holds report.html"),
+        ("settings.json", '{"theme": "dark"}', "not written by bci-mtml"),
+        ("settings.json", '{"format": "bci-', "damaged"),
+        ("settings.json", '{"format": "bci-mtml run", "version": 2}', "Upgrade"),
+    ],
+)
+def test_foreign_files_are_left_alone(study, out, name, text, message):
+    out.mkdir()
+    (out / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        run_study(study, out)
+    assert (out / name).read_text() == text
+
+
+def test_a_new_library_version_is_recorded_but_a_new_bci_mtml_is_refused(study, out, caplog):
+    def pretend(name):
+        record = json.loads((out / "settings.json").read_text())
+        record["versions"][name] = ["0.0"]
+        (out / "settings.json").write_text(json.dumps(record))
+
+    run_study(study, out)
+    pretend("numpy")
+    run_study(study, out)
+    assert "began with numpy 0.0" in caplog.text and len(read_versions(out)["numpy"]) == 2
+    pretend("bci-mtml")
+    with pytest.raises(InputError, match="bci-mtml was"):
+        run_study(study, out)
+
+
+def test_bad_arguments(study, out):
+    with pytest.raises(InputError, match="--jobs"):
+        run_study(study, out, jobs=0)
+    with pytest.raises(InputError, match="no settings.json"):
+        read_results(out)
+    out.touch()
+    with pytest.raises(InputError, match="is a file"):
+        run_study(study, out)
