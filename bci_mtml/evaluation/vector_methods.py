@@ -1,65 +1,88 @@
 """The methods that a study of vector data can run."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from sklearn.base import TransformerMixin, clone
-from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
-from sklearn.preprocessing import FunctionTransformer
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
-from bci_mtml.core.types import Array
-from bci_mtml.metric import MultitaskMetric, MultitaskMetricClassifier
+from bci_mtml.core.limits import check_memory
+from bci_mtml.metric import (
+    AnchorMetric,
+    FrobeniusMetric,
+    MultitaskLMNN,
+    MultitaskMetric,
+    MultitaskMetricClassifier,
+)
+from bci_mtml.metric.base import MetricLearner, centred_tasks, separate_fits
 
 DEFAULT_RANK = 10
 
 
-@dataclass(frozen=True)
-class VectorMethod:
-    """`build` gives an object with `fit(X, y, tasks)` and `predict(X, tasks)`; it takes `rank` if `ranked`."""
+class Euclidean(MetricLearner):
+    """The identity, so that it can stand under the same heads as the learned metrics."""
 
-    build: Callable[..., Any]
-    ranked: bool = False
-
-
-class NeighbourPeer:
-    """A scikit-learn transformer and 3-NN for each task."""
-
-    def __init__(self, transformer: TransformerMixin) -> None:
-        self.transformer = transformer
-
-    def fit(self, X: Array, y: Array, tasks: Array) -> Self:
-        self._dtype, self._models = y.dtype, {}
-        for task in np.unique(tasks):
-            own = tasks == task
-            transformer = clone(self.transformer).fit(X[own], y[own])
-            self._models[task] = (
-                transformer,
-                KNeighborsClassifier(3).fit(transformer.transform(X[own]), y[own]),
-            )
+    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
+        dimension = self._check_training(X, y, tasks)[0].shape[-1]
+        self._keep(np.eye(dimension), [np.zeros((dimension, 0))] * len(self.tasks_))
         return self
 
-    def predict(self, X: Array, tasks: Array) -> Array:
-        predicted = np.empty(len(X), self._dtype)
-        for task, (transformer, head) in self._models.items():
-            predicted[tasks == task] = head.predict(transformer.transform(X[tasks == task]))
-        return predicted
+
+class NCA(MetricLearner):
+    """scikit-learn's NCA, for each task ("single-task") or for all rows as one task ("pooled")."""
+
+    def __init__(self, sharing: str = "single-task", spread: float = 1.0) -> None:
+        self.sharing = sharing
+        self.spread = spread
+
+    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
+        samples, labels, task_of = self._check_training(X, y, tasks)
+        # NCA starts from the identity, and on widely spread data its softmax is saturated from the start.
+        unit = centred_tasks(samples, task_of)[2] / self.spread
+        factors = [np.zeros((samples.shape[-1], 0))] * (len(self.tasks_) + 1)
+        for used, (slot,), _ in separate_fits(self.sharing, len(self.tasks_)):
+            rows = np.flatnonzero(np.isin(task_of, used))
+            check_memory(48 * len(rows) ** 2, f"NCA on {len(rows)} rows", "Lower the training ratio.")
+            peer = NeighborhoodComponentsAnalysis(init="identity").fit(samples[rows, 0] / unit, labels[rows])
+            factors[slot] = peer.components_.T / unit
+        self._keep(factors[-1], factors[:-1])
+        return self
 
 
-def _ours(**settings: Any) -> MultitaskMetricClassifier:
-    return MultitaskMetricClassifier(MultitaskMetric(**settings))
+@dataclass(frozen=True)
+class VectorMethod:
+    """A metric under the classifier's default head, or under the literature's 3-NN within each task."""
+
+    metric: MetricLearner
+    default_head: bool = False
+    ranked: bool = False
+
+    def build(self, rank: int | None = None) -> MultitaskMetricClassifier:
+        metric = clone(self.metric).set_params(**({"rank": rank} if self.ranked else {}))
+        if self.default_head:
+            return MultitaskMetricClassifier(metric)
+        return MultitaskMetricClassifier(metric, head="knn", n_neighbors=3, borrow=False)
+
+
+def _boosted(solver: str, sharing: str) -> MultitaskMetric:
+    return MultitaskMetric(solver=solver, sharing=sharing, triplets="auto")
 
 
 VECTOR_METHODS = {
-    "mtml": VectorMethod(MultitaskMetricClassifier),
-    "stml": VectorMethod(partial(_ours, sharing="single-task")),
-    "mt-bml": VectorMethod(partial(_ours, solver="stagewise")),
-    "st-bml": VectorMethod(partial(_ours, solver="stagewise", sharing="single-task")),
-    "mt-lrbml": VectorMethod(partial(_ours, solver="retraction"), ranked=True),
-    "st-lrbml": VectorMethod(partial(_ours, solver="retraction", sharing="single-task"), ranked=True),
-    "nca": VectorMethod(partial(NeighbourPeer, NeighborhoodComponentsAnalysis(random_state=0))),
-    "euclidean": VectorMethod(partial(NeighbourPeer, FunctionTransformer())),
+    "mtml": VectorMethod(AnchorMetric(), default_head=True),
+    "stml": VectorMethod(AnchorMetric(sharing="single-task"), default_head=True),
+    "mt-bml": VectorMethod(_boosted("stagewise", "multitask")),
+    "st-bml": VectorMethod(_boosted("stagewise", "single-task")),
+    "mt-lrbml": VectorMethod(_boosted("retraction", "multitask"), ranked=True),
+    "st-lrbml": VectorMethod(_boosted("retraction", "single-task"), ranked=True),
+    "mt-frobenius": VectorMethod(FrobeniusMetric()),
+    "mt-lmnn": VectorMethod(MultitaskLMNN()),
+    "nca": VectorMethod(NCA()),
+    "euclidean": VectorMethod(Euclidean()),
+    "mt-lmnn-pooled": VectorMethod(MultitaskLMNN(), default_head=True),
+    "nca-pooled": VectorMethod(NCA("pooled"), default_head=True),
+    "euclidean-pooled": VectorMethod(Euclidean(), default_head=True),
 }
-DEFAULT_VECTOR_METHODS = ("mtml", "stml", "nca", "euclidean")
+DEFAULT_VECTOR_METHODS = ("mtml", "stml", "nca", "euclidean", "euclidean-pooled")

@@ -67,7 +67,7 @@ class VectorStudy:
         data, digest = self.data, hashlib.sha256()
         for array in (data.X, data.y.astype(str), data.task.astype(str), data.row):
             digest.update(str(array.shape).encode())
-            digest.update(np.ascontiguousarray(array).view(np.uint8))
+            digest.update(array.tobytes())
         shared = len(np.unique(data.row)) < len(data.row)
         return {
             "data": data.source,
@@ -97,7 +97,7 @@ class VectorStudy:
         """One row a task. `fit_seconds` is the one fit that serves all tasks, without the PCA."""
         (ratio, split), (method, rank) = self._units[unit], self._variants[variant]
         train, test = prepared_split(self.data, ratio, self.seed, split)
-        model = VECTOR_METHODS[method].build(**({} if rank is None else {"rank": rank}))
+        model = VECTOR_METHODS[method].build(rank)
         start = time.perf_counter()
         model.fit(train.X, train.y, train.tasks)
         seconds = time.perf_counter() - start

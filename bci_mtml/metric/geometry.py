@@ -101,3 +101,4 @@ GEOMETRIES: dict[str, Geometry] = {
     "two-sided": TwoSided(),
     "tangent": OneSided(_tangent_vectors),
 }
+LINEAR_GEOMETRIES = {name for name, geometry in GEOMETRIES.items() if geometry.linear}

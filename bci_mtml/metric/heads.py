@@ -7,6 +7,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.metric.triplets import squared_distances
 
 _CHUNK = 2**22  # distances held at a time
+_SHARPNESS = 4.0  # a class twice as far (squared) as the nearest gets 2% of its share
 
 
 def neighbour_votes(points: Array, known: Array, labels: Array, n_classes: int, n_neighbors: int) -> Array:
@@ -32,3 +33,31 @@ def nearest_mean_votes(points: Array, known: Array, labels: Array, n_classes: in
     centre, votes = means.mean(axis=0), np.zeros((len(points), n_classes))
     votes[:, present] = softmax(-squared_distances(points - centre, means - centre) / spread, axis=1)
     return votes
+
+
+def local_mean_votes(
+    points: Array, known: Array, labels: Array, n_classes: int, n_neighbors: int, skip: Array | None = None
+) -> Array:
+    """A softmax of minus the squared distance to the mean of each class's nearest known points.
+
+    Distances count in units of the least one. `skip` names, for each point, a known point to leave out.
+    """
+    gaps, centre = np.full((len(points), n_classes), np.inf), known.mean(axis=0)
+    points, known = points - centre, known - centre
+    halves = np.einsum("ij,ij->i", known, known) / 2
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        members, count = known[rows], min(n_neighbors, len(rows))
+        step = max(1, _CHUNK // max(len(rows), count * known.shape[1]))
+        for start in range(0, len(points), step):
+            part = slice(start, start + step)
+            ranking = halves[rows] - points[part] @ members.T
+            if skip is not None:
+                ranking[skip[part, None] == rows] = np.inf
+            nearest = np.argpartition(ranking, count - 1, axis=1)[:, :count]
+            usable = np.isfinite(np.take_along_axis(ranking, nearest, axis=1))
+            used = usable.sum(axis=1, keepdims=True)
+            offsets = ((usable / np.maximum(used, 1))[:, None] @ members[nearest])[:, 0] - points[part]
+            gaps[part, label] = np.where(used[:, 0], np.einsum("ij,ij->i", offsets, offsets), np.inf)
+    unit = np.maximum(gaps.min(axis=1, keepdims=True), 1e-12 * halves.mean() or 1.0)
+    return softmax(-_SHARPNESS * gaps / unit, axis=1)

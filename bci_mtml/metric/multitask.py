@@ -1,27 +1,27 @@
 """The scikit-learn estimator for mt-BML, mt-LRBML and the solver on the factors."""
 
-import warnings
 from numbers import Integral, Real
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.limits import check_memory
 from bci_mtml.core.types import Array
-from bci_mtml.metric.base import MetricLearner
+from bci_mtml.metric.base import SHARINGS, MetricLearner, centred_tasks, separate_fits
 from bci_mtml.metric.boosting import boost, boost_stagewise
 from bci_mtml.metric.factored import solve_on_factors
 from bci_mtml.metric.geometry import GEOMETRIES
 from bci_mtml.metric.problem import Problem, Solution, Task
 from bci_mtml.metric.retraction import boost_low_rank
-from bci_mtml.metric.triplets import AllTriplets, ListedTriplets, Triplets, has_triplets, neighbour_triplets
-
-MAX_ALL_TRIPLETS = 5000  # samples a task
-_STOPS = ["converged", "budget", "stalled", "max_iter"]  # from best to worst
+from bci_mtml.metric.triplets import (
+    AllTriplets,
+    ListedTriplets,
+    Triplets,
+    neighbour_triplets,
+    require_triplets,
+)
 
 
 class MultitaskMetric(MetricLearner):
@@ -41,8 +41,9 @@ class MultitaskMetric(MetricLearner):
     rank, task_rank : int or None
         The ranks of H_0 and H_t for "factors" and "retraction". `rank` defaults to full, and `task_rank`
         to `rank`.
-    triplets : "all" or "neighbours"
+    triplets : "all", "neighbours" or "auto"
         Every triplet, or each sample's `n_neighbors` nearest of its own class against as many of the others.
+        "auto" takes the neighbours when a task has over 300 samples.
     normalisation : "task" or "joint"
         One log-sum-exp for each task, or the paper's one over all tasks.
     budget : float
@@ -61,8 +62,8 @@ class MultitaskMetric(MetricLearner):
     _parameter_constraints = {
         "geometry": [StrOptions(set(GEOMETRIES))],
         "solver": [StrOptions({"factors", "boosting", "stagewise", "retraction"})],
-        "sharing": [StrOptions({"multitask", "single-task", "pooled"})],
-        "triplets": [StrOptions({"all", "neighbours"})],
+        "sharing": [StrOptions(SHARINGS)],
+        "triplets": [StrOptions({"all", "neighbours", "auto"})],
         "normalisation": [StrOptions({"task", "joint"})],
         **dict.fromkeys(["shared_penalty", "task_penalty", "tol"], [Interval(Real, 0, None, closed="left")]),
         **dict.fromkeys(["rank", "task_rank"], [Interval(Integral, 1, None, closed="left"), None]),
@@ -109,14 +110,11 @@ class MultitaskMetric(MetricLearner):
         self._check_solver()
         samples, labels, task_of = self._check_training(X, y, tasks)
         given = None if triplets is None else _check_triplets(triplets, task_of)
-        rows = [np.flatnonzero(task_of == task) for task in range(len(self.tasks_))]
+        rows, centred, spread = centred_tasks(samples, task_of)
         n_tasks, dimension = len(rows), samples.shape[-1]
-        self._check_size([len(own) for own in rows], dimension, given is None and self.triplets == "all")
-        # Unit spread makes the solvers' tolerances independent of the data's scale.
-        centred = [samples[own] - samples[own].mean(axis=0) for own in rows]
-        spread = np.sqrt(sum(np.vdot(own, own) for own in centred) / len(samples)) or 1.0
+        use_all = given is None and self._uses_all_triplets(self.triplets, task_of)
         built = [
-            Task(own / spread, self._triplets_of(name, own, labels[index], index, given))
+            Task(own / spread, self._triplets_of(name, own, labels[index], index, given, use_all))
             for name, own, index in zip(self.tasks_, centred, rows, strict=True)
         ]
         unit = spread**2 if GEOMETRIES[self.geometry].linear else spread
@@ -128,7 +126,7 @@ class MultitaskMetric(MetricLearner):
                 factors[slot], penalties[slot] = factor / np.sqrt(unit), penalty * unit
         self._keep(factors[-1], factors[:-1])
         self.shared_penalty_, self.task_penalties_ = penalties[-1], penalties[:-1]
-        self._record(solutions)
+        self._record(solutions, f"The {self.solver} solver", self.tol)
         return self
 
     def _check_solver(self) -> None:
@@ -137,32 +135,16 @@ class MultitaskMetric(MetricLearner):
         if self.solver in ("boosting", "stagewise") and (self.rank or self.task_rank):
             raise InputError('Boosting sets its own rank. For a fixed one, use solver="retraction".')
 
-    def _check_size(self, sizes: list[int], dimension: int, all_triplets: bool) -> None:
-        check_memory(
-            32 * (len(sizes) + 1) * dimension**2, f"Metrics of dimension {dimension}", "Apply PCA first."
-        )
-        if not all_triplets:
-            return
-        if max(sizes) > MAX_ALL_TRIPLETS:
-            raise InputError(
-                f"Task {self.tasks_[np.argmax(sizes)]} has {max(sizes)} samples, and all triplets are limited "
-                f'to {MAX_ALL_TRIPLETS} a task. Use triplets="neighbours".'
-            )
-        check_memory(48 * sum(size**2 for size in sizes), "All triplets", 'Use triplets="neighbours".')
-
     def _triplets_of(
-        self, name: object, samples: Array, labels: Array, rows: Array, given: Array | None
+        self, name: object, samples: Array, labels: Array, rows: Array, given: Array | None, use_all: bool
     ) -> Triplets:
         if given is not None:
             own = given[np.isin(given[:, 0], rows)]
             if not len(own):
                 raise InputError(f"No given triplet lies in task {name}. Add some, or leave the task out.")
             return ListedTriplets(np.searchsorted(rows, own), len(rows))
-        if not has_triplets(labels):
-            raise InputError(
-                f"Task {name} has too few samples for a triplet: it needs two of one class and one of another."
-            )
-        if self.triplets == "all":
+        require_triplets(name, labels)
+        if use_all:
             return AllTriplets(labels)
         return ListedTriplets(
             neighbour_triplets(samples.reshape(len(rows), -1), labels, self.n_neighbors), len(rows)
@@ -170,18 +152,12 @@ class MultitaskMetric(MetricLearner):
 
     def _problems(self, tasks: list[Task]) -> list[tuple[list[int], Problem]]:
         """Each separate fit, with the slot of each of its blocks: a task's position, or −1 for shared."""
-        everyone = list(range(len(tasks)))
-
-        def pose(own: list[Task], slots: list[int], members: list[list[int]]) -> tuple[list[int], Problem]:
+        geometry, joint, problems = GEOMETRIES[self.geometry], self.normalisation == "joint", []
+        for used, slots, members in separate_fits(self.sharing, len(tasks)):
             fractions = [self.shared_penalty if slot < 0 else self.task_penalty for slot in slots]
-            joint = self.normalisation == "joint"
-            return slots, Problem(GEOMETRIES[self.geometry], own, members, fractions, joint, self.budget)
-
-        if self.sharing == "single-task":
-            return [pose([tasks[index]], [index], [[0]]) for index in everyone]
-        if self.sharing == "pooled" or len(tasks) == 1:
-            return [pose(tasks, [-1], [everyone])]
-        return [pose(tasks, [-1, *everyone], [everyone, *([index] for index in everyone)])]
+            own = [tasks[index] for index in used]
+            problems.append((slots, Problem(geometry, own, members, fractions, joint, self.budget)))
+        return problems
 
     def _solve(self, problem: Problem, slots: list[int]) -> Solution:
         if self.solver in ("boosting", "stagewise"):
@@ -190,18 +166,6 @@ class MultitaskMetric(MetricLearner):
         ranks = [min(rank if slot < 0 else self.task_rank or rank, problem.dimension) for slot in slots]
         solve = solve_on_factors if self.solver == "factors" else boost_low_rank
         return solve(problem, ranks, self.max_iter, self.tol)
-
-    def _record(self, solutions: list[Solution]) -> None:
-        self.history_ = [np.array(solution.history) for solution in solutions]
-        self.n_iter_ = max(map(len, self.history_))
-        self.stop_reason_ = max((solution.stop for solution in solutions), key=_STOPS.index)
-        if self.stop_reason_ in ("stalled", "max_iter"):
-            remedy = "Raise max_iter or tol." if self.stop_reason_ == "max_iter" else "It stalled: raise tol."
-            warnings.warn(
-                f"The {self.solver} solver did not reach tol={self.tol:g} in {self.n_iter_} rounds. {remedy}",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
 
 
 def _check_triplets(triplets: ArrayLike, task_of: Array) -> Array:

@@ -104,7 +104,9 @@ def test_heads_agree_with_scikit_learn(head, peer):
     X, y, tasks = vector_tasks(sizes=(60, 60))
     y, names = np.array(["a", "b"])[y % 2], np.array(["x", "y"])[tasks]
     train = np.arange(len(y)) % 5 < 3
-    model = MultitaskMetricClassifier(MultitaskMetric(), head=head).fit(X[train], y[train], names[train])
+    model = MultitaskMetricClassifier(MultitaskMetric(), head=head, n_neighbors=3, borrow=False).fit(
+        X[train], y[train], names[train]
+    )
     points, own = model.metric_.transform(X, "y"), names == "y"
     expected = peer.fit(points[train & own], y[train & own]).predict(points[~train & own])
     assert list(model.predict(X[~train], names[~train])[own[~train]]) == list(expected)

@@ -1,0 +1,124 @@
+"""Multitask metric learning with Frobenius penalties: the objective that the guarantees are about."""
+
+from numbers import Integral, Real
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from bci_mtml.core.limits import check_memory
+from bci_mtml.core.types import Array
+from bci_mtml.metric.base import MetricLearner, centred_tasks
+from bci_mtml.metric.geometry import GEOMETRIES, LINEAR_GEOMETRIES
+from bci_mtml.metric.margin_losses import (
+    LOSSES,
+    Constraints,
+    PairConstraints,
+    TripletConstraints,
+    count_triplets,
+)
+from bci_mtml.metric.ridge import Block, RidgeProblem, solve_ridge
+from bci_mtml.metric.triplets import require_triplets
+
+_POSITIVE = Interval(Real, 0, None, closed="neither")
+
+
+class FrobeniusMetric(MetricLearner):
+    """Learn M_t = H_0 + H_t by minimising (1/T) Σ_t [L_t(M_t) + λ_0 ‖H_0‖² + λ ‖H_t‖²].
+
+    Parameters
+    ----------
+    geometry : "vector", "one-sided" or "tangent"
+    constraints : "triplets" or "pairs"
+        L_t is the mean loss over all ordered triples, of which only (anchor, same class, other class) cost
+        anything, with the margin d_ik − d_ij; or over all pairs, with the margin ±(2 − d_ij).
+    loss : "logistic" or "hinge"
+        log(1 + exp(−margin)), or max(0, 1 − margin).
+    shared_penalty, task_penalty : float
+        λ_0 and λ, for the samples divided by `scale`.
+    scale : float or None
+        The unit of length. Defaults to the samples' root mean square distance from their task's centre.
+    max_triplets : int or None
+        A task with more triplets uses a random sample of this size, drawn by `random_state`.
+    max_iter, tol : int, float
+        The round limit, and the duality gap, as a fraction of the objective, at which the solver stops.
+
+    Attributes
+    ----------
+    tasks_, shared_matrix_, task_matrices_, stop_reason_ : as in `MultitaskMetric`.
+    scale_, objective_ : the unit of length, and the objective reached.
+    history_ : one array of T times the objective and the relative gap by round; the gap is NaN in the rounds
+        that skip it.
+    """
+
+    _parameter_constraints = {
+        "geometry": [StrOptions(LINEAR_GEOMETRIES)],
+        "constraints": [StrOptions({"pairs", "triplets"})],
+        "loss": [StrOptions(set(LOSSES))],
+        **dict.fromkeys(["shared_penalty", "task_penalty", "tol"], [_POSITIVE]),
+        "scale": [_POSITIVE, None],
+        "max_triplets": [Interval(Integral, 1, None, closed="left"), None],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        geometry: str = "vector",
+        *,
+        constraints: str = "triplets",
+        loss: str = "logistic",
+        shared_penalty: float = 1e-6,
+        task_penalty: float = 1e-5,
+        scale: float | None = None,
+        max_triplets: int | None = 10_000,
+        max_iter: int = 1000,
+        tol: float = 1e-2,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.geometry = geometry
+        self.constraints = constraints
+        self.loss = loss
+        self.shared_penalty = shared_penalty
+        self.task_penalty = task_penalty
+        self.scale = scale
+        self.max_triplets = max_triplets
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
+        self._validate_params()
+        problem = self._pose(X, y, tasks)
+        solution = solve_ridge(problem, self.max_iter, self.tol)
+        shared, *own = (factor / self.scale_ for factor in solution.factors)
+        self._keep(shared, own)
+        self._record([solution], "The solver", self.tol)
+        self.objective_ = solution.history[-1][0] / len(own)
+        return self
+
+    def _pose(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None) -> RidgeProblem:
+        """Set `tasks_` and `scale_`; return T times the objective."""
+        samples, labels, task_of = self._check_training(X, y, tasks)
+        rows, centred, spread = centred_tasks(samples, task_of)
+        self.scale_ = float(self.scale or spread)
+        for name, own in zip(self.tasks_, rows, strict=True):
+            require_triplets(name, labels[own])
+        constraints: list[Constraints]
+        if self.constraints == "pairs":
+            self._check_all_pairs(task_of, 'Use constraints="triplets".')
+            constraints = [PairConstraints(labels[own]) for own in rows]
+        else:
+            count = sum(min(count_triplets(labels[own]), self.max_triplets or np.inf) for own in rows)
+            check_memory(200 * count, f"{count:,} triplets", "Set max_triplets=10000.")
+            rng = check_random_state(self.random_state)
+            constraints = [TripletConstraints(labels[own], self.max_triplets, rng) for own in rows]
+        everyone = range(len(rows))
+        blocks = [
+            Block(everyone, len(rows) * self.shared_penalty),
+            *(Block([t], self.task_penalty) for t in everyone),
+        ]
+        scaled: list[Array] = [own / self.scale_ for own in centred]
+        return RidgeProblem(GEOMETRIES[self.geometry], scaled, constraints, blocks, LOSSES[self.loss])

@@ -1,0 +1,85 @@
+"""mt-LMNN, after Parameswaran and Weinberger (NIPS 2010)."""
+
+from numbers import Integral, Real
+from typing import Self
+
+from numpy.typing import ArrayLike
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from bci_mtml.metric.base import MetricLearner, centred_tasks
+from bci_mtml.metric.geometry import GEOMETRIES, LINEAR_GEOMETRIES
+from bci_mtml.metric.margin_losses import ImpostorConstraints, hinge
+from bci_mtml.metric.ridge import Block, RidgeProblem, solve_ridge
+from bci_mtml.metric.triplets import require_triplets
+
+
+class MultitaskLMNN(MetricLearner):
+    """Learn M_t = H_0 + H_t by minimising γ_0 ‖H_0 − I‖² + Σ_t [γ ‖H_t‖² + LMNN's loss of task t].
+
+    That loss sums d_ij over each sample's target neighbours j, and max(0, 1 + d_ij − d_ik) over those and
+    every k of another class.
+
+    Parameters
+    ----------
+    geometry : "vector", "one-sided" or "tangent"
+    n_neighbors : int
+        The target neighbours of a sample: the nearest of its class and task, by Euclidean distance.
+    shared_penalty, task_penalty : float
+        γ_0 and γ, for the samples divided by `scale_`.
+    max_iter, tol : int, float
+        The round limit, and the duality gap, as a fraction of the objective, at which the solver stops.
+
+    Attributes
+    ----------
+    tasks_, shared_matrix_, task_matrices_, stop_reason_, history_, objective_ : as in `FrobeniusMetric`.
+    scale_ : the samples' root mean square distance from their task's centre.
+    """
+
+    _parameter_constraints = {
+        "geometry": [StrOptions(LINEAR_GEOMETRIES)],
+        **dict.fromkeys(
+            ["shared_penalty", "task_penalty", "tol"], [Interval(Real, 0, None, closed="neither")]
+        ),
+        **dict.fromkeys(["n_neighbors", "max_iter"], [Interval(Integral, 1, None, closed="left")]),
+    }
+
+    def __init__(
+        self,
+        geometry: str = "vector",
+        *,
+        n_neighbors: int = 3,
+        shared_penalty: float = 0.3,
+        task_penalty: float = 3.0,
+        max_iter: int = 1000,
+        tol: float = 1e-2,
+    ) -> None:
+        self.geometry = geometry
+        self.n_neighbors = n_neighbors
+        self.shared_penalty = shared_penalty
+        self.task_penalty = task_penalty
+        self.max_iter = max_iter
+        self.tol = tol
+
+    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
+        self._validate_params()
+        samples, labels, task_of = self._check_training(X, y, tasks)
+        self._check_all_pairs(task_of, "Use AnchorMetric, which scales further.")
+        rows, centred, self.scale_ = centred_tasks(samples, task_of)
+        scaled, constraints = [own / self.scale_ for own in centred], []
+        for name, own, index in zip(self.tasks_, scaled, rows, strict=True):
+            require_triplets(name, labels[index])
+            constraints.append(
+                ImpostorConstraints(own.reshape(len(own), -1), labels[index], self.n_neighbors)
+            )
+        everyone = range(len(rows))
+        blocks = [
+            Block(everyone, self.shared_penalty, centre=1),
+            *(Block([t], self.task_penalty) for t in everyone),
+        ]
+        problem = RidgeProblem(GEOMETRIES[self.geometry], scaled, constraints, blocks, hinge)
+        solution = solve_ridge(problem, self.max_iter, self.tol)
+        shared, *separate = (factor / self.scale_ for factor in solution.factors)
+        self._keep(shared, separate)
+        self._record([solution], "The solver", self.tol)
+        self.objective_ = solution.history[-1][0]
+        return self

@@ -1,0 +1,116 @@
+"""The solver for Frobenius penalties: L-BFGS on full-rank factors, stopped by the duality gap."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from bci_mtml.core.types import Array
+from bci_mtml.metric.geometry import Geometry
+from bci_mtml.metric.margin_losses import Constraints, Rule, hinge
+from bci_mtml.metric.problem import Solution
+
+_CHECK_EVERY = 10  # rounds between duality gaps, each of which costs several rounds
+
+
+class Block(NamedTuple):
+    """A matrix H that `tasks` use, at the cost `penalty` · ‖H − `centre` · I‖²."""
+
+    tasks: Sequence[int]
+    penalty: float
+    centre: float = 0.0
+
+
+@dataclass(frozen=True)
+class RidgeProblem:
+    """Σ_t loss_t(the sum of task t's blocks) + the blocks' costs, for a linear geometry."""
+
+    geometry: Geometry
+    samples: Sequence[Array]
+    constraints: Sequence[Constraints]
+    blocks: Sequence[Block]
+    loss: Callable[[Array, float], tuple[Array, Array]]
+
+    def evaluate(self, factors: Array, smoothing: float = 0.0) -> tuple[float, Array]:
+        """The objective, and its gradient in each block's matrix."""
+        value, gradients = self._losses(factors, lambda violations: self.loss(violations, smoothing))
+        for block, matrix, gradient in zip(self.blocks, factors @ factors.mT, gradients, strict=True):
+            offset = matrix - block.centre * np.eye(len(matrix))
+            value += block.penalty * np.vdot(offset, offset)
+            gradient += 2 * block.penalty * offset
+        return value, gradients
+
+    def _losses(self, factors: Array, rule: Rule) -> tuple[float, Array]:
+        value, gradients = 0.0, np.zeros((*factors.shape[:2], factors.shape[1]))
+        for task, (samples, constraints) in enumerate(zip(self.samples, self.constraints, strict=True)):
+            used = [index for index, block in enumerate(self.blocks) if task in block.tasks]
+            points = self.geometry.project(samples, np.hstack(list(factors[used])))
+            loss, weights = constraints.total(constraints.distances(points), rule)
+            mixed = constraints.mix(weights, samples.reshape(len(samples), -1)).reshape(samples.shape)
+            value += loss
+            gradients[used] += self.geometry.metric_gradient(samples, mixed)
+        return value, gradients
+
+    def certify(self, factors: Array, smoothing: float) -> tuple[float, float, float]:
+        """The exact objective, and the two parts of its duality gap: the smoothing's and the solver's."""
+        exact, rounding = self.evaluate(factors)[0], 0.0
+        if smoothing:
+            # slope · z lies below the hinge everywhere, and is the hinge's tangent that the dual uses.
+            rounding = self._hinge_total(factors, 0.0) - self._hinge_total(factors, smoothing)
+        unsolved, gradients = 0.0, self.evaluate(factors, smoothing)[1]
+        for block, matrix, gradient in zip(self.blocks, factors @ factors.mT, gradients, strict=True):
+            values, vectors = np.linalg.eigh(matrix - gradient / (2 * block.penalty))
+            step = (vectors * np.maximum(values, 0)) @ vectors.T - matrix
+            unsolved -= np.vdot(gradient, step) + block.penalty * np.vdot(step, step)
+        return exact, rounding, unsolved
+
+    def _hinge_total(self, factors: Array, smoothing: float) -> float:
+        def tangent(violations: Array) -> tuple[Array, Array]:
+            slopes = hinge(violations, smoothing)[1]
+            return slopes * violations, slopes
+
+        return self._losses(factors, tangent)[0]
+
+
+def solve_ridge(problem: RidgeProblem, max_iter: int, tol: float) -> Solution:
+    """Stops when the duality gap is below `tol` of the objective. A hinge is smoothed, less and less."""
+    dimension = problem.samples[0].shape[-1]
+    # In these units the blocks' penalties are alike, which evens out the curvature.
+    units = np.array([block.penalty for block in problem.blocks])[:, None, None] ** 0.25
+    units /= units.min()
+    factors, smoothing = np.eye(dimension) / units**2, float(problem.loss is hinge)
+    history: list[tuple[float, float]] = []
+    gaps = [np.inf, np.inf]
+
+    def objective(flat: Array) -> tuple[float, Array]:
+        own = flat.reshape(factors.shape) / units
+        value, gradients = problem.evaluate(own, smoothing)
+        return value, (2 * gradients @ own / units).ravel()
+
+    def check(own: Array) -> bool:
+        exact, gaps[0], gaps[1] = problem.certify(own, smoothing)
+        history[-1] = exact, sum(gaps) / (exact or 1.0)
+        return history[-1][1] <= tol or gaps[1] < gaps[0] / 2
+
+    def record(intermediate_result: OptimizeResult) -> None:
+        history.append((intermediate_result.fun, np.nan))
+        if len(history) % _CHECK_EVERY == 0 and check(intermediate_result.x.reshape(factors.shape) / units):
+            raise StopIteration
+
+    while True:
+        done = len(history)
+        options = {"maxiter": max_iter - done, "ftol": 0, "gtol": 0}
+        start = (factors * units).ravel()
+        result = minimize(objective, start, jac=True, method="L-BFGS-B", callback=record, options=options)
+        factors = result.x.reshape(factors.shape) / units
+        if stalled := len(history) == done:
+            history.append((result.fun, np.nan))
+        sharpen = check(factors)
+        if history[-1][1] <= tol:
+            return Solution(list(factors), "converged", history)
+        if len(history) >= max_iter or (stalled and not sharpen):
+            return Solution(list(factors), "stalled" if stalled else "max_iter", history)
+        if sharpen:
+            smoothing /= 4
