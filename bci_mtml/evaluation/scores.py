@@ -1,0 +1,78 @@
+"""A table of results, arranged by training size, variant and subject."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bci_mtml.core.types import Array
+
+SIZE_COLUMNS = ("train_ratio", "train_runs", "calibration")
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The rows at one training size. `column` and `size` are None in a protocol without sizes."""
+
+    column: str | None
+    size: float | None
+    rows: pd.DataFrame
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """Accuracy by (subject, split) and variant; NaN where a variant has no result."""
+        table = self.rows.pivot_table("accuracy", ["subject", "split"], "variant", sort=False)
+        return table[self.rows["variant"].unique()]
+
+    @cached_property
+    def accuracy(self) -> pd.DataFrame:
+        """Accuracy by subject and variant. Splits share trials, so they are averaged before any test."""
+        return by_subject(self.cells).reindex(self.rows["subject"].unique())
+
+    @property
+    def variants(self) -> list[str]:
+        return list(self.cells.columns)
+
+    @cached_property
+    def incomplete(self) -> list[str]:
+        """Variants that lack a subject or a split which another one has."""
+        return [variant for variant in self.variants if self.cells[variant].isna().any()]
+
+    @cached_property
+    def ranking(self) -> list[str]:
+        """Best mean first. Incomplete variants come last: their means are over other data."""
+        means = self.accuracy.mean()
+        return sorted(self.variants, key=lambda variant: (variant in self.incomplete, -means[variant]))
+
+    def mean(self, column: str) -> pd.Series:
+        """A column's mean for each variant, with every subject counting the same."""
+        return self.rows.groupby(["variant", "subject"])[column].mean().groupby("variant").mean()
+
+    @property
+    def n_train(self) -> float:
+        return float(self.rows.groupby("subject")["n_train"].mean().mean())
+
+    def confusion(self, variant: str) -> Array | None:
+        """Counts over all subjects and splits; rows are the true classes."""
+        matrices = self.rows.loc[self.rows["variant"] == variant, "confusion"].dropna()
+        return np.sum(matrices.tolist(), axis=0) if len(matrices) else None
+
+
+def by_subject(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells.groupby("subject", sort=False).mean()
+
+
+def variant_name(method: str, rank: int | None) -> str:
+    return method if pd.isna(rank) else f"{method} (rank {rank:g})"
+
+
+def scores_by_size(results: pd.DataFrame) -> list[Scores]:
+    """From the smallest training size to the largest."""
+    if results.empty:
+        return []
+    rows = results.assign(variant=list(map(variant_name, results["method"], results["rank"])))
+    column = next((name for name in SIZE_COLUMNS if name in rows and rows[name].notna().any()), None)
+    if column is None:
+        return [Scores(None, None, rows)]
+    return [Scores(column, float(size), group) for size, group in rows.groupby(column)]

@@ -1,0 +1,159 @@
+"""What the scores allow one to say. The subject is the unit of every test and interval."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from bci_mtml.core.types import Array
+from bci_mtml.evaluation.scores import Scores, by_subject
+
+ALPHA = 0.05
+MAX_EXACT_SUBJECTS = 16
+_TIE = 1e-10
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The accuracy of `first` minus that of `second`, over the subjects that have both."""
+
+    first: str
+    second: str
+    difference: float
+    interval: tuple[float, float] | None
+    wins: int
+    losses: int
+    n_subjects: int
+    p: float
+    corrected_p: float
+
+    @property
+    def significant(self) -> bool:
+        return self.corrected_p < ALPHA
+
+    def reversed(self) -> "Comparison":
+        interval = self.interval and (-self.interval[1], -self.interval[0])
+        swapped = replace(self, first=self.second, second=self.first, wins=self.losses, losses=self.wins)
+        return replace(swapped, difference=-self.difference, interval=interval)
+
+
+@dataclass(frozen=True)
+class Chance:
+    """`level` is what always naming the commonest class scores; one test set beats it from `threshold` up."""
+
+    level: float
+    threshold: float | None
+    n_test: int
+
+
+@dataclass(frozen=True)
+class Saving:
+    """With `used` trials a method scores what the baseline scores with `bound` `needed` trials."""
+
+    used: float
+    needed: float
+    bound: Literal["about", "more than", "at most"]
+
+    @property
+    def trials(self) -> float:
+        return self.needed - self.used
+
+
+def confidence_interval(values: ArrayLike) -> tuple[float, float] | None:
+    """Student's 95% interval for the mean; None for a single value."""
+    sample = np.asarray(values, dtype=float)
+    if len(sample) < 2:
+        return None
+    half = stats.t.ppf(1 - ALPHA / 2, len(sample) - 1) * sample.std(ddof=1) / np.sqrt(len(sample))
+    return float(sample.mean() - half), float(sample.mean() + half)
+
+
+def paired_p(differences: ArrayLike) -> float:
+    """Two-sided: every flip of signs for up to `MAX_EXACT_SUBJECTS` subjects, Wilcoxon's test for more."""
+    values = np.asarray(differences, dtype=float).round(12)  # Equal accuracies must tie.
+    if not values.any():
+        return 1.0
+    if len(values) > MAX_EXACT_SUBJECTS:
+        return float(stats.wilcoxon(values).pvalue)
+    # All sums at once: scipy's permutation_test enumerates them in Python, too slowly for a report.
+    sums = np.zeros(1)
+    for value in values:
+        sums = np.concatenate([sums + value, sums - value])
+    return float(np.mean(np.abs(sums) >= abs(values.sum()) - _TIE))
+
+
+def holm(p_values: ArrayLike) -> Array:
+    p = np.asarray(p_values, dtype=float)
+    order = np.argsort(p)
+    corrected = np.empty_like(p)
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(corrected, 1.0)
+
+
+def compare(scores: Scores, reference: str) -> list[Comparison]:
+    """`reference` against each other variant, and the leader against the runner-up, as one Holm family.
+
+    The reference is fixed beforehand: testing whichever variant won against all the rest would flatter it.
+    """
+    others = [variant for variant in scores.ranking if variant != reference]
+    pairs = [(reference, other) for other in others] if reference in scores.variants else []
+    if len(scores.ranking) > 1 and reference not in scores.ranking[:2]:
+        pairs.insert(0, (scores.ranking[0], scores.ranking[1]))
+    family = [comparison for pair in pairs if (comparison := _compare_pair(scores, *pair))]
+    corrected = holm([comparison.p for comparison in family])
+    return [replace(one, corrected_p=float(p)) for one, p in zip(family, corrected, strict=True)]
+
+
+def _compare_pair(scores: Scores, first: str, second: str) -> Comparison | None:
+    """On the splits that both have; None if there are none."""
+    paired = by_subject(scores.cells[[first, second]].dropna())
+    if paired.empty:
+        return None
+    gaps = (paired[first] - paired[second]).to_numpy()
+    p, interval = paired_p(gaps), confidence_interval(gaps)
+    wins, losses = int(np.sum(gaps > _TIE)), int(np.sum(gaps < -_TIE))
+    return Comparison(first, second, float(gaps.mean()), interval, wins, losses, len(gaps), p, p)
+
+
+def chance(scores: Scores) -> Chance | None:
+    """From the class counts of the test sets; None when no confusion matrices were kept."""
+    rows = scores.rows[scores.rows["confusion"].notna()].drop_duplicates(["subject", "split"])
+    if rows.empty:
+        return None
+    counts = np.array(rows["confusion"].tolist()).sum(axis=2)
+    shares = rows.assign(share=counts.max(axis=1) / counts.sum(axis=1))
+    level = float(shares.groupby("subject")["share"].mean().mean())
+    n_test = int(np.median(counts.sum(axis=1)))
+    correct = stats.binom.ppf(1 - ALPHA, n_test, level) + 1
+    return Chance(level, float(correct / n_test) if correct <= n_test else None, n_test)
+
+
+def trials_saved(sizes: Sequence[Scores], at: Scores, variant: str, baseline: str) -> Saving | None:
+    """Where the baseline's curve, interpolated linearly, first reaches what `variant` scores in `at`.
+
+    Off the curve's ends the answer is a bound, never an extrapolation. None if there is no curve.
+    """
+    if variant not in at.variants or variant in at.incomplete:
+        return None
+    subjects = at.accuracy.index
+    curve = [
+        (scores.mean("n_train")[baseline], scores.accuracy[baseline].mean())
+        for scores in sizes
+        if baseline in scores.variants
+        and baseline not in scores.incomplete
+        and set(scores.accuracy.index) == set(subjects)
+    ]
+    if not curve:
+        return None
+    trials, accuracy = np.array(sorted(curve)).T
+    used, target = float(at.mean("n_train")[variant]), at.accuracy[variant].mean()
+    reached = np.flatnonzero(accuracy >= target)
+    if not len(reached):
+        return Saving(used, float(trials[-1]), "more than")
+    if reached[0] == 0:
+        return Saving(used, float(trials[0]), "at most")
+    step = slice(reached[0] - 1, reached[0] + 1)
+    return Saving(used, float(np.interp(target, accuracy[step], trials[step])), "about")

@@ -1,0 +1,120 @@
+"""Accuracy, or error, against training size and against rank."""
+
+from itertools import cycle
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from bci_mtml.evaluation.scores import Scores, scores_by_size, variant_name
+from bci_mtml.evaluation.statistics import chance
+from bci_mtml.report import wording
+from bci_mtml.report.drawing import GREY, house_style, method_looks, new_figure, panels
+
+_DASHES = ("-", "--", "-.")
+
+
+@house_style()
+def size_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool = False) -> Figure | None:
+    """The mean over subjects against training size; None with fewer than two sizes.
+
+    Of a method with more than three ranks, the lowest, the middle and the highest are drawn.
+    """
+    sizes = scores_by_size(results)
+    if len(sizes) < 2:
+        return None
+    means = pd.DataFrame({scores.size: _means(scores, error) for scores in sizes})
+    figure = new_figure(max(4.2, 0.22 * min(len(means), 24)), simulated)
+    axes = figure.add_subplot()
+    for method, look in method_looks(results).items():
+        ranks = _ranks(results, method)[::-1]
+        drawn = [ranks[0], ranks[len(ranks) // 2], ranks[-1]] if len(ranks) > len(_DASHES) else ranks
+        if results.loc[results["method"] == method, "rank"].isna().any():
+            drawn = [None, *drawn]
+        for rank, dashes in zip(drawn, cycle(_DASHES)):
+            if (name := variant_name(method, rank)) in means.index:
+                axes.plot(means.columns, means.loc[name], linestyle=dashes, label=name, **look)
+    _draw_chance(axes, sizes[0], error)
+    _label_sizes(axes, sizes, *wording.nouns(results))
+    axes.set_ylabel(_quantity(error))
+    axes.grid(axis="y")
+    figure.legend(loc="outside right center")
+    return figure
+
+
+@house_style()
+def rank_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool = False) -> Figure | None:
+    """The mean over subjects against rank, a panel for each size; None with fewer than two ranks.
+
+    Methods without a rank are level, dashed lines.
+    """
+    if results["rank"].nunique() < 2:
+        return None
+    sizes = [scores for scores in scores_by_size(results) if scores.rows["rank"].notna().any()]
+    shape = (max(6.8 / len(sizes), 6.8 / 3), 3.8 if len(sizes) <= 3 else 2.8)
+    figure, all_axes = panels(len(sizes), 3, shape, simulated, extra_width=2.2)
+    ranks = sorted(results["rank"].dropna().unique())
+    handles: dict[str, Any] = {}
+    for axes, scores in zip(all_axes, sizes, strict=True):
+        means = _means(scores, error)
+        for method, look in method_looks(results).items():
+            if own := _ranks(scores.rows, method):
+                values = means.reindex([variant_name(method, rank) for rank in own])
+                (handles[method],) = axes.plot(own, values, linewidth=2, zorder=3, **look)
+            if method in means.index:
+                name = f"{method} (no set rank)" if own else method
+                level = [means[method]] * 2
+                (handles[name],) = axes.plot([ranks[0], ranks[-1]], level, ls="--", lw=1, ms=3.5, **look)
+        axes.set(title=wording.setting(scores), xlabel="rank")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if len(ranks) <= 6:
+            axes.set_xticks(ranks)
+        axes.grid(axis="y")
+        if axes is not all_axes[0]:
+            axes.sharey(all_axes[0])
+    all_axes[0].autoscale(axis="y")
+    figure.supylabel(_quantity(error), size="medium")
+    figure.legend(handles.values(), handles, loc="outside right center")
+    return figure
+
+
+def _means(scores: Scores, error: bool) -> pd.Series:
+    """In percent. An incomplete variant's mean is over other data, so it leaves a gap in its curve."""
+    means = scores.accuracy.mean()
+    if len(scores.incomplete) < len(scores.variants):
+        means[scores.incomplete] = float("nan")
+    return 100 * (1 - means if error else means)
+
+
+def _ranks(results: pd.DataFrame, method: str) -> list[Any]:
+    return sorted(results.loc[results["method"] == method, "rank"].dropna().unique())
+
+
+def _quantity(error: bool) -> str:
+    return "test error (%)" if error else "accuracy (%)"
+
+
+def _draw_chance(axes: Axes, scores: Scores, error: bool) -> None:
+    if guessing := chance(scores):
+        level = 100 * (1 - guessing.level if error else guessing.level)
+        low, high = axes.get_ylim()
+        # A far chance level would squeeze the curves together, so then only the legend gives it.
+        is_near = low - (high - low) / 3 <= level <= high + (high - low) / 3
+        if is_near:
+            axes.axhline(level, color=GREY, linestyle=":", label=f"chance ({level:.1f})")
+        else:
+            axes.plot([], [], " ", label=f"chance: {level:.1f}")
+
+
+def _label_sizes(axes: Axes, sizes: list[Scores], subject: str, trial: str) -> None:
+    label = wording.SIZE_NAMES[str(sizes[0].column)]
+    if sizes[0].column == "calibration":
+        label, ticks = f"labelled calibration {trial}s", [f"{scores.size:g}" for scores in sizes]
+    else:
+        ticks = [f"{scores.size:g}\n({scores.n_train:.0f})" for scores in sizes]
+    if len(sizes) <= 10:
+        axes.set_xticks([scores.size or 0.0 for scores in sizes], ticks)
+        label += "" if sizes[0].column == "calibration" else f" (training {trial}s a {subject})"
+    axes.set_xlabel(label)

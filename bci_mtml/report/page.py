@@ -1,0 +1,108 @@
+"""`report.html`: one page that needs no other file and no network."""
+
+import base64
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from bci_mtml.core.files import atomic_path
+from bci_mtml.evaluation import statistics
+from bci_mtml.evaluation.scores import scores_by_size
+from bci_mtml.evaluation.store import read_versions
+from bci_mtml.report import answer, contrasts, curves, wording
+from bci_mtml.report.drawing import method_looks, save_figures
+from bci_mtml.report.patterns import Patterns, pattern_figures
+
+
+def write_report(
+    folder: str | Path,
+    results: pd.DataFrame,
+    settings: Mapping[str, Any],
+    patterns: Patterns | None = None,
+    failures: Iterable[tuple[str, str, str]] = (),
+    command: str | None = None,
+) -> Path:
+    """Write `report.html` and `figures/*.svg` in `folder`, and return the page's path.
+
+    `failures` are (variant, unit, message); `command` is the command line that repeats the run.
+    """
+    sizes = scores_by_size(results)
+    reference = answer.reference_variant(sizes, settings["methods"]) if sizes else ""
+    findings = [answer.find(sizes, scores, reference) for scores in sizes]
+    main = answer.main_finding(findings) if findings else None
+    figures = _result_figures(results, main, settings) if main else {}
+    if patterns is not None:
+        figures |= pattern_figures(patterns, simulated=settings["simulated"])
+    subject, trial = wording.nouns(results)
+    page = _templates().get_template("report.html.jinja")
+    text = page.render(
+        settings=settings,
+        subject=subject,
+        trial=trial,
+        findings=findings,
+        main=main,
+        reference=reference,
+        has_baseline=any(answer.BASELINE in scores.variants for scores in sizes),
+        images={path.stem: _data_url(path) for path in save_figures(figures, Path(folder) / "figures")},
+        failures=_grouped(failures),
+        command=command,
+        versions=read_versions(folder),
+    )
+    path = Path(folder) / "report.html"
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="replace")
+    return path
+
+
+def _result_figures(
+    results: pd.DataFrame, main: answer.Finding, settings: Mapping[str, Any]
+) -> dict[str, Figure]:
+    simulated = settings["simulated"]
+    figures = {
+        "methods": contrasts.ranking_figure(main.scores, method_looks(results), simulated),
+        "accuracy-by-size": curves.size_figure(results, simulated=simulated),
+        "accuracy-by-rank": curves.rank_figure(results, simulated=simulated),
+        "paired-subjects": contrasts.paired_figure(main.scores, main.comparisons, simulated),
+        "confusion": contrasts.confusion_figure(main.scores, settings["classes"] or (), simulated),
+    }
+    return {name: figure for name, figure in figures.items() if figure is not None}
+
+
+def _data_url(path: Path) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(path.read_bytes()).decode()
+
+
+def _grouped(failures: Iterable[tuple[str, str, str]]) -> dict[tuple[str, str], list[str]]:
+    units: dict[tuple[str, str], list[str]] = {}
+    for variant, unit, message in failures:
+        units.setdefault((variant, message), []).append(unit)
+    return units
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return ", ".join(map(_as_text, value)) or wording.MISSING
+    if isinstance(value, Mapping):
+        return "; ".join(f"{name}: {_as_text(item)}" for name, item in value.items()) or wording.MISSING
+    if value is None:
+        return wording.MISSING
+    return json.dumps(value) if isinstance(value, bool) else str(value)
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("bci_mtml.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(answer=answer, statistics=statistics, wording=wording)
+    templates.globals.update(max_panels=contrasts.MAX_PANELS)
+    templates.filters.update(percent=wording.percent, points=wording.points, as_text=_as_text)
+    return templates

@@ -1,0 +1,175 @@
+"""What a decoder has learned: scalp maps of its patterns, and how alike its subjects are."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from bci_mtml.core.channels import channel_key
+from bci_mtml.core.types import Array
+from bci_mtml.report import wording
+from bci_mtml.report.drawing import COLOURS, GREY, WIDTH, house_style, new_figure, panels
+
+MAX_SHARED, MAX_PERSONAL, MAX_SUBJECTS = 6, 3, 12
+_MIN_PLACED = 5
+_MAX_TICKS = 32
+_DIVERGING = "RdBu_r"
+
+
+class Patterns(Protocol):
+    @property
+    def ch_names(self) -> Sequence[str] | None: ...
+
+    @property
+    def subjects(self) -> Sequence[str]: ...
+
+    @property
+    def shared(self) -> Array:
+        """(patterns, channels), the strongest first."""
+
+    @property
+    def personal(self) -> Array:
+        """(subjects, patterns, channels)."""
+
+    @property
+    def likeness(self) -> Array:
+        """(subjects, subjects), from -1 to 1."""
+
+
+@house_style()
+def pattern_figures(patterns: Patterns, *, simulated: bool = False) -> dict[str, Figure]:
+    """`shared-patterns`, `personal-patterns` and `subject-likeness`, as far as the model has them."""
+    scalp = _Scalp(patterns.ch_names, patterns.shared.shape[-1])
+    figures = {}
+    if len(patterns.shared):
+        figures["shared-patterns"] = _shared_figure(patterns.shared[:MAX_SHARED], scalp, simulated)
+    if patterns.personal.size:
+        figures["personal-patterns"] = _personal_figure(patterns, scalp, simulated)
+    if len(patterns.subjects) > 1:
+        figures["subject-likeness"] = _likeness_figure(patterns, simulated)
+    return figures
+
+
+class _Scalp:
+    """Draws a pattern on the head if most channels have standard names, and as bars otherwise."""
+
+    def __init__(self, ch_names: Sequence[str] | None, n_channels: int) -> None:
+        import mne
+
+        self.names = [wording.printable(name) for name in ch_names or range(1, n_channels + 1)]
+        # MNE 1.13 renamed this montage.
+        kind = "colin27_1005" if "colin27_1005" in mne.channels.get_builtin_montages() else "standard_1005"
+        montage = mne.channels.make_standard_montage(kind)
+        standard = {channel_key(name): name for name in reversed(montage.ch_names)}
+        keys = [channel_key(name) for name in self.names]
+        self.placed = [index for index, key in enumerate(keys) if key in standard and keys.count(key) == 1]
+        self.info: Any = None
+        if len(self.placed) >= max(_MIN_PLACED, n_channels / 2):
+            self.info = mne.create_info([standard[keys[index]] for index in self.placed], 1.0, "eeg")
+            self.info.set_montage(montage, verbose="error")
+
+    def draw(self, axes: Axes, pattern: Array, detailed: bool) -> None:
+        import mne
+
+        values = pattern / (np.abs(pattern).max() or 1.0)
+        if self.info is None:
+            self._draw_bars(axes, values, detailed)
+            return
+        mne.viz.plot_topomap(
+            values[self.placed],
+            self.info,
+            axes=axes,
+            cmap=_DIVERGING,
+            vlim=(-1, 1),
+            sensors=detailed,
+            contours=0,
+            extrapolate="local",  # Far from the electrodes, a map would be invention.
+            res=64 if detailed else 32,
+            show=False,
+        )
+
+    def _draw_bars(self, axes: Axes, values: Array, detailed: bool) -> None:
+        axes.stairs(values, np.arange(len(values) + 1) - 0.5, fill=True, color=COLOURS[0])
+        axes.axhline(0, color=GREY, linewidth=0.6)
+        ticks = range(0, len(values), math.ceil(len(values) / 10)) if detailed else range(0)
+        axes.set_xticks(ticks, [self.names[index] for index in ticks], rotation=90, size=7)
+        axes.set(ylim=(-1.05, 1.05), yticks=[])
+        axes.spines[:].set_visible(False)
+
+    def explain(self, figure: Figure) -> None:
+        if self.info is None:
+            note = "Weight by channel: too few channels have 10-05 names for a scalp map."
+        elif unplaced := len(self.names) - len(self.placed):
+            note = f"Left out for lack of a 10-05 name: {wording.count(unplaced, 'channel')}."
+        else:
+            return
+        figure.supxlabel(note, size=8, color=GREY)
+
+
+def _shared_figure(shared: Array, scalp: _Scalp, simulated: bool) -> Figure:
+    side = min(2.0, (WIDTH - 0.8) / len(shared))
+    margin = max(0.8, 4.8 - side * len(shared))
+    figure, all_axes = panels(len(shared), MAX_SHARED, (side, side), simulated, extra_width=margin)
+    for number, (axes, pattern) in enumerate(zip(all_axes, shared, strict=True), 1):
+        scalp.draw(axes, pattern, detailed=True)
+        axes.set_title(f"shared {number}")
+    if scalp.info is not None:
+        scale = ScalarMappable(Normalize(-1, 1), _DIVERGING)
+        figure.colorbar(scale, ax=all_axes, shrink=0.7, aspect=12, pad=0.02, ticks=[-1, 0, 1])
+    scalp.explain(figure)
+    return figure
+
+
+def _personal_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure:
+    personal = patterns.personal[:MAX_SUBJECTS, :MAX_PERSONAL]
+    n_subjects, n_patterns = personal.shape[:2]
+    side = min(1.4, (WIDTH - 0.4) / n_subjects)
+    figure = new_figure(side * n_patterns + 0.6, simulated, max(4.8, side * n_subjects + 0.4))
+    grid = figure.subplots(n_patterns, n_subjects, squeeze=False)
+    for (row, column), axes in np.ndenumerate(grid):
+        scalp.draw(axes, personal[column, row], detailed=False)
+        if row == 0:
+            axes.set_title(_short(patterns.subjects[column], int(side * 12)), size=8.5)
+        if column == 0:
+            axes.set_ylabel(f"personal {row + 1}", size=8)
+    scalp.explain(figure)
+    if n_subjects < len(patterns.subjects):
+        first = f"The first {n_subjects} of {len(patterns.subjects)} subjects."
+        figure.supxlabel(f"{first} {figure.get_supxlabel()}", size=8, color=GREY)
+    return figure
+
+
+def _likeness_figure(patterns: Patterns, simulated: bool) -> Figure:
+    n_subjects = len(patterns.subjects)
+    side = 4.2 if n_subjects <= MAX_SUBJECTS else 6.5
+    figure = new_figure(side, simulated, side + 1.0)
+    axes = figure.add_subplot()
+    # The diagonal is always 1, and would take up the whole scale.
+    likeness = np.where(np.eye(n_subjects, dtype=bool), np.nan, patterns.likeness)
+    reach = max(0.1, math.ceil(10 * np.abs(np.nan_to_num(likeness)).max()) / 10)
+    image = axes.imshow(likeness, cmap=_DIVERGING, vmin=-reach, vmax=reach, interpolation="none")
+    if n_subjects <= MAX_SUBJECTS:
+        for row, column in np.argwhere(np.isfinite(likeness)):
+            value = likeness[row, column]
+            colour = "white" if abs(value) > 0.6 * reach else "black"
+            axes.text(column, row, f"{value:z.2f}", ha="center", va="center", color=colour, size=7)
+    ticks = range(0, n_subjects, math.ceil(n_subjects / _MAX_TICKS))
+    names = [_short(patterns.subjects[index], 16) for index in ticks]
+    axes.set_xticks(ticks, names, rotation=90 if max(map(len, names)) > 2 else 0, size=8)
+    axes.set_yticks(ticks, names, size=8)
+    axes.tick_params(length=0)
+    axes.set(xlabel="subject", ylabel="subject")
+    axes.spines[:].set_visible(False)
+    figure.colorbar(image, ax=axes, shrink=0.8, label="likeness")
+    return figure
+
+
+def _short(name: str, length: int) -> str:
+    """Keeps the end, which is where names such as `participant-07` differ."""
+    text = wording.printable(name)
+    return text if len(text) <= length else "…" + text[1 - length :]

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from bci_mtml.evaluation.scores import scores_by_size
+from bci_mtml.report.contrasts import confusion_figure
+from bci_mtml.report.curves import rank_figure, size_figure
+from bci_mtml.report.patterns import pattern_figures
+from tests.report.made_up import CHANNELS, patterns, results
+
+
+def test_curves_draw_the_means_as_accuracy_or_error():
+    lines = {line.get_label(): line for line in size_figure(results()).axes[0].lines}
+    np.testing.assert_allclose(lines["ts-lr"].get_xydata(), [[10, 54], [30, 62], [50, 70]])
+    by_rank = rank_figure(results(sizes=[10]), error=True).axes[0]
+    np.testing.assert_allclose(by_rank.lines[-1].get_xydata(), [[2, 56], [6, 42]])
+    assert by_rank.lines[-1].get_color() == lines["mt-lrbml (rank 2)"].get_color()
+    assert size_figure(results(sizes=[10])) is None
+
+
+def test_confusion_rows_are_the_true_classes():
+    table = results(sizes=[10], skill={("mtml", None): 0})
+    table["confusion"] = [[[9, 1], [20, 20]]] * len(table)
+    figure = confusion_figure(scores_by_size(table)[0], ["left", "right"], simulated=False)
+    np.testing.assert_allclose(figure.axes[0].images[0].get_array(), [[90, 10], [50, 50]])
+
+
+def test_a_pattern_at_c3_is_drawn_on_the_left_whatever_else_is_there():
+    model = patterns(["1"], ("EOG", *CHANNELS), k=1)
+    model.shared = np.array([[name == "EEG C3-REF" for name in model.ch_names]], dtype=float)
+    model.personal *= 0
+    figures = pattern_figures(model)
+    image = figures["shared-patterns"].axes[0].images[0].get_array()
+    assert np.unravel_index(np.nanargmax(image), image.shape)[1] < 0.4 * image.shape[1]
+    assert "1 channel" in figures["shared-patterns"].get_supxlabel()
+    assert "subject-likeness" not in figures
+
+
+@pytest.mark.parametrize("names", [None, ("C3", "Cz", "C4"), tuple("abcdefgh")])
+def test_channels_without_places_are_drawn_as_bars(names):
+    figure = pattern_figures(patterns(ch_names=names, k=1))["shared-patterns"]
+    assert not figure.axes[0].images and "Weight by channel" in figure.get_supxlabel()
+
+
+def test_a_large_cohort_says_whom_it_shows():
+    figures = pattern_figures(patterns([str(number) for number in range(109)], None, k=1))
+    assert "The first 12 of 109" in figures["personal-patterns"].get_supxlabel()
+    assert figures["subject-likeness"].axes[0].images[0].get_array().shape == (109, 109)

@@ -1,0 +1,58 @@
+import pytest
+
+from bci_mtml.evaluation.scores import scores_by_size
+from bci_mtml.report import answer
+from bci_mtml.report.table import WIDTH, summary_table
+from tests.report.made_up import SETTINGS, results
+
+
+def said(table):
+    sizes = scores_by_size(table)
+    reference = answer.reference_variant(sizes, SETTINGS["methods"])
+    main = answer.main_finding([answer.find(sizes, scores, reference) for scores in sizes])
+    saved = answer.calibration_saved(main, "ts-lr" in set(table.method))
+    return " ".join([answer.headline(main), answer.confidence(main, "subject", "trial"), saved])
+
+
+def duel(bonus, **options):
+    return results(skill={("mtml", None): bonus, ("ts-lr", None): 0}, **options)
+
+
+@pytest.mark.parametrize(
+    ("table", "phrases"),
+    [
+        (duel(-0.1), ["ts-lr wins, 10.0 points ahead of mtml", "ts-lr is ahead in 9", "No calibration is"]),
+        (duel(0), ["are level", "p = 1.000", "No calibration is saved"]),
+        (duel(0.1, subjects="123"), ["the lead is not certain", "no corrected p can fall below 0.250"]),
+        (duel(0.1, sizes=[10]), ["cannot be told", "Add larger training sizes"]),
+        (duel(0.1, sizes=[10, 20]), ["saves more than 10 calibration trials"]),
+        (results(skill={("mdm", None): 0}), ["nothing to compare", "ts-lr has no results here"]),
+    ],
+)
+def test_the_answer_says_what_the_data_allows(table, phrases):
+    text = said(table)
+    assert [phrase for phrase in phrases if phrase not in text] == []
+
+
+def test_the_answer_is_for_the_smallest_size_that_every_method_has():
+    table = duel(0.1, sizes=[0, 10, 50])
+    assert "With 10 labelled trials" in said(table[(table.method != "ts-lr") | (table.calibration > 0)])
+
+
+def test_the_table_gives_mean_spread_and_subjects():
+    lines = summary_table(results("bca", sizes=[10]), SETTINGS).splitlines()
+    assert lines[2] == "Calibration size 10 (10 training trials a subject, 3 subjects, 2 splits, chance 50.0)"
+    assert lines[3].split() == ["method", "mean", "sd", "kappa", "|", "b", "c", "a"]
+    assert lines[4].split() == ["mtml", "64.0", "12.5", "0.28", "|", "51.5", "64.0", "76.5"]
+
+
+@pytest.mark.parametrize(("n_subjects", "expected"), [(25, "participant-24"), (109, "median")])
+def test_the_table_stays_readable_with_many_subjects(n_subjects, expected):
+    text = summary_table(results([f"participant-{n}" for n in range(n_subjects)], sizes=[10]), SETTINGS)
+    assert expected in text and max(map(len, text.splitlines())) <= WIDTH and text.count("\n") < 40
+
+
+def test_the_table_marks_simulated_incomplete_and_absent_results():
+    text = summary_table(results(sizes=[10]).iloc[1:], SETTINGS | {"simulated": True})
+    assert "cohort.npz (simulated)" in text and "mtml *" in text
+    assert "no method gave a result" in summary_table(results(sizes=[]), SETTINGS)
