@@ -1,5 +1,6 @@
 """Spreading jobs over this machine's cores, or over a Dask cluster."""
 
+import asyncio
 import logging
 import os
 import pickle
@@ -8,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Generator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
@@ -76,7 +77,7 @@ def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
         waiting = {
             client.submit(_finish_remotely, sent, job, bci_mtml.__version__, pure=False): job for job in jobs
         }
-        for future in distributed.as_completed(waiting):
+        for future in distributed.as_completed(waiting, loop=client.loop):
             job = waiting.pop(future)
             try:
                 attempts = future.result()
@@ -93,12 +94,20 @@ def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
 
 
 def _connect(distributed: Any, address: str) -> Any:
+    async def greet() -> None:
+        security = distributed.Security().get_connection_args("client")
+        async with asyncio.timeout(CONNECT_SECONDS):
+            (await distributed.comm.connect(address, **security)).abort()
+
     try:
+        # Client's timeout leaves out the handshake: on a port that is not Dask's it would wait for ever.
+        with ThreadPoolExecutor() as thread:  # A notebook's own thread already runs an event loop.
+            thread.submit(asyncio.run, greet()).result()
         return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, MemoryError) as error:  # Another protocol's greeting reads as a huge length.
         raise InputError(
-            f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
-            "and give the address that it prints, such as tcp://127.0.0.1:8786."
+            f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, and give the "
+            "address that it prints after 'Scheduler at', such as tcp://127.0.0.1:8786."
         ) from error
 
 

@@ -24,7 +24,8 @@ def ranking_figure(scores: Scores, looks: Mapping[str, dict[str, Any]], simulate
     methods = dict(zip(scores.rows["variant"], scores.rows["method"], strict=True))
     for row, variant in enumerate(scores.ranking):
         values, look = 100 * scores.accuracy[variant].dropna(), looks[methods[variant]]
-        axes.plot(values, np.full(len(values), row), "|", color=GREY, alpha=0.6, markersize=9)
+        ink = 0.6 if len(values) <= _MAX_NAMED_SUBJECTS else 0.25
+        axes.plot(values, np.full(len(values), row), "|", color=GREY, alpha=ink, markersize=9)
         if interval := confidence_interval(values):
             axes.plot(np.clip(interval, 0, 100), [row, row], color=look["color"], linewidth=2.2)
         axes.plot(values.mean(), row, markersize=8.5, markeredgecolor="white", **look)

@@ -65,7 +65,8 @@ def _columns(scores: Scores) -> tuple[Column, list[Column]]:
 def _lay_out(names: Column, columns: list[Column]) -> list[str]:
     """Columns that do not fit in `WIDTH` continue in a block below."""
     margin = [name.ljust(max(map(len, names))) for name in names]
-    lines, block = [], margin
+    lines: list[str] = []
+    block = margin
     for column in columns:
         width = max(map(len, column)) + 2
         if len(block[0]) + width > WIDTH and block is not margin:

@@ -61,7 +61,7 @@ class ToyStudy:
         return int(next(self.control.glob("reached-*")).name.split("-")[1])
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"

@@ -1,0 +1,106 @@
+"""A real Dask scheduler and real workers, each a process that listens on loopback only."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import bci_mtml
+from bci_mtml.core.errors import InputError
+from bci_mtml.evaluation import workers
+from bci_mtml.evaluation.runner import run_study
+from bci_mtml.evaluation.store import read_results
+from tests.evaluation.toy_study import ToyStudy, wait_for
+
+pytest.importorskip("distributed")
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    processes = []
+
+    def start(*arguments):
+        paths = [str(Path(__file__).parents[2]), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
+        processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment))
+        return processes[-1]
+
+    def add_worker():
+        return start("worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", tmp_path)
+
+    card = tmp_path / "scheduler.json"
+    try:
+        scheduler = start("scheduler", "--port", "0", "--scheduler-file", card)
+        wait_for(lambda: card.exists() and card.read_text().endswith("\n}"))
+        address = json.loads(card.read_text())["address"]
+        yield SimpleNamespace(address=address, scheduler=scheduler, add_worker=add_worker)
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_killed_worker_loses_nothing(cluster, tmp_path, monkeypatch):
+    study = ToyStudy(tmp_path)
+    (tmp_path / "hold").touch()
+    first = cluster.add_worker()  # Alone, so it takes the only copy of the study with it.
+    with ThreadPoolExecutor() as background:
+        running = background.submit(run_study, study, tmp_path / "dask", scheduler=cluster.address)
+        try:
+            assert study.held_process() == first.pid
+            second = cluster.add_worker()
+            first.kill()
+            first.wait()
+        finally:
+            (tmp_path / "hold").unlink()
+        assert running.result(timeout=90).failures == []
+    assert {int(call[2]) for call in study.calls()} == {first.pid, second.pid}
+    run_study(study, tmp_path / "serial")
+    assert (tmp_path / "dask/results.csv").read_bytes() == (tmp_path / "serial/results.csv").read_bytes()
+
+    monkeypatch.setattr(bci_mtml, "__version__", "0.0")
+    with pytest.raises(InputError, match="same environment"):
+        run_study(study, tmp_path / "mixed", scheduler=cluster.address)
+
+
+def test_a_lost_scheduler_ends_the_run_and_keeps_its_work(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "CONNECT_SECONDS", 2.0)
+    study, out = ToyStudy(tmp_path), tmp_path / "out"
+    (tmp_path / "hold").touch()
+    cluster.add_worker()
+    cluster.add_worker()
+    with ThreadPoolExecutor() as background:
+        running = background.submit(run_study, study, out, scheduler=cluster.address)
+        try:
+            wait_for(lambda: any(out.glob("parts/*.json")))
+        finally:
+            cluster.scheduler.kill()
+        with pytest.raises(ConnectionError, match="same command resumes"):
+            running.result(timeout=90)
+    assert 0 < len(read_results(out)) < 36
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_an_address_without_a_scheduler_is_refused(tmp_path, monkeypatch, listens):
+    monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as mute:
+        mute.bind(("127.0.0.1", 0))
+        if listens:
+            mute.listen()
+        address = f"tcp://127.0.0.1:{mute.getsockname()[1]}"
+        with pytest.raises(InputError, match="No Dask scheduler answers"):
+            run_study(ToyStudy(tmp_path), tmp_path / "out", scheduler=address)
+
+
+def test_a_missing_extra_names_the_install_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(InputError, match=r"pip install .*cluster"):
+        run_study(ToyStudy(tmp_path), tmp_path / "out", scheduler="never used")
