@@ -33,7 +33,7 @@ class Euclidean(MetricLearner):
 class NCA(MetricLearner):
     """scikit-learn's NCA, for each task ("single-task") or for all rows as one task ("pooled")."""
 
-    def __init__(self, sharing: str = "single-task", spread: float = 1.0) -> None:
+    def __init__(self, sharing: str = "single-task", spread: float = 2.0) -> None:
         self.sharing = sharing
         self.spread = spread
 
@@ -67,7 +67,7 @@ class VectorMethod:
 
 
 def _boosted(solver: str, sharing: str) -> MultitaskMetric:
-    return MultitaskMetric(solver=solver, sharing=sharing, triplets="auto")
+    return MultitaskMetric(solver=solver, sharing=sharing, triplets="neighbours", max_iter=3000)
 
 
 VECTOR_METHODS = {

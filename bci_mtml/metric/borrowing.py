@@ -23,17 +23,19 @@ def lendable(own: Array, labels: Array, row_of: Array) -> Array:
     return rows[np.unique(row_of[rows] * (labels.max() + 1) + labels[rows], return_index=True)[1]]
 
 
-def borrowing_helps(views: list[Array], labels: Array, n_own: int, n_neighbors: int) -> bool:
-    """Whether all the samples give fewer leave-one-out errors on the first `n_own` than those alone do.
+def should_borrow(views: list[Array], labels: Array, n_own: int, n_neighbors: int) -> bool:
+    """Compare leave-one-out errors on the first `n_own` samples, among those alone and among all.
 
-    Errors are summed over `views`, which are the same samples under different metrics.
+    Errors are summed over `views`, the same samples under different metrics. All the samples win unless they
+    are a standard error worse: a fitted metric flatters a task's own, and a clash of labels is far larger.
     """
     probes = np.linspace(0, n_own - 1, min(n_own, _MOST_PROBES)).astype(int)
 
-    def errors(points: Array, end: int) -> int:
+    def errors(points: Array, end: int) -> Array:
         votes = local_mean_votes(
             points[probes], points[:end], labels[:end], labels.max() + 1, n_neighbors, probes
         )
-        return int(np.count_nonzero(votes.argmax(axis=1) != labels[probes]))
+        return (votes.argmax(axis=1) != labels[probes]).astype(int)
 
-    return sum(errors(points, len(labels)) - errors(points, n_own) for points in views) < 0
+    harm = np.sum([errors(points, len(labels)) - errors(points, n_own) for points in views], axis=0)
+    return bool(harm.sum() < np.linalg.norm(harm))

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bci_mtml.core.types import Array
 from bci_mtml.metric.anchor import AnchorMetric
 from bci_mtml.metric.base import MetricLearner
-from bci_mtml.metric.borrowing import borrowing_helps, distinct_rows, lendable
+from bci_mtml.metric.borrowing import distinct_rows, lendable, should_borrow
 from bci_mtml.metric.heads import local_mean_votes, nearest_mean_votes, neighbour_votes
 
 
@@ -29,9 +29,9 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
         The class whose `n_neighbors` nearest samples have the nearest mean; a vote of the `n_neighbors`
         nearest samples; the nearest class mean.
     borrow : bool
-        Whether a task may also classify among other tasks' samples with its labels. It does so only if that
-        lowers the leave-one-out error of local means on its training samples, and never under a single-task
-        metric.
+        Whether a task may also classify among other tasks' samples with its labels. It does not if that
+        raises the leave-one-out error of local means on its training samples by a standard error, nor under a
+        single-task metric.
 
     Attributes
     ----------
@@ -112,7 +112,7 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
                 continue
             # The learned metric flatters the samples it was fitted to, so the plain one has a say too.
             views = [self.metric_.transform(self._X[rows], tasks=self.metric_.tasks_[task]), plain[rows]]
-            if borrowing_helps(views, self._labels[rows], len(own), self.n_neighbors):
+            if should_borrow(views, self._labels[rows], len(own), self.n_neighbors):
                 self._references[task], self.borrows_[task] = rows, True
 
     def _votes(self, samples: Array, task: ArrayLike | None, references: Array) -> Array:

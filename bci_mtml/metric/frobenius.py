@@ -70,7 +70,7 @@ class FrobeniusMetric(MetricLearner):
         *,
         constraints: str = "triplets",
         loss: str = "logistic",
-        shared_penalty: float = 1e-6,
+        shared_penalty: float = 1e-7,
         task_penalty: float = 1e-5,
         scale: float | None = None,
         max_triplets: int | None = 10_000,

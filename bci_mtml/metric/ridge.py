@@ -12,6 +12,7 @@ from bci_mtml.metric.geometry import Geometry
 from bci_mtml.metric.margin_losses import Constraints, Rule, hinge
 from bci_mtml.metric.problem import Solution
 
+_NUDGE = 0.01
 _CHECK_EVERY = 10  # rounds between duality gaps, each of which costs several rounds
 
 
@@ -82,7 +83,7 @@ def solve_ridge(problem: RidgeProblem, max_iter: int, tol: float) -> Solution:
     units /= units.min()
     factors, smoothing = np.eye(dimension) / units**2, float(problem.loss is hinge)
     history: list[tuple[float, float]] = []
-    gaps = [np.inf, np.inf]
+    gaps, nudged = [np.inf, np.inf], False
 
     def objective(flat: Array) -> tuple[float, Array]:
         own = flat.reshape(factors.shape) / units
@@ -110,7 +111,9 @@ def solve_ridge(problem: RidgeProblem, max_iter: int, tol: float) -> Solution:
         sharpen = check(factors)
         if history[-1][1] <= tol:
             return Solution(list(factors), "converged", history)
-        if len(history) >= max_iter or (stalled and not sharpen):
+        if len(history) >= max_iter or (stalled and nudged and not sharpen):
             return Solution(list(factors), "stalled" if stalled else "max_iter", history)
         if sharpen:
-            smoothing /= 4
+            smoothing, nudged = smoothing / 4, False
+        elif stalled:  # perhaps on a column of zeros, whose gradient is zero even if the optimum needs it
+            factors, nudged = factors + _NUDGE * np.eye(dimension) / units**2, True

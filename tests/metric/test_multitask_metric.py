@@ -7,7 +7,13 @@ from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 from sklearn.utils.estimator_checks import check_estimator
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.metric import MultitaskMetric, MultitaskMetricClassifier
+from bci_mtml.metric import (
+    AnchorMetric,
+    FrobeniusMetric,
+    MultitaskLMNN,
+    MultitaskMetric,
+    MultitaskMetricClassifier,
+)
 from bci_mtml.metric.geometry import GEOMETRIES
 from tests.metric.problems import data_for, every_triplet, matrix_tasks, naive_distance, vector_tasks
 
@@ -23,6 +29,9 @@ def metrics(model):
     "estimator",
     [
         *(MultitaskMetric(solver=solver) for solver in SOLVERS),
+        AnchorMetric(),
+        FrobeniusMetric(max_triplets=300, shared_penalty=1e-3, task_penalty=1e-3),
+        MultitaskLMNN(max_iter=10),
         MultitaskMetricClassifier(),
         MultitaskMetricClassifier(head="mean"),
     ],
