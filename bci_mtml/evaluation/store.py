@@ -39,7 +39,6 @@ class Store:
 
     def __init__(self, folder: Path, record: dict[str, Any]) -> None:
         self.folder, self.record = folder, record
-        self._identity = json.dumps(record["settings"], sort_keys=True)
 
     def save(self, attempt: Attempt) -> None:
         part = {"version": VERSION, "unit": attempt.unit, "variant": attempt.variant}
@@ -69,8 +68,7 @@ class Store:
 
     def _path(self, unit: str, variant: str) -> Path:
         # The settings are part of the name, so files copied in from another run are never read.
-        digest = hashlib.sha256(json.dumps([self._identity, unit, variant]).encode()).hexdigest()
-        return self.folder / "parts" / f"{digest[:24]}.json"
+        return self.folder / "parts" / f"{_digest([self.record['checksum'], unit, variant])}.json"
 
 
 @contextmanager
@@ -120,10 +118,12 @@ def as_table(attempts: Iterable[Attempt]) -> pd.DataFrame:
 
 
 def _claim(folder: Path, study: Study) -> dict[str, Any]:
+    settings = json.loads(as_json(study.settings))
     record = {
         "format": FORMAT,
         "version": VERSION,
-        "settings": json.loads(as_json(study.settings)),
+        "settings": settings,
+        "checksum": _digest(settings),
         "versions": _installed_versions(),
         "units": list(study.units),
         "variants": list(study.variants),
@@ -181,13 +181,19 @@ def _read_record(folder: Path) -> dict[str, Any]:
     is_ours = isinstance(record, dict) and record.get("format") == FORMAT
     if is_ours and record.get("version") != VERSION:
         raise InputError(
-            f"{path} has format version {record.get('version')}, and this bci-mtml reads {VERSION}. "
+            f"{path} has format version {record.get('version')!r}, and this bci-mtml reads {VERSION}. "
             "Upgrade bci-mtml, or choose another folder with --out."
         )
     kinds = {"settings": dict, "versions": dict, "units": list, "variants": list}
     if not is_ours or not all(isinstance(record.get(name), kind) for name, kind in kinds.items()):
         raise InputError(f"{path} is damaged, or was not written by bci-mtml. {_ELSEWHERE}")
+    if record.get("checksum") != _digest(record["settings"]):
+        raise InputError(f"{path} was edited and no longer describes the results beside it. {_ELSEWHERE}")
     return record
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def _installed_versions() -> dict[str, list[str]]:

@@ -168,3 +168,11 @@ def test_bad_arguments(study, out):
     out.touch()
     with pytest.raises(InputError, match="is a file"):
         run_study(study, out)
+
+
+def test_editing_the_stored_settings_does_not_let_other_ones_in(study, out):
+    run_study(study, out)
+    path = out / "settings.json"
+    path.write_text(path.read_text().replace('"seed": 0', '"seed": 1'))
+    with pytest.raises(InputError, match="was edited"):
+        run_study(ToyStudy(study.control, seed=1), out)

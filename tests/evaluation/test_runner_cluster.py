@@ -23,7 +23,8 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 
 
 @pytest.fixture
-def cluster(tmp_path):
+def cluster(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "1")
     processes = []
 
     def start(*arguments):
@@ -69,6 +70,15 @@ def test_a_killed_worker_loses_nothing(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(bci_mtml, "__version__", "0.0")
     with pytest.raises(InputError, match="same environment"):
         run_study(study, tmp_path / "mixed", scheduler=cluster.address)
+
+
+def test_a_job_that_kills_its_workers_is_a_failure(cluster, tmp_path):
+    (tmp_path / "crash").touch()
+    for _ in range(3):
+        cluster.add_worker()
+    outcome = run_study(ToyStudy(tmp_path), tmp_path / "out", scheduler=cluster.address)
+    assert any(one.unit == "split 5" and "died" in one.message for one in outcome.failures)
+    assert len(outcome.results) == 3 * (12 - len(outcome.failures)) > 0
 
 
 def test_a_lost_scheduler_ends_the_run_and_keeps_its_work(cluster, tmp_path, monkeypatch):
