@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.datasets.loading import load_trials
-from bci_mtml.datasets.trials import UNLABELLED, Trials
 
 if TYPE_CHECKING:
     from bci_mtml.datasets.competition_iiia import BCICompetitionIIIa

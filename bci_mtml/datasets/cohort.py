@@ -12,11 +12,11 @@ import numpy as np
 from bci_mtml.core.channels import channel_key, match_channels
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
+from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.datasets.cutting import Run, cut
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, cue_classes, find_event, is_event
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.trials import UNLABELLED, Trials
 
 logger = logging.getLogger(__name__)
 

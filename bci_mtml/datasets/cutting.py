@@ -11,13 +11,13 @@ from bci_mtml.core.channels import match_channels
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import MAX_CHANNELS, check_memory
 from bci_mtml.core.preparation import CausalFilter, Preparation
+from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import check_trials
 from bci_mtml.datasets.events import GDF_NEW_RUN, GDF_REJECTED_TRIAL, cue_classes, is_artefact
 from bci_mtml.datasets.names import counted, listing, natural_key
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, MOST_VOLTS, resampled, typical_amplitude
-from bci_mtml.datasets.trials import UNLABELLED, Trials
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import fft
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.trials import Trials
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run
 from bci_mtml.datasets.names import choose
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT
-from bci_mtml.datasets.trials import Trials
 
 SOURCE = "demo (simulated)"
 SUBJECTS, SESSIONS, RUNS = ("1", "2", "3", "4", "5"), ("1", "2"), ("1", "2", "3")

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
+from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.names import counted, natural_key
-from bci_mtml.datasets.trials import UNLABELLED, Trials
 
 _MOST_CLASS_COLUMNS = 12
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.datasets.trials import UNLABELLED
+from bci_mtml.core.trials import UNLABELLED
 
 # GDF's event table, as the BCI competitions use it.
 GDF_CUES = {"769": "left_hand", "770": "right_hand", "771": "feet", "772": "tongue"}

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.preparation import Preparation
+from bci_mtml.core.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles, cached
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.npz import load_npz
 from bci_mtml.datasets.request import Names, Request, as_names
-from bci_mtml.datasets.trials import Trials
 
 
 def load_trials(

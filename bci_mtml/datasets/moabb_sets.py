@@ -20,6 +20,7 @@ from pooch.utils import unique_file_name
 from tqdm import tqdm
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles
 from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.competition_iiia import BCICompetitionIIIa
@@ -29,7 +30,6 @@ from bci_mtml.datasets.events import cue_classes
 from bci_mtml.datasets.names import choose, natural_key
 from bci_mtml.datasets.recordings import keep_eeg
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.trials import Trials
 from bci_mtml.datasets.truncation import check_size
 
 logger = logging.getLogger(__name__)

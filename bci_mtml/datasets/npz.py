@@ -9,12 +9,12 @@ import numpy as np
 from bci_mtml.core.channels import match_channels
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
+from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind, check_trials
 from bci_mtml.datasets.names import choose, is_eeg, listing
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, resampled, typical_amplitude
-from bci_mtml.datasets.trials import UNLABELLED, Trials
 
 logger = logging.getLogger(__name__)
 

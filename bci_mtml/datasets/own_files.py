@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles
 from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run
@@ -19,7 +20,6 @@ from bci_mtml.datasets.manifest import Entry, read_manifest
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.recordings import companions, read_signal
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.trials import Trials
 
 logger = logging.getLogger(__name__)
 
