@@ -67,7 +67,7 @@ def main_finding(findings: Sequence[Finding]) -> Finding:
     return max(findings, key=lambda finding: len(finding.scores.variants))
 
 
-def headline(finding: Finding) -> str:
+def headline(finding: Finding, subject: str) -> str:
     lead = finding.lead
     if lead is None:
         mean = wording.percent(finding.scores.accuracy[finding.leader].mean())
@@ -77,7 +77,10 @@ def headline(finding: Finding) -> str:
     margin = f"{wording.percent(lead.difference)} points"
     if lead.significant:
         return f"{lead.first} wins, {margin} ahead of {lead.second}"
-    return f"{lead.first} leads {lead.second} by {margin}, but the lead is not certain"
+    doubt = "the lead is not certain"
+    if finding.smallest_p >= statistics.ALPHA:
+        doubt = f"there are too few {subject}s for a test to confirm it"
+    return f"{lead.first} leads {lead.second} by {margin}, but {doubt}"
 
 
 def confidence(finding: Finding, subject: str, trial: str) -> str:

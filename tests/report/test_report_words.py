@@ -11,19 +11,26 @@ def said(table):
     reference = answer.reference_variant(sizes, SETTINGS["methods"])
     main = answer.main_finding([answer.find(sizes, scores, reference) for scores in sizes])
     saved = answer.calibration_saved(main, "ts-lr" in set(table.method))
-    return " ".join([answer.headline(main), answer.confidence(main, "subject", "trial"), saved])
+    return " ".join([answer.headline(main, "subject"), answer.confidence(main, "subject", "trial"), saved])
 
 
 def duel(bonus, **options):
     return results(skill={("mtml", None): bonus, ("ts-lr", None): 0}, **options)
 
 
+def one_outlier():
+    table = duel(0)
+    table.loc[(table.method == "mtml") & (table.subject == "1"), "accuracy"] += 0.18
+    return table
+
+
 @pytest.mark.parametrize(
     ("table", "phrases"),
     [
         (duel(-0.1), ["ts-lr wins, 10.0 points ahead of mtml", "ts-lr is ahead in 9", "No calibration is"]),
+        (one_outlier(), ["mtml leads ts-lr by 2.0 points, but the lead is not certain", "ahead in 1 of 9"]),
         (duel(0), ["are level", "p = 1.000", "No calibration is saved"]),
-        (duel(0.1, subjects="123"), ["the lead is not certain", "no corrected p can fall below 0.250"]),
+        (duel(0.1, subjects="123"), ["too few subjects", "no corrected p can fall below 0.250"]),
         (duel(0.1, sizes=[10]), ["cannot be told", "Add larger training sizes"]),
         (duel(0.1, sizes=[10, 20]), ["saves more than 10 calibration trials"]),
         (results(skill={("mdm", None): 0}), ["nothing to compare", "ts-lr has no results here"]),
