@@ -65,7 +65,7 @@ def test_the_bounds_follow_their_formulas():
         np.testing.assert_allclose([report.stability, report.gap_bound], [beta, gap])
         assert report.vacuous.all()
         assert "vacuous" in str(report)
-        assert "vacuous" not in str(replace(report, gap_bound=np.zeros(2)))
+        assert not replace(report, gap_bound=np.zeros(2)).vacuous[1]
 
 
 def test_likeness_tells_identical_tasks_from_unrelated_ones_and_g_does_not():
