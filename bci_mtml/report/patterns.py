@@ -15,7 +15,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.report import wording
 from bci_mtml.report.drawing import COLOURS, GREY, WIDTH, house_style, new_figure, panels
 
-MAX_SHARED, MAX_PERSONAL, MAX_SUBJECTS = 6, 3, 12
+MAX_CLASSES, MAX_SUBJECTS = 6, 12
 _MIN_PLACED = 5
 _MAX_TICKS = 32
 _DIVERGING = "RdBu_r"
@@ -26,15 +26,18 @@ class Patterns(Protocol):
     def ch_names(self) -> Sequence[str] | None: ...
 
     @property
+    def classes(self) -> Sequence[str]: ...
+
+    @property
     def subjects(self) -> Sequence[str]: ...
 
     @property
     def shared(self) -> Array:
-        """(patterns, channels), the strongest first."""
+        """(classes, channels)."""
 
     @property
     def personal(self) -> Array:
-        """(subjects, patterns, channels)."""
+        """(subjects, classes, channels)."""
 
     @property
     def likeness(self) -> Array:
@@ -47,7 +50,7 @@ def pattern_figures(patterns: Patterns, *, simulated: bool = False) -> dict[str,
     scalp = _Scalp(patterns.ch_names, patterns.shared.shape[-1])
     figures = {}
     if len(patterns.shared):
-        figures["shared-patterns"] = _shared_figure(patterns.shared[:MAX_SHARED], scalp, simulated)
+        figures["shared-patterns"] = _shared_figure(patterns, scalp, simulated)
     if patterns.personal.size:
         figures["personal-patterns"] = _personal_figure(patterns, scalp, simulated)
     if len(patterns.subjects) > 1:
@@ -111,13 +114,14 @@ class _Scalp:
         figure.supxlabel(note, size=8, color=GREY)
 
 
-def _shared_figure(shared: Array, scalp: _Scalp, simulated: bool) -> Figure:
+def _shared_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure:
+    shared = patterns.shared[:MAX_CLASSES]
     side = min(2.0, (WIDTH - 0.8) / len(shared))
     margin = max(0.8, 4.8 - side * len(shared))
-    figure, all_axes = panels(len(shared), MAX_SHARED, (side, side), simulated, extra_width=margin)
-    for number, (axes, pattern) in enumerate(zip(all_axes, shared, strict=True), 1):
+    figure, all_axes = panels(len(shared), MAX_CLASSES, (side, side), simulated, extra_width=margin)
+    for axes, pattern, name in zip(all_axes, shared, patterns.classes, strict=False):
         scalp.draw(axes, pattern, detailed=True)
-        axes.set_title(f"shared {number}")
+        axes.set_title(_short(name, int(side * 11)))
     if scalp.info is not None:
         scale = ScalarMappable(Normalize(-1, 1), _DIVERGING)
         figure.colorbar(scale, ax=all_axes, shrink=0.7, aspect=12, pad=0.02, ticks=[-1, 0, 1])
@@ -126,17 +130,17 @@ def _shared_figure(shared: Array, scalp: _Scalp, simulated: bool) -> Figure:
 
 
 def _personal_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure:
-    personal = patterns.personal[:MAX_SUBJECTS, :MAX_PERSONAL]
-    n_subjects, n_patterns = personal.shape[:2]
+    personal = patterns.personal[:MAX_SUBJECTS, :MAX_CLASSES]
+    n_subjects, n_classes = personal.shape[:2]
     side = min(1.4, (WIDTH - 0.4) / n_subjects)
-    figure = new_figure(side * n_patterns + 0.6, simulated, max(4.8, side * n_subjects + 0.4))
-    grid = figure.subplots(n_patterns, n_subjects, squeeze=False)
+    figure = new_figure(side * n_classes + 0.6, simulated, max(4.8, side * n_subjects + 0.4))
+    grid = figure.subplots(n_classes, n_subjects, squeeze=False)
     for (row, column), axes in np.ndenumerate(grid):
         scalp.draw(axes, personal[column, row], detailed=False)
         if row == 0:
             axes.set_title(_short(patterns.subjects[column], int(side * 12)), size=8.5)
         if column == 0:
-            axes.set_ylabel(f"personal {row + 1}", size=8)
+            axes.set_ylabel(_short(patterns.classes[row], int(side * 14)), size=8)
     scalp.explain(figure)
     if n_subjects < len(patterns.subjects):
         first = f"The first {n_subjects} of {len(patterns.subjects)} subjects."

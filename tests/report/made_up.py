@@ -46,6 +46,7 @@ def patterns(subjects=("1", "2", "3"), ch_names=CHANNELS, k=2):
     likeness = np.atleast_2d(np.corrcoef(personal.reshape(len(subjects), -1)))
     return SimpleNamespace(
         ch_names=ch_names,
+        classes=[f"class {number}" for number in range(k)],
         subjects=list(subjects),
         shared=personal.mean(0),
         personal=personal,

@@ -32,7 +32,13 @@ def test_a_pattern_at_c3_is_drawn_on_the_left_whatever_else_is_there():
     image = figures["shared-patterns"].axes[0].images[0].get_array()
     assert np.unravel_index(np.nanargmax(image), image.shape)[1] < 0.4 * image.shape[1]
     assert "1 channel" in figures["shared-patterns"].get_supxlabel()
+    assert figures["shared-patterns"].axes[0].get_title() == "class 0"
     assert "subject-likeness" not in figures
+
+
+def test_one_row_of_electrodes_makes_a_map():
+    figures = pattern_figures(patterns(["1"], ("C3", "C1", "Cz", "C2", "C4"), k=1))
+    assert np.isfinite(figures["shared-patterns"].axes[0].images[0].get_array()).any()
 
 
 @pytest.mark.parametrize("names", [None, ("C3", "Cz", "C4"), tuple("abcdefgh")])
