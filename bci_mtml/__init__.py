@@ -1,3 +1,32 @@
 """Motor-imagery decoding with one metric shared across subjects and a small part for each."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bci_mtml.core.errors import InputError
+    from bci_mtml.eeg.decoder import MultitaskDecoder, load
+    from bci_mtml.eeg.reference import ReferenceDecoder
+    from bci_mtml.eeg.scoring import subject_scorer
+
 __version__ = "0.1.0"
+__all__ = ["InputError", "MultitaskDecoder", "ReferenceDecoder", "load", "subject_scorer"]
+
+_HOMES = {
+    "InputError": "core.errors",
+    "MultitaskDecoder": "eeg.decoder",
+    "ReferenceDecoder": "eeg.reference",
+    "load": "eeg.decoder",
+    "subject_scorer": "eeg.scoring",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `bci-mtml --help` starts at once."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from bci_mtml.core.preparation import Preparation
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind
@@ -37,3 +39,10 @@ class Trials:
         """The trials at the given positions, or under the given mask."""
         columns = {name: getattr(self, name)[index] for name in ("X", "y", "subject", "session", "run")}
         return replace(self, **columns)
+
+    def session_runs(self) -> Array:
+        """A name for each trial's run that is unique within its subject."""
+        return np.char.add(np.char.add(self.session, "/"), self.run)
+
+    def without_labels(self) -> "Trials":
+        return replace(self, y=np.full(len(self), UNLABELLED))

@@ -1,0 +1,156 @@
+"""Which trials train and which test. Every method gets the same splits."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.trials import Trials
+from bci_mtml.core.types import Array
+
+SIZE_COLUMN = {
+    "random-split": "train_ratio",
+    "by-run": "train_runs",
+    "new-subject": "calibration",
+    "cross-session": None,
+    "cross-session-transductive": None,
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows of the trials, by subject. A `newcomer` joins after the others are fitted."""
+
+    size: float | None
+    number: int
+    train: dict[str, Array]
+    test: dict[str, Array]
+    newcomer: str | None = None
+    unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))
+
+
+def in_order(names: Array) -> list[str]:
+    return list(dict.fromkeys(names.tolist()))
+
+
+def rows_by_subject(trials: Trials) -> dict[str, Array]:
+    return {name: np.flatnonzero(trials.subject == name) for name in in_order(trials.subject)}
+
+
+def random_splits(trials: Trials, ratio: float, count: int, seed: int) -> Iterator[Split]:
+    """The paper's: a stratified share of each subject's trials. A subject's draw ignores who else is there."""
+    if not 0 < ratio < 1:
+        raise InputError(f"--train-ratio is {ratio:g}; give a share between 0 and 1, such as 0.1.")
+    subjects = rows_by_subject(trials)
+    for number in range(count):
+        train = {}
+        for name, rows in subjects.items():
+            rng = np.random.default_rng([seed, number, zlib.crc32(name.encode())])
+            train[name] = rows[_stratified(trials.y[rows], ratio, rng, name)]
+        yield Split(
+            ratio, number, train, {name: np.setdiff1d(rows, train[name]) for name, rows in subjects.items()}
+        )
+
+
+def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) -> Array:
+    classes, counts = np.unique(y, return_counts=True)
+    shares = ratio * counts + 1e-9
+    quota = shares.astype(int)
+    if quota.min() < 2:
+        least, rare = counts.min(), classes[counts.argmin()]
+        remedy = (
+            f"Raise --train-ratio to {np.ceil(2000 / least) / 1000:g}"
+            if least > 2
+            else "Leave it out (--classes)"
+        )
+        raise InputError(
+            f"Subject {subject}: the class {rare} has too few trials ({least}) to give 2 for training at the "
+            f"ratio {ratio:g}. {remedy}."
+        )
+    spare = int(ratio * len(y) + 1e-9) - quota.sum()
+    quota[np.lexsort((rng.random(len(classes)), quota - shares))[:spare]] += 1
+    drawn = [rng.permutation(np.flatnonzero(y == label))[:n] for label, n in zip(classes, quota, strict=True)]
+    return np.sort(np.concatenate(drawn))
+
+
+def run_splits(trials: Trials, n_train: int) -> Iterator[Split]:
+    """Train on `n_train` consecutive units of runs and test on the rest, in rotation."""
+    subjects, runs = rows_by_subject(trials), trials.session_runs()
+    units = {
+        name: [rows[unit] for unit in _run_units(trials.y[rows], runs[rows])]
+        for name, rows in subjects.items()
+    }
+    for name, own in units.items():
+        if not 0 < n_train < len(own):
+            raise InputError(
+                f"Subject {name} has {len(own)} run(s) of each kind, so {n_train} cannot train with others left "
+                "to test. Change --train-runs, give the data a `run`, or use --protocol random-split."
+            )
+    for number in range(max(map(len, units.values()))):
+        train = {
+            name: np.sort(np.concatenate([own[(number + step) % len(own)] for step in range(n_train)]))
+            for name, own in units.items()
+        }
+        tested = [name for name, own in units.items() if number < len(own)]
+        yield Split(
+            n_train, number, train, {name: np.setdiff1d(subjects[name], train[name]) for name in tested}
+        )
+
+
+def _run_kinds(y: Array, runs: Array) -> dict[frozenset[str], list[str]]:
+    """Runs by the classes that they hold. A run that merely lacks some of another's classes is of its kind."""
+    held = {run: frozenset(y[runs == run]) for run in in_order(runs)}
+    widest = sorted(dict.fromkeys(held.values()), key=len, reverse=True)
+    kinds: dict[frozenset[str], list[str]] = {}
+    for run, classes in held.items():
+        kinds.setdefault(next(kind for kind in widest if classes <= kind), []).append(run)
+    return kinds
+
+
+def _run_units(y: Array, runs: Array) -> list[Array]:
+    return [np.isin(runs, unit) for unit in zip(*_run_kinds(y, runs).values(), strict=False)]
+
+
+def classes_follow_runs(trials: Trials) -> bool:
+    runs = trials.session_runs()
+    return any(len(_run_kinds(trials.y[rows], runs[rows])) > 1 for rows in rows_by_subject(trials).values())
+
+
+def newcomer_splits(trials: Trials, sizes: list[int], n_unlabelled: int) -> Iterator[Split]:
+    """Each subject in turn is new, in its first session. All sizes are scored on the same later trials."""
+    subjects = rows_by_subject(trials)
+    if len(subjects) < 2:
+        raise InputError(
+            "The new-subject protocol needs two or more subjects. Use --protocol by-run for one."
+        )
+    if min(sizes) < 0 or 1 in sizes or (0 in sizes and n_unlabelled < 2):
+        raise InputError(
+            "Recentring needs two trials: give --calibration as 0 or at least 2, and --unlabelled as at least 2."
+        )
+    seen = max(*sizes, n_unlabelled if 0 in sizes else 0)
+    for name, rows in subjects.items():
+        session = rows[trials.session[rows] == trials.session[rows[0]]]
+        if len(session) <= seen:
+            raise InputError(
+                f"Subject {name} has {len(session)} trials in its first session, so none is left to score after "
+                f"{seen}. Lower --calibration or --unlabelled."
+            )
+        for size in sizes:
+            unlabelled = session[: 0 if size else n_unlabelled]
+            yield Split(size, 0, subjects | {name: session[:size]}, {name: session[seen:]}, name, unlabelled)
+
+
+def session_split(trials: Trials) -> Split:
+    """Each subject's first session trains, and its next is predicted in recording order."""
+    train, test = {}, {}
+    for name, rows in rows_by_subject(trials).items():
+        sessions = in_order(trials.session[rows])
+        if len(sessions) < 2:
+            raise InputError(
+                f"Subject {name} has one session, and this protocol needs two. Leave it out (--subjects), or "
+                "use --protocol by-run."
+            )
+        train[name], test[name] = (rows[trials.session[rows] == session] for session in sessions[:2])
+    return Split(None, 0, train, test)
