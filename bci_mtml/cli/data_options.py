@@ -3,10 +3,20 @@
 import argparse
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from bci_mtml.core.errors import InputError
 from bci_mtml.core.preparation import Preparation
 from bci_mtml.datasets import Trials, load_trials
+
+if TYPE_CHECKING:
+    from bci_mtml import MultitaskDecoder
+    from bci_mtml.datasets.vectors import VectorTasks
+
+DATA_HELP = (
+    "demo (simulated), IV-IIa, III-IIIa, a MOABB data set, an .npz, a recording, a manifest or a BIDS root"
+)
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +42,44 @@ def comma_list(convert: Callable[[str], T]) -> Callable[[str], list[T]]:
     return parse
 
 
+def at_least(least: int) -> Callable[[str], int]:
+    """An argparse type for a whole number with a floor."""
+
+    def parse(text: str) -> int:
+        if not text.strip().isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"give a whole number from {least} up, not {text!r}")
+        return int(text)
+
+    return parse
+
+
 def _pair(text: str) -> tuple[float, float]:
     values = comma_list(float)(text)
     if len(values) != 2:
         raise argparse.ArgumentTypeError(f"give two numbers with a comma between them, not {text!r}")
     return values[0], values[1]
+
+
+def add_vector_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `vectors_from` reads."""
+    add = parser.add_argument_group("vector data").add_argument
+    add("--data-folder", metavar="DIR", help="where isolet, coil, letter and usps are (default: download)")
+    add("--label-column", default="label", metavar="NAME", help="of a CSV or .npz (default: label)")
+    add("--task-column", default="task", metavar="NAME", help="of a CSV or .npz (default: task)")
+
+
+def vectors_from(args: argparse.Namespace) -> "VectorTasks | None":
+    """`args.data` as vectors in tasks, or None if it is EEG."""
+    from bci_mtml.datasets.vectors import is_vector_source, load_vectors
+
+    if not is_vector_source(args.data):
+        return None
+    eeg_only = ("subjects", "sessions", "classes", "channels", "band", "window", "resample", "events")
+    if given := [f"--{name}" for name in eeg_only if getattr(args, name)]:
+        raise InputError(
+            f"{args.data} is vector data, to which {', '.join(given)} cannot apply. Leave it out."
+        )
+    return load_vectors(args.data, folder=args.data_folder, label=args.label_column, task=args.task_column)
 
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:
@@ -94,3 +137,25 @@ def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
             if getattr(used, name) != getattr(asked, name):
                 logger.warning("--%s is ignored: the model's own, %s, is used.", name, getattr(used, name))
     return trials
+
+
+def trials_for(decoder: "MultitaskDecoder", args: argparse.Namespace) -> Trials:
+    """Load `args.data` with a model's channels, rate, filter and window."""
+    fixed = {"channels": decoder.ch_names_, "resample": decoder.sfreq_, "preparation": decoder.preparation_}
+    for name in ("channels", "resample"):
+        if fixed[name] and getattr(args, name):
+            logger.warning("--%s is ignored: the model's own is used.", name)
+    trials = trials_from(args, **{name: value for name, value in fixed.items() if value})
+    if trials.preparation and not decoder.preparation_:
+        logger.warning(
+            "The model was fitted on trials that came ready cut, so it knows no band or window. Using %g-%g Hz "
+            "and %g-%g s; give --band and --window if they differed.",
+            *trials.preparation.band,
+            *trials.preparation.window,
+        )
+    return trials
+
+
+def check_output(out: Path, *inputs: str | Path) -> None:
+    if out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out {out} would overwrite an input. Give another name.")

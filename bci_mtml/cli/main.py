@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import logging
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -31,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     try:
         args = _parser(words[0] if words else "").parse_args(words)
+        args.command_line = shlex.join(["bci-mtml", *words])
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
             return args.run(args) or 0

@@ -108,7 +108,7 @@ def keep_eeg(signal: Signal, where: str) -> Signal:
 @cache
 def _standard_names() -> dict[str, str]:
     with warnings.catch_warnings(action="ignore"), mne.use_log_level("error"):
-        names = mne.channels.make_standard_montage("standard_1005").ch_names
+        names = mne.channels.make_standard_montage("colin27_1005").ch_names
     return {name.upper(): name for name in names}
 
 

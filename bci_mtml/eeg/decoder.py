@@ -177,12 +177,15 @@ class MultitaskDecoder(TrialClassifier):
     ) -> float:
         return accuracy_score(y, self.predict(X, subjects), sample_weight=sample_weight)
 
-    def start_session(self, subject: object = None, *, memory: float = 100) -> Session:
-        """A copy of one person's model that can adapt causally, forgetting over `memory` trials."""
+    def start_session(self, subject: object = None, *, memory: float = 100, unknown: bool = False) -> Session:
+        """A copy of one person's model that can adapt causally, forgetting over `memory` trials.
+
+        With `unknown`, or if the model assumes no one, the person starts from the shared part alone.
+        """
         check_is_fitted(self)
         if not memory >= 2:
             raise InputError(f"memory is {memory}; give 2 trials or more.")
-        unknown = subject is None and self.subject_ is None
+        unknown = unknown or (subject is None and self.subject_ is None)
         person = self._model.stranger if unknown else self._person(subject)
         # The cohort's centre is a poor guess at a stranger's, so it gives way at once.
         running = (

@@ -12,7 +12,9 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.core.types import Array
 from bci_mtml.eeg.covariances import covariances_of
+from bci_mtml.eeg.decoder import MultitaskDecoder
 from bci_mtml.eeg.inputs import check_orientation, read_batch
+from bci_mtml.eeg.patterns import Patterns
 from bci_mtml.eeg.peers.registry import DECODERS, DEFAULT_METHODS, PEERS
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.protocols import SIZE_COLUMN, Split
@@ -95,6 +97,15 @@ class EEGStudy:
             | self._scores(split.test[name], probabilities)
             for name, probabilities in predictions.probabilities.items()
         ]
+
+    def patterns(self) -> Patterns | None:
+        """What `mtml` learns from the training trials of one of the largest splits, if it is being run."""
+        if "mtml" not in self._variants:
+            return None
+        split = max(self._splits.values(), key=lambda split: split.size or 0)
+        return (
+            MultitaskDecoder().fit(self._trials.select(np.concatenate(list(split.train.values())))).patterns()
+        )
 
     def _scores(self, rows: Array, probabilities: Array) -> Row:
         if not np.isfinite(probabilities).all():

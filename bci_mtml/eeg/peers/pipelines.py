@@ -21,6 +21,7 @@ from bci_mtml.eeg.peers.selection import choose
 from bci_mtml.eeg.peers.views import Fitted, Request, Views
 
 _CSP_FILTERS = (8, 6, 12, 4, 16)
+_JOINT_DIAGONALISER = "uwedge"
 _SOURCE_SHARES = (0.3, 0.15, 0.5, 0.0, 0.7)
 # Chosen on development data: all the other subjects' trials together weigh as much as this many of one's own.
 _SOURCE_TRIALS = 14
@@ -38,14 +39,18 @@ def csp(request: Request) -> list[Fitted]:
         def predict(train: Array, test: Array) -> list[Array]:
             # Filters come ranked, so one decomposition serves every count.
             powers = (
-                CSP(max(_CSP_FILTERS)).fit(own.matrices[train], own.labels[train]).transform(own.matrices)
+                CSP(max(_CSP_FILTERS), ajd_method=_JOINT_DIAGONALISER)
+                .fit(own.matrices[train], own.labels[train])
+                .transform(own.matrices)
             )
             return [
                 lda().fit(powers[train, :n], own.labels[train]).predict(powers[test, :n])
                 for n in _CSP_FILTERS
             ]
 
-        pipeline = make_pipeline(CSP(choose(_CSP_FILTERS, own.labels, predict)), lda())
+        pipeline = make_pipeline(
+            CSP(choose(_CSP_FILTERS, own.labels, predict), ajd_method=_JOINT_DIAGONALISER), lda()
+        )
         return Fitted("matrices", pipeline.fit(own.matrices, own.labels))
 
     return list(map(tuned, request.targets))

@@ -1,0 +1,28 @@
+"""`bci-mtml fit`"""
+
+import argparse
+from pathlib import Path
+
+from bci_mtml.cli.data_options import DATA_HELP, add_data_options, check_output, trials_from
+from bci_mtml.eeg.covariances import FEATURES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help=DATA_HELP)
+    add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
+    add("--causal", action="store_true", help="filter forwards only, as `bci-mtml stream` must")
+    add("--features", choices=FEATURES, default=FEATURES[0], help=f"default: {FEATURES[0]}")
+    add_data_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from bci_mtml import MultitaskDecoder
+
+    check_output(args.out, args.data)
+    trials = trials_from(args)
+    decoder = MultitaskDecoder(features=args.features).fit(trials)
+    decoder.save(args.out)
+    print(
+        f"Fitted {len(decoder.subjects_)} subject(s) on {len(trials)} trials of {trials.source}. Wrote {args.out}"
+    )

@@ -1,0 +1,52 @@
+"""`bci-mtml inspect`"""
+
+import argparse
+from pathlib import Path
+
+from bci_mtml.cli.data_options import (
+    DATA_HELP,
+    add_data_options,
+    add_vector_options,
+    trials_from,
+    vectors_from,
+)
+from bci_mtml.core.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA|MODEL", help=f"a model file, vector data, or {DATA_HELP}")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="draw a model's scalp patterns and likeness there"
+    )
+    add_data_options(parser)
+    add_vector_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from bci_mtml.datasets.describe import describe, describe_vectors
+    from bci_mtml.eeg.model_file import is_model_file
+
+    if is_model_file(args.data):
+        _inspect_model(args.data, args.out)
+    elif args.out:
+        raise InputError(f"--out draws what a model learned, and {args.data} is not a model. Leave it out.")
+    elif (vectors := vectors_from(args)) is not None:
+        print(describe_vectors(vectors))
+    else:
+        print(describe(trials_from(args)))
+
+
+def _inspect_model(path: str, folder: Path | None) -> None:
+    from bci_mtml.eeg.model_file import read_model
+    from bci_mtml.eeg.patterns import patterns_of
+    from bci_mtml.report.model_text import describe_model
+
+    model, parameters = read_model(path)
+    patterns = patterns_of(model)
+    print(describe_model(model, parameters, patterns))
+    if folder:
+        from bci_mtml.report.drawing import save_figures
+        from bci_mtml.report.patterns import pattern_figures
+
+        for written in save_figures(pattern_figures(patterns, simulated=model.simulated), folder):
+            print(f"Wrote {written}")

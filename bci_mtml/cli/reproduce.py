@@ -1,0 +1,67 @@
+"""`bci-mtml reproduce`"""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bci_mtml.cli.data_options import comma_list
+from bci_mtml.cli.run_options import add_run_options, carry_out
+from bci_mtml.core.errors import InputError
+
+if TYPE_CHECKING:
+    from bci_mtml.evaluation.study import Study
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "data",
+        nargs="*",
+        metavar="DATA",
+        help="data sets as for evaluate, or a folder of .npz files and vector sets (default: the paper's six)",
+    )
+    add(
+        "--figures",
+        type=comma_list(int),
+        default=[1, 2, 3],
+        metavar="1,2,3",
+        help="1: vectors, rank; 2: EEG, rank; 3: EEG, training ratio",
+    )
+    add("--quick", action="store_true", help="one split, and fewer ranks and ratios")
+    add("--data-folder", metavar="DIR", help="where isolet, coil, letter and usps are (default: download)")
+    add_run_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from bci_mtml.evaluation.paper_figures import PAPER_SETS, paper_studies, sets_in
+    from bci_mtml.report.curves import rank_figure, size_figure
+    from bci_mtml.report.drawing import save_figures
+
+    if not set(args.figures) <= {1, 2, 3}:
+        raise InputError("--figures takes 1, 2 and 3, the supplement's figures.")
+    sources = [found for name in args.data or PAPER_SETS for found in sets_in(name, args.data_folder)]
+    studies: dict[str, Study] = {}
+    for source, folder, asked_for in sources:
+        try:
+            made = paper_studies(source, folder, args.figures, args.quick, args.splits, args.seed)
+        except InputError as error:
+            if args.data and asked_for:
+                raise
+            logger.warning("Leaving out %s: %s", source, error)
+            continue
+        studies |= {f"figure-{figure}-{Path(source).stem}": study for figure, study in made.items()}
+    if not studies:
+        raise InputError(
+            "No data is at hand for these figures. Name some, or try: bci-mtml reproduce demo --quick"
+        )
+    failed = False
+    for name, study in studies.items():
+        outcome = carry_out(study, args.out / name, args)
+        failed |= bool(outcome.failures)
+        draw = size_figure if name.startswith("figure-3") else rank_figure
+        if figure := draw(outcome.results, error=True, simulated=study.settings["simulated"]):
+            print(f"Wrote {save_figures({name: figure}, args.out)[0]}\n")
+    return int(failed)
