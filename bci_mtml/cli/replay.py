@@ -1,0 +1,54 @@
+"""`bci-mtml replay`: play a recording as an LSL stream."""
+
+import argparse
+import logging
+import math
+from collections import Counter
+from pathlib import Path
+
+from bci_mtml.cli.stream import positive, stream_name
+from bci_mtml.datasets.names import listing
+from bci_mtml.online.lsl import load_lsl, markers_name
+from bci_mtml.online.player import Player
+
+logger = logging.getLogger(__name__)
+
+_DEMO_SUBJECT = 6  # not among the five that `fit demo` learns from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("recording", metavar="RECORDING", help="a file that MNE reads, or demo (a simulated new person)")
+    add("--name", type=stream_name, default="replay", help="of the stream (default: replay)")
+    add("--speed", type=positive, default=1.0, metavar="TIMES", help="against real time (default: 1)")
+    add("--duration", type=positive, metavar="S", help="stop after so many seconds of signal")
+    add("--loop", action="store_true", help="start over at the end")
+    add("--wait", action="store_true", help="start only once something listens")
+
+
+def run(args: argparse.Namespace) -> None:
+    load_lsl()
+    from bci_mtml.datasets.demo import SOURCE, simulate_recording
+    from bci_mtml.datasets.recordings import read_recording
+
+    is_demo = args.recording.casefold() == "demo"
+    raw = simulate_recording(_DEMO_SUBJECT) if is_demo else read_recording(Path(args.recording).expanduser())
+    player = Player(raw, args.name, simulated=raw.info["description"] == SOURCE)
+    sfreq, counts = raw.info["sfreq"], Counter(player.markers)
+    length = raw.n_times / sfreq
+    logger.info(
+        "%s: %d channels at %g Hz, %.0f s, as the LSL stream %r.\nMarkers, as %r: %s.",
+        SOURCE if is_demo else args.recording,
+        len(raw.ch_names),
+        sfreq,
+        length,
+        args.name,
+        markers_name(args.name),
+        listing(f"{name} ({count})" for name, count in sorted(counts.items())) if counts else "none",
+    )
+    if args.wait:
+        logger.info("Waiting for a listener, such as: bci-mtml stream MODEL --source %s", args.name)
+        player.wait_for_listener()
+    logger.info("Playing. Ctrl-C stops.")
+    player.play(args.speed, min(args.duration or math.inf, math.inf if args.loop else length))
+    logger.info("Finished.")

@@ -1,0 +1,70 @@
+"""What the online decoder says about one window."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from bci_mtml.core.types import Array
+
+Status = Literal["ok", "unsure", "invalid", "gap", "saturated", "artefact", "weak", "lost"]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a window cannot be decoded. `channels` is empty where no channel is to blame."""
+
+    status: Status
+    channels: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        problem = _PROBLEMS[self.status]
+        if not self.channels:
+            return problem
+        more = f" and {len(self.channels) - 5} more" if len(self.channels) > 5 else ""
+        return f"{problem} on {', '.join(self.channels[:5])}{more}"
+
+
+_PROBLEMS = {
+    "invalid": "NaN or infinite samples",
+    "gap": "a gap in the signal",
+    "saturated": "a flat or clipped signal",
+    "artefact": "far more power than the model knows",
+    "weak": "far less power than the model knows",
+    "lost": "no signal",
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Decision:
+    """The decoder's answer for the window of samples `[end - window_samples, end)`.
+
+    Attributes
+    ----------
+    end : the number of samples pushed up to the end of the window.
+    time : the time stamp of the window's last sample, in seconds.
+    label : the class, or None for an abstention.
+    status : "ok" with a label, "unsure" below the threshold, or else the fault in the signal.
+    probabilities : smoothed, in the order of `classes_`; all equal during a fault.
+    window_probabilities : those of this window alone; None during a fault.
+    channels : those at fault.
+    skipped : how many decisions were left out just before this one, to catch up.
+    """
+
+    end: int
+    time: float
+    label: str | None
+    status: Status
+    probabilities: Array
+    window_probabilities: Array | None = None
+    channels: tuple[str, ...] = ()
+    skipped: int = 0
+
+    @classmethod
+    def at_fault(cls, fault: Fault, end: int, time: float, n_classes: int) -> "Decision":
+        even = np.full(n_classes, 1 / n_classes)
+        return cls(end=end, time=time, label=None, status=fault.status, probabilities=even, channels=fault.channels)
+
+    @property
+    def fault(self) -> Fault | None:
+        return None if self.status in ("ok", "unsure") else Fault(self.status, self.channels)

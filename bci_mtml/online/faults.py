@@ -1,0 +1,58 @@
+"""Telling a window that can be decoded from one that cannot. The check has no state to be poisoned."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.signal import sos2zpk
+
+from bci_mtml.core.types import Array
+from bci_mtml.online.decision import Fault, Status
+from bci_mtml.online.history import Span
+
+_AMPLITUDE_RANGE = 30  # times the model's usual amplitude, either way
+_CLIPPED_SHARE = 0.05  # of a channel's samples at its highest or lowest value
+_FEWEST_CLIPPED = 8  # a coarse converter repeats its peak a few times by chance
+_SILENT = 1e-6  # of the median power: a channel that was flat in training too, such as the reference
+_RINGING = 1e-3  # what may be left of a disturbance when a window starts
+_VOLTS = 1e12  # µV² in one V²; the decoder takes either
+
+
+def settling_samples(sections: Array, most: int) -> int:
+    """How long the filter rings, by its slowest pole."""
+    slowest = np.abs(sos2zpk(sections)[1]).max()
+    return min(most, math.ceil(math.log(_RINGING) / math.log(slowest)))
+
+
+class FaultFinder:
+    """`usual_power` is each channel's band-passed variance in the data that the model was fitted on."""
+
+    def __init__(self, ch_names: Sequence[str], usual_power: Array) -> None:
+        self._names = np.array(ch_names)
+        self._live = usual_power > _SILENT * np.median(usual_power)
+        self._usual = np.where(self._live, usual_power, np.inf)
+
+    def __call__(self, span: Span) -> Fault | None:
+        """The fault in a window and the settling time before it, if there is one."""
+        raw, n_samples = span.raw, len(span.times)
+        highest, lowest = raw.max(axis=1, keepdims=True), raw.min(axis=1, keepdims=True)
+        if (invalid := np.isnan(highest[:, 0])).any():
+            return self._fault("invalid", invalid)
+        if span.after_gap.any():
+            return Fault("gap")
+        at_limit, enough = (raw == highest) | (raw == lowest), max(_FEWEST_CLIPPED, _CLIPPED_SHARE * n_samples)
+        # Every channel has its two extremes, so the quick total nearly always settles it.
+        suspect = np.count_nonzero(at_limit) - 2 * (len(raw) - 1) >= enough
+        if suspect and (saturated := self._live & (at_limit.sum(axis=1) >= enough)).any():
+            return self._fault("saturated", saturated)
+        ratios = np.vecdot(span.filtered, span.filtered) / (n_samples * self._usual)
+        live = np.sort(ratios[self._live])
+        typical = live[len(live) // 2]
+        unit = _VOLTS ** round(math.log(typical, _VOLTS)) if typical > 0 else 1.0
+        unit = min(max(unit, 1 / _VOLTS), _VOLTS)
+        if (loud := ratios > unit * _AMPLITUDE_RANGE**2).any():
+            return self._fault("artefact", loud)
+        return Fault("weak") if typical < unit / _AMPLITUDE_RANGE**2 else None
+
+    def _fault(self, status: Status, channels: Array) -> Fault:
+        return Fault(status, tuple(self._names[channels].tolist()))
