@@ -39,7 +39,7 @@ class Centre:
     @classmethod
     def of(cls, covariances: Array) -> "Centre":
         """The Riemannian mean, to within two fixed-point steps, which is far inside its sampling error."""
-        centre = cls.at(np.mean(in_units_of(covariances, _power(covariances[:1])[0]), axis=0))
+        centre = cls.at(np.mean(in_units_of(covariances, float(_power(covariances[:1])[0])), axis=0))
         for _ in range(_MEAN_STEPS):
             centre = centre.moved(centre.logs(covariances).mean(axis=0))
         return centre
@@ -54,7 +54,7 @@ class Centre:
 
     def logs(self, covariances: Array) -> Array:
         """log(G^-½ C G^-½) for covariances (trials, views, d, d), in volts or microvolts."""
-        scaled = in_units_of(covariances, np.vdot(self.root, self.root))
+        scaled = in_units_of(covariances, float(np.vdot(self.root, self.root)))
         values, vectors = np.linalg.eigh(self.whitener @ scaled @ self.whitener + self.null)
         shrunk = (1 - SHRINKAGE) * np.maximum(values, 0) + SHRINKAGE
         return (vectors * np.log(shrunk)[..., None, :]) @ vectors.mT

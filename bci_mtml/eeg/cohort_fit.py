@@ -60,7 +60,7 @@ def fit_cohort(
     sharpness = fit_sharpness(pooled, labels, n_classes)
     shared = Shared(centre, scatter, metric, root, heads, expected - expected.mean(axis=0), sharpness)
     everyone = np.arange(len(cohort))
-    people = [fit_person(cohort[i], kernels[i], shared, spreads[i], everyone != i) for i in everyone]
+    people = [fit_person(cohort[i], kernels[i], shared, spreads[i], everyone != i) for i in range(len(cohort))]
     return shared, people
 
 

@@ -19,8 +19,11 @@ from bci_mtml.metric.triplets import has_triplets
 
 _LEML_MARGINS = (0.5, 0.1, 1.5)
 # Chosen on development data; the single-task forms use the same.
-_PAPER = {"shared_penalty": 0.1, "task_penalty": 0.3, "budget": 3.0, "tol": 0.02}
-DEFAULT_RANK = 6
+_SOLVERS: dict[str, dict[str, float]] = {
+    "stagewise": {"shared_penalty": 0.02, "task_penalty": 0.05, "budget": 2.0, "tol": 0.03},
+    "retraction": {"shared_penalty": 0.05, "task_penalty": 0.15, "budget": 3.0, "tol": 0.04},
+}
+DEFAULT_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def leml(request: Request) -> list[Fitted]:
     return list(map(tuned, request.targets))
 
 
-def boosted(request: Request, *, multitask: bool, low_rank: bool) -> list[Fitted]:
+def boosted(request: Request, *, multitask: bool, solver: str) -> list[Fitted]:
     """mt-BML, mt-LRBML and their single-task forms, on the paper's one-sided metric."""
     tasks = [own for own in (request.cohort if multitask else request.targets) if has_triplets(own.labels)]
     size = request.cohort[0].matrices.shape[-1]
@@ -79,10 +82,10 @@ def boosted(request: Request, *, multitask: bool, low_rank: bool) -> list[Fitted
     if tasks:
         learner = MultitaskMetric(
             "one-sided",
-            solver="retraction" if low_rank else "stagewise",
+            solver=solver,
             sharing="multitask" if multitask else "single-task",
-            rank=(request.rank or DEFAULT_RANK) if low_rank else None,
-        ).set_params(**_PAPER)
+            rank=(request.rank or DEFAULT_RANK) if solver == "retraction" else None,
+        ).set_params(**_SOLVERS[solver])
         task_of = np.repeat(range(len(tasks)), [len(own.labels) for own in tasks])
         labels = np.concatenate([own.labels for own in tasks])
         learner.fit(np.concatenate([own.recentred for own in tasks]), labels, tasks=task_of)

@@ -1,10 +1,13 @@
 """What users run today, from pyRiemann's and scikit-learn's parts."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from pyriemann.classification import MDM
+from pyriemann.geometry.ajd import uwedge
 from pyriemann.geometry.distance import distance_riemann
 from pyriemann.geometry.geodesic import geodesic_riemann
 from pyriemann.geometry.mean import mean_riemann
@@ -21,12 +24,24 @@ from bci_mtml.eeg.peers.selection import choose
 from bci_mtml.eeg.peers.views import Fitted, Request, Views
 
 _CSP_FILTERS = (8, 6, 12, 4, 16)
-_JOINT_DIAGONALISER = "uwedge"
 _SOURCE_SHARES = (0.3, 0.15, 0.5, 0.0, 0.7)
 # Chosen on development data: all the other subjects' trials together weigh as much as this many of one's own.
-_SOURCE_TRIALS = 14
-_TRANSFER_C = 1.0
+_SOURCE_TRIALS = 30
+_TRANSFER_C = 0.3
 _ROTATION_STEPS = 20
+
+
+@contextmanager
+def _step_limit_expected() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Convergence not reached")
+        yield
+
+
+@_step_limit_expected()
+def _diagonalise(means: Array, **_: object) -> tuple[Array, Array]:
+    """The telling filters settle in a few steps; those of pure noise never do."""
+    return uwedge(means, n_iter_max=30)
 
 
 def csp(request: Request) -> list[Fitted]:
@@ -39,7 +54,7 @@ def csp(request: Request) -> list[Fitted]:
         def predict(train: Array, test: Array) -> list[Array]:
             # Filters come ranked, so one decomposition serves every count.
             powers = (
-                CSP(max(_CSP_FILTERS), ajd_method=_JOINT_DIAGONALISER)
+                CSP(max(_CSP_FILTERS), ajd_method=_diagonalise)
                 .fit(own.matrices[train], own.labels[train])
                 .transform(own.matrices)
             )
@@ -49,7 +64,7 @@ def csp(request: Request) -> list[Fitted]:
             ]
 
         pipeline = make_pipeline(
-            CSP(choose(_CSP_FILTERS, own.labels, predict), ajd_method=_JOINT_DIAGONALISER), lda()
+            CSP(choose(_CSP_FILTERS, own.labels, predict), ajd_method=_diagonalise), lda()
         )
         return Fitted("matrices", pipeline.fit(own.matrices, own.labels))
 
@@ -153,8 +168,7 @@ def rpa(request: Request) -> list[Fitted]:
         _, coded = encode_domains(
             anchors, np.array(classes * 2), np.repeat(["source", "target"], len(classes))
         )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Convergence not reached")  # the step limit is deliberate
+        with _step_limit_expected():
             rotation = TLRotate("target", maxiter=_ROTATION_STEPS).fit(anchors, coded).rotations_["source"]
         return stretch * to_vectors(rotation @ source.logs @ rotation.T)
 

@@ -19,16 +19,16 @@ class Peer:
 
 PEERS = {
     "mt-bml": Peer(
-        partial(neighbours.boosted, multitask=True, low_rank=False), transfers=True, needs_labels=False
+        partial(neighbours.boosted, multitask=True, solver="stagewise"), transfers=True, needs_labels=False
     ),
-    "st-bml": Peer(partial(neighbours.boosted, multitask=False, low_rank=False)),
+    "st-bml": Peer(partial(neighbours.boosted, multitask=False, solver="stagewise")),
     "mt-lrbml": Peer(
-        partial(neighbours.boosted, multitask=True, low_rank=True),
+        partial(neighbours.boosted, multitask=True, solver="retraction"),
         transfers=True,
         needs_labels=False,
         takes_rank=True,
     ),
-    "st-lrbml": Peer(partial(neighbours.boosted, multitask=False, low_rank=True), takes_rank=True),
+    "st-lrbml": Peer(partial(neighbours.boosted, multitask=False, solver="retraction"), takes_rank=True),
     "euclidean": Peer(neighbours.euclidean),
     "lem": Peer(neighbours.lem),
     "csp": Peer(pipelines.csp),
