@@ -11,8 +11,8 @@ from bci_mtml.online.decision import Fault, Status
 from bci_mtml.online.history import Span
 
 _AMPLITUDE_RANGE = 30  # times the model's usual amplitude, either way
-_CLIPPED_SHARE = 0.05  # of a channel's samples at its highest or lowest value
-_FEWEST_CLIPPED = 8  # a coarse converter repeats its peak a few times by chance
+_STUCK_SHARE = 0.05  # of the samples
+_FEWEST_STUCK = 8  # a coarse converter repeats a value a few times by chance
 _SILENT = 1e-6  # of the median power: a channel that was flat in training too, such as the reference
 _RINGING = 1e-3  # what may be left of a disturbance when a window starts
 _VOLTS = 1e12  # µV² in one V²; the decoder takes either
@@ -40,10 +40,8 @@ class FaultFinder:
             return self._fault("invalid", invalid)
         if span.after_gap.any():
             return Fault("gap")
-        at_limit, enough = (raw == highest) | (raw == lowest), max(_FEWEST_CLIPPED, _CLIPPED_SHARE * n_samples)
-        # Every channel has its two extremes, so the quick total nearly always settles it.
-        suspect = np.count_nonzero(at_limit) - 2 * (len(raw) - 1) >= enough
-        if suspect and (saturated := self._live & (at_limit.sum(axis=1) >= enough)).any():
+        enough = max(_FEWEST_STUCK, round(_STUCK_SHARE * n_samples))
+        if (saturated := self._live & _stuck(raw, (raw == highest) | (raw == lowest), enough)).any():
             return self._fault("saturated", saturated)
         ratios = np.vecdot(span.filtered, span.filtered) / (n_samples * self._usual)
         live = np.sort(ratios[self._live])
@@ -56,3 +54,13 @@ class FaultFinder:
 
     def _fault(self, status: Status, channels: Array) -> Fault:
         return Fault(status, tuple(self._names[channels].tolist()))
+
+
+def _stuck(raw: Array, at_limit: Array, enough: int) -> Array:
+    """The channels that have `enough` samples at their extremes, or that stand still for a block of so many."""
+    whole = raw.shape[1] // enough * enough
+    blocks = raw[:, raw.shape[1] - whole :].reshape(len(raw), -1, enough)
+    rows, columns = np.nonzero(blocks[..., 0] == blocks[..., -1])  # few blocks need a closer look
+    stuck = np.bincount(np.flatnonzero(at_limit) // raw.shape[1], minlength=len(raw)) >= enough
+    stuck[rows[np.ptp(blocks[rows, columns], axis=1) == 0]] = True
+    return stuck

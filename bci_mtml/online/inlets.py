@@ -11,7 +11,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.online.lsl import load_lsl
 
-_SEARCH_SECONDS = 1.0
+_SEARCH_SECONDS = 1.0  # liblsl asks known peers only after half a second
 _HANDSHAKE_SECONDS = 3.0
 _BUFFER_SECONDS = 60
 _PULL_SAMPLES = 4096

@@ -1,0 +1,220 @@
+import logging
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import butter, sosfilt, sosfilt_zi
+
+from bci_mtml import InputError, MultitaskDecoder
+from bci_mtml.core.preparation import Preparation
+from bci_mtml.online import OnlineDecoder
+
+SFREQ, WINDOW, STEP = 128, 256, 16
+
+
+def in_chunks(online, signal, cuts):
+    return [decision for chunk in np.split(signal, cuts, axis=1) for decision in online.push(chunk)]
+
+
+def probabilities(decisions):
+    return np.array([decision.probabilities for decision in decisions])
+
+
+def window_ends(recording):
+    return np.round((recording.annotations.onset + 2.5) * SFREQ).astype(int)
+
+
+@pytest.mark.parametrize("features", ["covariance", "filter-bank", "time-delay"])
+def test_streaming_gives_the_offline_probabilities(features, causal_trials, unseen, recording):
+    model = MultitaskDecoder(features=features).fit(causal_trials.select(causal_trials.run == "1"))
+    online = OnlineDecoder(model, subject="3", step=0.5, smoothing=0, memory=0)
+    cuts = np.sort(np.random.default_rng(0).integers(recording.n_times, size=300))
+    by_end = {decision.end: decision for decision in in_chunks(online, recording.get_data(), cuts)}
+    streamed = probabilities([by_end[end] for end in window_ends(recording)])
+    np.testing.assert_allclose(streamed, model.predict_proba(unseen), atol=1e-9, rtol=0)
+
+
+def test_recentring_smoothing_and_abstention_match_a_naive_loop(personal, signal):
+    sections = butter(4, (8, 30), "bandpass", fs=SFREQ, output="sos")
+    filtered = np.array([sosfilt(sections, row, zi=sosfilt_zi(sections) * row[0])[0] for row in signal])
+    session, mean, expected = personal.start_session(memory=10), None, []
+    for end in range(WINDOW, signal.shape[1] + 1, STEP):
+        own = session.predict_proba(filtered[None, :, end - WINDOW : end], adapt=end % WINDOW == 0)[0]
+        mean = own if mean is None else own + np.exp(-0.125 / 0.5) * (mean - own)
+        expected.append(mean)
+    decisions = OnlineDecoder(personal, memory=20, smoothing=0.5, threshold=0.5).push(signal)
+    np.testing.assert_allclose(probabilities(decisions), expected, atol=1e-9)
+    labels = [personal.classes_[own.argmax()] if own.max() >= 0.5 else None for own in expected]
+    assert [decision.label for decision in decisions] == labels
+    assert {decision.status for decision in decisions} == {"ok", "unsure"}
+
+
+@given(cuts=st.lists(st.integers(0, 1500), max_size=40), broken=st.integers(0, 1499))
+def test_chunk_sizes_change_nothing_even_around_a_fault(personal, recording, cuts, broken):
+    signal = recording.get_data(stop=1500)
+    signal[2, broken : broken + 3] = np.nan
+    whole, parts = (in_chunks(OnlineDecoder(personal, step=0.3), signal, own) for own in ([], sorted(cuts)))
+    assert [(own.end, own.status) for own in parts] == [(own.end, own.status) for own in whole]
+    np.testing.assert_allclose(probabilities(parts), probabilities(whole), atol=1e-12)
+
+
+def test_recentring_follows_a_drift_in_gain(personal, recording):
+    signal = recording.get_data()
+    drifted = signal * np.exp(np.outer(np.tile([1, -0.5, 0], 4), np.linspace(0, 3, signal.shape[1]).clip(0, 1)))
+
+    def shift(memory):
+        clean, moved = (OnlineDecoder(personal, step=2, memory=memory).push(x) for x in (signal, drifted))
+        return np.abs(probabilities(clean) - probabilities(moved))[-20:].mean()
+
+    assert shift(memory=30) < 0.3 * shift(memory=0)
+
+
+def test_channels_are_matched_by_name(personal, recording, signal):
+    names = ["EOG", *(f"EEG {name.lower()}." for name in recording.ch_names[::-1])]
+    shuffled = np.vstack([np.full(signal.shape[1], np.nan), signal[::-1]])
+    matched = OnlineDecoder(personal, ch_names=names, sfreq=127.99, step=1).push(shuffled)
+    np.testing.assert_allclose(probabilities(matched), probabilities(OnlineDecoder(personal, step=1).push(signal)))
+
+
+@pytest.mark.parametrize(
+    ("where", "value", "status", "channels"),
+    [
+        (np.s_[4, 1000], np.nan, "invalid", ("C3",)),
+        (np.s_[4, 1000:1400:2], -np.inf, "invalid", ("C3",)),
+        (np.s_[4, 1000], 1e300, "invalid", ("C3",)),
+        (np.s_[6, 1000:1400], 187500.0, "saturated", ("C4",)),
+        (np.s_[6, 1000:1400], 0.0, "saturated", ("C4",)),
+        (np.s_[6, 1000], 1e9, "artefact", ("C4",)),
+    ],
+)
+def test_a_fault_gives_abstention_then_recovery(personal, signal, where, value, status, channels):
+    clean = OnlineDecoder(personal, threshold=0).push(signal)
+    signal[where] = value
+    decisions = OnlineDecoder(personal, threshold=0).push(signal)
+    during = [own for own in decisions if 1000 + 2 * STEP <= own.end <= 1000 + WINDOW]
+    assert during and all(own.label is None and (own.probabilities == 0.25).all() for own in during)
+    assert (during[-1].status, during[-1].channels) == (status, channels)
+    assert all(own.status == "ok" for own in decisions if own.end > 1400 + 2 * WINDOW)
+    assert np.abs(probabilities(decisions) - probabilities(clean))[-60:].max() < 0.1
+
+
+def test_faulty_windows_leave_no_trace(personal, signal):
+    def after(value):
+        broken = signal.copy()
+        broken[:, 1030:1300] = value
+        return probabilities(OnlineDecoder(personal, step=2).push(broken))[-5:]
+
+    np.testing.assert_allclose(after(1e6), after(np.nan), atol=1e-6)
+
+
+def test_clipping_and_a_wrong_unit_are_named(personal, signal):
+    assert {own.status for own in OnlineDecoder(personal, step=2).push(signal * 5e-3)} == {"weak"}
+    assert {own.status for own in OnlineDecoder(personal, step=2).push(signal * 200)} == {"artefact"}
+    signal[5] = signal[5].clip(-5, 5)
+    faults = {str(own.fault) for own in OnlineDecoder(personal, step=2).push(signal)}
+    assert faults == {"a flat or clipped signal on Cz"}
+
+
+def test_a_reference_channel_that_was_flat_in_training_is_no_fault(causal_trials, signal):
+    model = MultitaskDecoder().fit(replace(causal_trials, X=causal_trials.X - causal_trials.X[:, :1]))
+    assert {own.status for own in OnlineDecoder(model, step=2, threshold=0).push(signal - signal[0])} == {"ok"}
+
+
+@pytest.mark.parametrize("jump", [0.5, -30.0, None])
+def test_no_window_spans_a_gap(personal, signal, jump):
+    online = OnlineDecoder(personal, threshold=0)
+    times = np.arange(signal.shape[1]) / SFREQ + np.random.default_rng(0).uniform(0, 0.05, signal.shape[1])
+    decisions = online.push(signal[:, :1000], times[:1000])
+    if jump is None:
+        online.mark_gap()
+    decisions += online.push(signal[:, 1000:] + 5e4, times[1000:] + (jump or 0))
+    assert {own.status for own in decisions if 1000 < own.end <= 1000 + WINDOW} == {"gap"}
+    assert {own.status for own in decisions if not 1000 < own.end <= 1000 + WINDOW + SFREQ} == {"ok"}
+
+
+def test_catching_up_gives_the_newest_window_and_counts_the_rest(personal, signal):
+    *earlier, expected = OnlineDecoder(personal).push(signal[:, :-5])
+    (newest,) = OnlineDecoder(personal).push(signal[:, :-5], newest_only=True)
+    assert (newest.end, newest.skipped) == (expected.end, len(earlier))
+    np.testing.assert_allclose(newest.window_probabilities, expected.window_probabilities)
+
+
+def test_memory_stays_flat(personal, signal):
+    online, sizes = OnlineDecoder(personal, step=0.5), []
+    tracemalloc.start()
+    for _ in range(10):
+        online.push(signal)
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert sizes[-1] - sizes[4] < signal.nbytes / 10
+
+
+def test_live_calibration_equals_offline_calibration_and_helps(cohort, recording, unseen, causal_trials):
+    live, fixed = OnlineDecoder(cohort, step=0.5, smoothing=0), OnlineDecoder(cohort, step=0.5, smoothing=0)
+    # The cohort has never seen these classes swapped, so only learning can get them right.
+    swap = dict(zip(cohort.classes_, np.roll(cohort.classes_, 1), strict=True))
+    labels = np.array([swap[label] for label in unseen.y])
+    for onset, label in zip(recording.annotations.onset, labels, strict=True):
+        live.cue(label, onset)
+
+    def late_confidence(online):
+        by_end = {own.end: own for own in online.push(recording.get_data() * 1e6)}
+        at_ends = probabilities([by_end[end] for end in window_ends(recording)])
+        return at_ends[np.arange(48), np.searchsorted(cohort.classes_, labels)][24:].mean()
+
+    assert late_confidence(live) > late_confidence(fixed) + 0.1
+    assert live.trial_counts == dict.fromkeys(cohort.classes_, 12)
+    others, offline = causal_trials.X[:20], cohort.calibrate(unseen.X, labels)
+    np.testing.assert_allclose(live.personal_model().predict_proba(others), offline.predict_proba(others))
+    assert cohort.subject_ is None
+
+
+def test_late_cues_count_and_spoilt_ones_are_named(cohort, signal, caplog):
+    online = OnlineDecoder(cohort, step=1)
+    signal[4, 27 * SFREQ] = np.nan
+    online.push(signal)
+    for time in (2, 19, 22, 26, 29):
+        online.cue("feet", time)
+    with caplog.at_level(logging.WARNING):
+        online.personal_model()
+    assert online.trial_counts["feet"] == 2
+    assert "2.00 s is left out of the calibration: it came too late" in caplog.text
+    assert "26.00 s is left out of the calibration: its window has NaN or infinite samples on C3" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"sfreq": 250}, "sampled at 250 Hz, and the model needs 128 Hz"),
+        ({"sfreq": 0}, "no regular sampling rate"),
+        ({"ch_names": ["C3", "C4"]}, "lacks the channels FC3"),
+        ({"threshold": 70}, "threshold must be from 0 to 1"),
+        ({"step": 0}, "step must be"),
+        ({"smoothing": np.nan}, "smoothing must be"),
+        ({"memory": 1}, "at least 4"),
+        ({"subject": "9"}, "Unknown subject 9"),
+    ],
+)
+def test_bad_settings_are_named(cohort, settings, message):
+    with pytest.raises(InputError, match=message):
+        OnlineDecoder(cohort, **settings)
+
+
+def test_unfit_models_and_bad_calls_are_named(cohort, unseen, signal):
+    with pytest.raises(InputError, match="two-way filter.*--causal"):
+        OnlineDecoder(MultitaskDecoder().fit(replace(unseen, preparation=Preparation())))
+    with pytest.raises(InputError, match="channel names, sampling rate, filter and window"):
+        OnlineDecoder(MultitaskDecoder().fit(unseen.X, unseen.y))
+    online = OnlineDecoder(cohort)
+    with pytest.raises(InputError, match="chunk.T"):
+        online.push(signal.T)
+    with pytest.raises(InputError, match="one finite number"):
+        online.push(signal, [0.0])
+    with pytest.raises(InputError, match="Unknown class rest"):
+        online.cue("rest", 0)
+    with pytest.raises(InputError, match="has 0"):
+        online.personal_model()
+    assert online.n_samples == 0

@@ -1,0 +1,208 @@
+"""Over real LSL, which `conftest.py` keeps on loopback."""
+
+import json
+import logging
+import subprocess
+import sys
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from signal import SIGINT
+
+import numpy as np
+import pytest
+
+from bci_mtml import InputError, MultitaskDecoder, load
+from bci_mtml.cli.main import main
+from bci_mtml.core.preparation import Preparation
+from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.recordings import read_recording
+from bci_mtml.online import OnlineDecoder
+from bci_mtml.online.inlets import Inlet
+from bci_mtml.online.journal import Journal
+from bci_mtml.online.sources import CueSource, SignalSource
+
+lsl = pytest.importorskip("mne_lsl.lsl")
+
+
+@pytest.fixture
+def name():
+    return f"test-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def model_file(cohort, tmp_path):
+    cohort.save(tmp_path / "cohort.model")
+    return str(tmp_path / "cohort.model")
+
+
+@pytest.fixture
+def start():
+    """Run the command in a process of its own."""
+    processes = []
+
+    def run(*words):
+        command = [sys.executable, "-m", "bci_mtml", *map(str, words)]
+        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        return processes[-1]
+
+    yield run
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def amplifier(name, ch_names, sfreq=128, unit="microvolts", labelled=True):
+    info = lsl.StreamInfo(name, "EEG", len(ch_names), sfreq, "float32", uuid.uuid4().hex)
+    if labelled:
+        info.set_channel_names(list(ch_names))
+        info.set_channel_units(unit)
+    return lsl.StreamOutlet(info)
+
+
+def until(attempt, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := attempt()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return result
+
+
+def test_a_physionet_run_is_decoded_as_offline(physionet, tmp_path, name, start):
+    settings = {"events": "T1=left_hand T2=right_hand", "preparation": Preparation(causal=True)}
+    model = MultitaskDecoder().fit(load_trials(physionet / "S007/S007R04.edf", **settings))
+    model.save(tmp_path / "model")
+    run, out = physionet / "S007/S007R08.edf", tmp_path / "decisions.jsonl"
+    replay = start("replay", run, "--name", name, "--speed", 30, "--duration", 60, "--wait")
+    options = "--step 0.1 --smoothing 0 --memory 0 --max-lag 100 --give-up 5 --duration 60 --timeout 60"
+    words = ["--source", name, "--name", f"{name}-out", "--out", str(out), *options.split()]
+    assert main(["stream", str(tmp_path / "model"), *words]) == 0
+    assert replay.wait(30) == 0
+
+    lines = {line["end"]: line for line in map(json.loads, out.read_text().splitlines())}
+    marks = read_recording(run).annotations
+    ends = [round((cue + 2.5) * 160) for cue in marks.onset[marks.description != "T0"] if cue < 57]
+    streamed = [list(lines[end]["probabilities"].values()) for end in ends]
+    offline = model.predict_proba(load_trials(run, **settings).X[: len(ends)])
+    assert len(ends) == 7 and not lines[ends[0]]["simulated"]
+    np.testing.assert_allclose(streamed, offline, atol=1e-6, rtol=0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_ctrl_c_saves_the_live_calibration_and_decisions_are_published(model_file, tmp_path, name, start):
+    new, out = tmp_path / "me.model", f"{name}-out"
+    stream = start("stream", model_file, "--source", name, "--name", out, "--calibrate", new, "--timeout", 60)
+    start("replay", "demo", "--name", name, "--speed", 12, "--loop", "--wait")
+    numbers, words = Inlet(out), Inlet(f"{out}-decisions")
+    with ThreadPoolExecutor(1) as pool:
+        connected, lines = pool.submit(until, lambda: all_open(numbers, words)), []
+        while not connected.done() or not lines:
+            lines.append(json.loads(stream.stdout.readline()))
+        connected.result()
+    enough = lines[-1]["end"] + 20 * 128
+    while lines[-1]["end"] < enough:
+        lines.append(json.loads(stream.stdout.readline()))
+    assert numbers.connection.ch_names == list(lines[0]["probabilities"]) and numbers.connection.simulated
+    (published, _), (said, _) = numbers.pull(), words.pull()
+    stream.send_signal(SIGINT)
+    lines += map(json.loads, stream.stdout.read().splitlines())
+
+    assert stream.wait(30) == 130 and f"Saved {new}" in stream.stderr.read()
+    assert load(new).subjects_ == ["1", "2", "new"] and load(new).preparation_.causal
+    assert published[:, -1].tolist() in [list(line["probabilities"].values()) for line in lines]
+    assert set(map(tuple, said.T)) <= {(line["label"] or "", line["status"]) for line in lines} and said.size
+    assert all(line["simulated"] and line["format"] == 1 for line in lines)
+
+
+def all_open(*inlets):
+    for inlet in inlets:
+        inlet.connect()
+    return all(inlet.connection for inlet in inlets)
+
+
+def test_a_backlog_is_skipped_and_a_lost_stream_is_matched_anew(personal, signal, name, caplog, monkeypatch):
+    monkeypatch.setattr("bci_mtml.online.inlets._SEARCH_SECONDS", 0.7)
+    caplog.set_level(logging.INFO, "bci_mtml")
+    settings, names = {"threshold": 0, "smoothing": 0, "memory": 0}, personal.ch_names_
+    expected = OnlineDecoder(personal, **settings).push(signal)[-1].probabilities
+    source, journal = SignalSource(name, OnlineDecoder(personal, **settings)), Journal()
+
+    def decode_until(wanted):
+        def attempt():
+            decisions = source.poll()
+            for decision in decisions:
+                journal.note(decision)
+            return next(filter(wanted, decisions), None)
+
+        return until(attempt)
+
+    outlet = amplifier(name, names)
+    until(source.connect)
+    outlet.push_chunk(signal.T)
+    time.sleep(0.2)
+    np.testing.assert_allclose(decode_until(lambda own: own.end == 3840).probabilities, expected, atol=1e-5)
+    assert "Fell behind, and skipped" in caplog.text
+
+    del outlet
+    assert decode_until(lambda own: own.status == "lost").label is None
+    outlet = amplifier(name, names[1:])
+    decode_until(lambda _: "lacks the channel FC3" in caplog.text)
+    del outlet
+    outlet = amplifier(name, names[::-1], unit="mV")
+    decode_until(lambda _: "is back" in caplog.text)
+    outlet.push_chunk(signal[::-1].T / 1000)
+    np.testing.assert_allclose(decode_until(lambda own: own.end == 7680).probabilities, expected, atol=1e-5)
+    assert "The signal is good again" in caplog.text
+
+
+def test_a_trigger_channel_gives_one_cue_for_each_step(name):
+    outlet = lsl.StreamOutlet(lsl.StreamInfo(name, "Markers", 1, 100, "float32", name))
+    source, cues = CueSource(name, ["left", "right"], {"1": "left", "2": "right"}), []
+    until(source.connect)
+    outlet.push_chunk(np.array([[0, 1, 1, 1, 0, 7, 2, 2]], "float32").T, 50 + np.arange(8.0))
+    until(lambda: cues.extend(source.poll()) or len(cues) >= 2)
+    assert [(label, round(when)) for label, when in cues] == [("left", 51), ("right", 56)]
+
+
+def test_unfit_streams_are_named_before_decoding(cohort, model_file, name, capsys):
+    names = cohort.ch_names_
+    outlets = [
+        amplifier(f"{name}-fast", names, sfreq=250),
+        amplifier(f"{name}-bare", names, labelled=False),
+        *(amplifier(f"{name}-twin", names) for _ in range(2)),
+    ]
+    cases = {
+        "fast": "is sampled at 250 Hz, and the model needs 128 Hz",
+        "bare": "--stream-channels",
+        "twin": "2 LSL streams are named",
+    }
+    with ThreadPoolExecutor(3) as pool:
+        sources = [SignalSource(f"{name}-{case}", OnlineDecoder(cohort)) for case in cases]
+        attempts = [pool.submit(until, source.connect) for source in sources]
+        assert main(["stream", model_file, "--source", name, "--timeout", "0.1"]) == 2
+    for attempt, message in zip(attempts, cases.values(), strict=True):
+        with pytest.raises(InputError, match=message):
+            attempt.result()
+    output = capsys.readouterr()
+    assert f"'{name}-fast' (EEG)" in output.err and not output.out
+    del outlets
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--events T1=rest", "the class rest"),
+        ("--calibrate .", "is a folder"),
+        ("--out MODEL", "is a model's file"),
+        ("--name amp", "another --name"),
+    ],
+)
+def test_bad_options_are_refused_before_searching(model_file, options, message, capsys):
+    words = [model_file if word == "MODEL" else word for word in options.split()]
+    assert main(["stream", model_file, "--source", "amp", *words]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_help_imports_neither_mne_nor_lsl():
+    code = "import sys, bci_mtml.cli.stream, bci_mtml.cli.replay; print({'mne', 'mne_lsl'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
