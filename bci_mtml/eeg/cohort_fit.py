@@ -48,10 +48,7 @@ def fit_cohort(
         np.stack([s for _, s in solved], axis=1),
     )
     # The sum of the heads but its own shows how the shared part does on a subject that it has not met.
-    others = [
-        TRUST * (heads.sum(axis=1) - heads[:, index]) / spreads[index][:, None]
-        for index in range(len(cohort))
-    ]
+    others = TRUST * (heads.sum(axis=1) - heads.swapaxes(0, 1)) / spreads[..., None]
     scores = [own.vectors @ head.T for own, head in zip(cohort, others, strict=True)]
     labels, n_classes = np.concatenate([own.labels for own in cohort]), len(root)
     pooled = np.concatenate(scores)
@@ -110,11 +107,7 @@ def fit_stranger(shared: Shared, covariances: Array, labels: Array, rows: Sequen
     vectors = tangent_vectors(shared.centre.logs(covariances[picked]))
     n_classes, offset, nothing = len(shared.root), np.zeros(vectors.shape[1]), np.zeros(0, int)
     sample = vectors[:: max(1, len(vectors) // 50)]
-    stranger = fit_newcomer(
-        Evidence(shared.centre, offset, sample, nothing, nothing, n_classes), shared, rank=0
-    )
-    own_votes = np.concatenate(
-        [vectors[source == index] @ shared.heads[:, index].T for index in range(len(rows))]
-    )
+    stranger = fit_newcomer(Evidence(shared.centre, offset, sample, nothing, nothing, n_classes), shared, rank=0)
+    own_votes = np.concatenate([vectors[source == index] @ shared.heads[:, index].T for index in range(len(rows))])
     scores = stranger.scores(vectors) - TRUST * own_votes / spread_of(embed(sample, shared.root))
     return replace(stranger, sharpness=fit_sharpness(scores, labels[picked], n_classes, spread=2))

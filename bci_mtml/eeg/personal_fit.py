@@ -107,15 +107,12 @@ class PersonalKernel:
         return cls(factor, scaled_root, norms, similarity, np.linalg.inv(similarity + evidence.nuisance))
 
 
-def fit_person(
-    evidence: Evidence, own: PersonalKernel, shared: Shared, spread: Array, sources: Array
-) -> Person:
+def fit_person(evidence: Evidence, own: PersonalKernel, shared: Shared, spread: Array, sources: Array) -> Person:
     """`spread` is the subject's under the shared metric, and `sources` masks the heads that it may use."""
-    heads = shared.heads / spread[:, None, None]
     weights, dual = TRUST * sources, np.zeros_like(evidence.targets)
     intercept, sharpness = np.zeros(evidence.n_classes), shared.sharpness
     if len(present := np.unique(evidence.labels)):
-        votes = evidence.vectors @ heads.mT
+        votes = evidence.vectors @ shared.heads.mT / spread[:, None, None]
         weights[sources] = _source_weights(
             votes[present][..., sources], own.precision[present], evidence.targets[present]
         )
@@ -135,7 +132,7 @@ def fit_person(
         evidence.vectors,
         own.norms,
         dual,
-        weights @ heads,
+        weights @ shared.heads / spread[:, None],
         intercept,
         sharpness,
     )
@@ -144,7 +141,8 @@ def fit_person(
 def _source_weights(votes: Array, precision: Array, targets: Array) -> Array:
     """The posterior mean of β, from the sources' scores (classes, trials, sources) on this subject's trials."""
     count = votes.shape[-1]
-    prior = np.linalg.inv(_TRUST_SPREAD**2 + _LIKENESS_SPREAD**2 * np.eye(count))
+    together, alone = _TRUST_SPREAD**2, _LIKENESS_SPREAD**2
+    prior = (np.eye(count) - together / (alone + count * together)) / alone  # (together + alone · I)⁻¹
     weighted = (precision @ votes).mT * (_NOISE / _RESIDUAL)
     evidence = (weighted @ targets[..., None]).sum(axis=(0, 2))
     return np.linalg.solve((weighted @ votes).sum(axis=0) + prior, evidence + TRUST * prior.sum(axis=1))
@@ -158,11 +156,7 @@ def _left_out_scores(evidence: Evidence, borrowed: Array) -> Array:
     precision = np.linalg.inv(similarity + evidence.nuisance)
     dual = (evidence.targets - borrowed) @ precision
     scores = borrowed + dual @ similarity
-    return (
-        scores
-        - scores.mean(axis=1, keepdims=True)
-        - dual * np.vecdot(similarity, precision) / np.diag(precision)
-    )
+    return scores - scores.mean(axis=1, keepdims=True) - dual * np.vecdot(similarity, precision) / np.diag(precision)
 
 
 def fit_sharpness(scores: Array, labels: Array, n_classes: int, spread: float = _SHARPNESS_SPREAD) -> Array:

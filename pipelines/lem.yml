@@ -1,0 +1,9 @@
+name: lem
+paradigms:
+  - LeftRightImagery
+  - MotorImagery
+pipeline:
+  - name: ReferenceDecoder
+    from: bci_mtml
+    parameters:
+      method: lem

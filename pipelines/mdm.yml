@@ -1,0 +1,9 @@
+name: mdm
+paradigms:
+  - LeftRightImagery
+  - MotorImagery
+pipeline:
+  - name: ReferenceDecoder
+    from: bci_mtml
+    parameters:
+      method: mdm

@@ -1,0 +1,9 @@
+name: mdwm
+paradigms:
+  - LeftRightImagery
+  - MotorImagery
+pipeline:
+  - name: ReferenceDecoder
+    from: bci_mtml
+    parameters:
+      method: mdwm

@@ -1,0 +1,7 @@
+name: mtml
+paradigms:
+  - LeftRightImagery
+  - MotorImagery
+pipeline:
+  - name: MultitaskDecoder
+    from: bci_mtml
