@@ -181,8 +181,9 @@ def _open_outputs(
     args: argparse.Namespace, stack: ExitStack, title: str, decoder: OnlineDecoder
 ) -> tuple[TextIO | None, LiveView | None]:
     """The view needs the terminal to itself, so it gives way to JSON lines that may end up there."""
-    to_file = args.out not in (None, "-")
-    lines = stack.enter_context(Path(args.out).open("a", encoding="utf-8")) if to_file else sys.stdout
+    lines: TextIO = sys.stdout
+    if to_file := args.out not in (None, "-"):
+        lines = stack.enter_context(open(args.out, "a", encoding="utf-8"))  # noqa: SIM115
     is_free = to_file or (args.out is None and (sys.stdout.isatty() or sys.stdout.seekable()))
     if args.no_view or not is_free or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         return lines, None

@@ -20,9 +20,11 @@ _GROWTH = 0.05  # refitting for every trial would stall a long run for no gain
 class Calibration:
     """The newest trials of one person. Each fit starts from the same cohort model, so errors do not pile up."""
 
-    def __init__(self, cohort: MultitaskDecoder, subject: object, trial_bytes: int) -> None:
+    def __init__(self, cohort: MultitaskDecoder, subject: object, n_channels: int, n_samples: int) -> None:
         self._cohort, self._subject = cohort, subject
-        self._most = int(np.clip(memory_limit() / (4 * trial_bytes), 2, MAX_TRIALS))
+        # An upper bound on what a fit takes for each trial, so that none is refused in the middle of a run.
+        numbers = 4 * n_channels * n_samples + 16 * len(cohort.classes_) * n_channels**2
+        self._most = int(np.clip(memory_limit() / (8 * numbers), 2, MAX_TRIALS))
         self._trials: deque[tuple[Array, str]] = deque(maxlen=self._most)
         self._unfitted = 0
 

@@ -31,7 +31,7 @@ _PROBLEMS = {
     "saturated": "a flat or clipped signal",
     "artefact": "far more power than the model knows",
     "weak": "far less power than the model knows",
-    "lost": "no signal",
+    "lost": "the stream is lost or silent",
 }
 
 

@@ -81,7 +81,7 @@ class OnlineDecoder:
         self._features = model.features
         self._session = model.start_session(subject, memory=self._memory or math.inf)
         self._find_fault = FaultFinder(self._ch_names, self._session.channel_powers(len(self._ch_names)))
-        self._calibration = Calibration(model, subject, 8 * len(self._ch_names) * self.window_samples)
+        self._calibration = Calibration(model, subject, len(self._ch_names), self.window_samples)
         self._cues: list[tuple[float, str]] = []
         self._last: Decision | None = None
         self._next_end, self._last_time, self._skipped = self.window_samples, math.nan, 0

@@ -51,14 +51,15 @@ class History:
             new.filtered[:] = self._filter(samples)
         else:
             new.raw[~valid] = np.nan
-            self._filter_in_parts(new, valid.all(axis=0))
+            self._filter_in_parts(new)
         self.count += len(times)
 
     def span(self, start: int, stop: int) -> Span:
         where = slice(max(start, self._first) - self._first, stop - self._first)
         return Span(*(store[..., where] for store in self._store))
 
-    def _filter_in_parts(self, new: Span, valid: Array) -> None:
+    def _filter_in_parts(self, new: Span) -> None:
+        valid = ~np.isnan(new.raw.sum(axis=0))
         cuts = np.flatnonzero((valid[1:] != valid[:-1]) | new.after_gap[1:]) + 1
         for start, stop in pairwise([0, *cuts, len(valid)]):
             if new.after_gap[start] or not valid[start]:

@@ -11,6 +11,7 @@ logger = logging.getLogger(__name__)
 
 _QUIET_SECONDS = 5.0
 _UNIT_HINT = " If this lasts, check the electrodes and the stream's unit (--scale)."
+_HINTS = {"artefact": _UNIT_HINT, "weak": _UNIT_HINT, "gap": " If the time stamps only jitter, raise --max-gap."}
 
 
 class Journal:
@@ -23,8 +24,7 @@ class Journal:
         self._statuses[decision.status] += 1
         fault = decision.status if decision.fault else None
         if fault and fault != self._fault:
-            hint = _UNIT_HINT if fault in ("artefact", "weak") else ""
-            logger.warning("Abstaining: %s.%s", decision.fault, hint)
+            logger.warning("Abstaining: %s.%s", decision.fault, _HINTS.get(fault, ""))
         elif self._fault and not fault:
             logger.info("The signal is good again.")
         self._fault = fault

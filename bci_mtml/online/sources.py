@@ -88,7 +88,8 @@ class SignalSource(_Source):
             return decoder.push(samples.astype(float) * self._scale, times, newest_only=behind)
         if min(self.silence, now - self._opened) > _RECONNECT_SECONDS:
             self.inlet.disconnect()
-        lost = self.inlet.connection is None or self.silence > _LOST_SECONDS
+        patience = _LOST_SECONDS if decoder.n_samples else _RECONNECT_SECONDS
+        lost = self.inlet.connection is None or self.silence > patience
         if not lost or now - self._told_lost < decoder.step_samples / decoder.sfreq:
             return []
         self._told_lost, clock = now, load_lsl().local_clock()

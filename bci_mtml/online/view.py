@@ -24,7 +24,7 @@ class LiveView(logging.Handler):
         self._terminal, self._title, self._decoder = terminal, title, decoder
         self._records: deque[logging.LogRecord] = deque(maxlen=_KEPT_MESSAGES)
         self._logger, self._drawn = logging.getLogger("bci_mtml"), 0.0
-        self._blocks = "█·│" if "utf" in (terminal.encoding or "").lower() else "#.|"
+        self._blocks = ("█", "·", "│") if "utf" in (terminal.encoding or "").lower() else ("#", ".", "|")
 
     def __enter__(self) -> Self:
         self._handlers, self._logger.handlers = self._logger.handlers, [self]
