@@ -55,7 +55,7 @@ def errors(options: argparse.Namespace) -> None:
         rows = pd.DataFrame([row for unit in study.units for row in study.run(unit, variant)])
         error = 100 - 100 * rows.groupby("split").accuracy.mean()
         print(
-            f"{variant:20} {error.mean():5.2f} ± {error.std():.2f}  {rows.fit_seconds.mean():.2f} s",
+            f"{variant:20} {error.mean():5.2f} ± {error.std():.2f}  {rows.fit_seconds.mean():.2f} s a task",
             flush=True,
         )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
@@ -78,11 +79,26 @@ def paired_p(differences: ArrayLike) -> float:
         return 1.0
     if len(values) > MAX_EXACT_SUBJECTS:
         return float(stats.wilcoxon(values).pvalue)
+    return float(max_t(values[:, None])[0])
+
+
+def max_t(differences: Array) -> Array:
+    """Westfall and Young's step-down p for each column of (subjects, comparisons), over every flip of signs.
+
+    Holm's ignores that comparisons are correlated, and could confirm none of 13 with nine subjects.
+    """
+    # With the sum of squares fixed, as it is under flips, t rises with the sum.
+    scaled = differences / np.maximum(np.linalg.norm(differences, axis=0), _TIE)
     # All sums at once: scipy's permutation_test enumerates them in Python, too slowly for a report.
-    sums = np.zeros(1)
-    for value in values:
-        sums = np.concatenate([sums + value, sums - value])
-    return float(np.mean(np.abs(sums) >= abs(values.sum()) - _TIE))
+    sums = np.zeros((1, scaled.shape[1]))
+    for subject in scaled:
+        sums = np.concatenate([sums + subject, sums - subject])
+    weakest_first = np.argsort(np.abs(sums[0]))
+    sums = np.abs(sums[:, weakest_first])
+    exceeded = np.mean(np.maximum.accumulate(sums, axis=1) >= sums[0] - _TIE, axis=0)
+    corrected = np.empty_like(exceeded)
+    corrected[weakest_first] = np.maximum.accumulate(exceeded[::-1])[::-1]
+    return corrected
 
 
 def holm(p_values: ArrayLike) -> Array:
@@ -94,7 +110,7 @@ def holm(p_values: ArrayLike) -> Array:
 
 
 def compare(scores: Scores, reference: str) -> list[Comparison]:
-    """`reference` against each other variant, and the leader against the runner-up, as one Holm family.
+    """`reference` against each other variant, and the leader against the runner-up, as one family.
 
     The reference is fixed beforehand: testing whichever variant won against all the rest would flatter it.
     """
@@ -103,16 +119,24 @@ def compare(scores: Scores, reference: str) -> list[Comparison]:
     if len(scores.ranking) > 1 and reference not in scores.ranking[:2]:
         pairs.insert(0, (scores.ranking[0], scores.ranking[1]))
     family = [comparison for pair in pairs if (comparison := _compare_pair(scores, *pair))]
-    corrected = holm([comparison.p for comparison in family])
+    if family and len(scores.accuracy) <= MAX_EXACT_SUBJECTS:
+        gaps = pd.concat([_gaps(scores, one.first, one.second) for one in family], axis=1)
+        corrected = max_t(gaps.fillna(0).to_numpy().round(12))
+    else:
+        corrected = holm([comparison.p for comparison in family])
     return [replace(one, corrected_p=float(p)) for one, p in zip(family, corrected, strict=True)]
 
 
-def _compare_pair(scores: Scores, first: str, second: str) -> Comparison | None:
-    """On the splits that both have; None if there are none."""
+def _gaps(scores: Scores, first: str, second: str) -> pd.Series:
+    """Each subject's mean difference, on the splits that both have."""
     paired = by_subject(scores.cells[[first, second]].dropna())
-    if paired.empty:
+    return paired[first] - paired[second]
+
+
+def _compare_pair(scores: Scores, first: str, second: str) -> Comparison | None:
+    gaps = _gaps(scores, first, second).to_numpy()
+    if not len(gaps):
         return None
-    gaps = (paired[first] - paired[second]).to_numpy()
     p, interval = paired_p(gaps), confidence_interval(gaps)
     wins, losses = int(np.sum(gaps > _TIE)), int(np.sum(gaps < -_TIE))
     return Comparison(first, second, float(gaps.mean()), interval, wins, losses, len(gaps), p, p)

@@ -94,7 +94,7 @@ class VectorStudy:
         return list(self._variants)
 
     def run(self, unit: str, variant: str) -> list[Row]:
-        """One row a task. `fit_seconds` is the one fit that serves all tasks, without the PCA."""
+        """One row a task. `fit_seconds` is its share of the one fit, without the PCA."""
         (ratio, split), (method, rank) = self._units[unit], self._variants[variant]
         train, test = prepared_split(self.data, ratio, self.seed, split)
         model = VECTOR_METHODS[method].build(rank)
@@ -108,7 +108,7 @@ class VectorStudy:
             "train_ratio": ratio,
             "rank": rank,
             "split": split,
-            "fit_seconds": seconds,
+            "fit_seconds": seconds / len(np.unique(test.tasks)),
             "data": self.data.source,
         }
         return [

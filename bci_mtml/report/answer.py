@@ -27,8 +27,8 @@ class Finding:
 
     @property
     def smallest_p(self) -> float:
-        """The corrected p of a method that is ahead for every subject."""
-        return min(1.0, len(self.comparisons) * 2.0 ** (1 - len(self.scores.accuracy)))
+        """The p of a method that is ahead for every subject."""
+        return 2.0 ** (1 - len(self.scores.accuracy))
 
     @property
     def saved(self) -> str | None:
@@ -105,7 +105,7 @@ def confidence(finding: Finding, subject: str, trial: str) -> str:
 def too_few(finding: Finding, subject: str) -> str:
     subjects = wording.count(len(finding.scores.accuracy), subject)
     return (
-        f"With {subjects} and {wording.count(len(finding.comparisons), 'comparison')}, no corrected p can "
+        f"With {subjects}, no corrected p can "
         f"fall below {wording.p_value(finding.smallest_p)}, however large the difference."
     )
 

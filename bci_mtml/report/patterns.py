@@ -66,8 +66,7 @@ class _Scalp:
 
         self.names = [wording.printable(name) for name in ch_names or range(1, n_channels + 1)]
         # MNE 1.13 renamed this montage.
-        kind = "colin27_1005" if "colin27_1005" in mne.channels.get_builtin_montages() else "standard_1005"
-        montage = mne.channels.make_standard_montage(kind)
+        montage = mne.channels.make_standard_montage("colin27_1005")
         standard = {channel_key(name): name for name in reversed(montage.ch_names)}
         keys = [channel_key(name) for name in self.names]
         self.placed = [index for index, key in enumerate(keys) if key in standard and keys.count(key) == 1]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
@@ -54,5 +55,5 @@ def printable(name: object) -> str:
 
 
 def data_name(settings: Mapping[str, Any]) -> str:
-    name = printable(settings["data"])
+    name = printable(PurePath(settings["data"]).name or settings["data"])
     return f"{name} (simulated)" if settings["simulated"] and "simulated" not in name.lower() else name

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -44,7 +46,7 @@ def test_more_splits_are_not_more_evidence(splits):
     (scores,) = scores_by_size(results(sizes=[10], splits=splits))
     first, *_ = comparisons = statistics.compare(scores, "mtml")
     assert (len(comparisons), first.second, first.wins, first.n_subjects) == (3, "mt-lrbml (rank 6)", 9, 9)
-    assert (first.difference, first.p, first.corrected_p) == pytest.approx((0.06, 2 / 512, 6 / 512))
+    assert (first.difference, first.p, first.corrected_p) == pytest.approx((0.06, 2 / 512, 2 / 512))
     turned = first.reversed()
     assert (turned.first, turned.wins, turned.interval[0]) == (first.second, 0, -first.interval[1])
 
@@ -53,7 +55,7 @@ def test_the_two_leaders_join_the_family_of_a_weak_reference():
     (scores,) = scores_by_size(results(sizes=[10]))
     comparisons = statistics.compare(scores, "ts-lr")
     assert [one.first for one in comparisons] == ["mtml", "ts-lr", "ts-lr", "ts-lr"]
-    assert comparisons[0].corrected_p == pytest.approx(4 * 2 / 512)
+    assert comparisons[0].corrected_p == pytest.approx(2 / 512)
 
 
 def test_a_method_cannot_win_by_failing_on_hard_data():
@@ -96,3 +98,14 @@ def test_a_curve_that_dips_counts_from_its_first_crossing():
     sizes = scores_by_size(table)
     assert statistics.trials_saved(sizes, sizes[0], "mtml", "ts-lr").trials == pytest.approx(10)
     assert statistics.trials_saved(sizes, sizes[0], "mtml", "absent") is None
+
+
+def test_max_t_equals_a_loop_over_flips_and_holds_its_level():
+    rng, flips = np.random.default_rng(0), np.array(list(itertools.product([1, -1], repeat=7)))
+    gaps = rng.normal(size=(7, 1)) + rng.normal(size=(7, 3)) + [2.5, 0, 1.5]
+    t = np.abs([stats.ttest_1samp(flip[:, None] * gaps, 0).statistic for flip in flips])
+    steps = [np.mean(t[:, t[0] <= own].max(axis=1) >= own - 1e-9) for own in t[0]]
+    expected = [max(np.compress(t[0] >= own, steps)) for own in t[0]]
+    assert statistics.max_t(gaps) == pytest.approx(expected)
+    false_alarms = [statistics.max_t(rng.normal(size=(9, 13))).min() < 0.05 for _ in range(400)]
+    assert 0.02 < np.mean(false_alarms) < 0.08

@@ -30,7 +30,7 @@ def test_the_page_holds_everything_and_needs_nothing(tmp_path):
     text = words(path)
     for expected in [
         "mtml wins, 6.0 points ahead of mt-lrbml (rank 6)",
-        "+5.2 to +6.8 points (corrected p = 0.012)",
+        "+5.2 to +6.8 points (corrected p = 0.004)",
         "mtml saves about 25 calibration trials",
         "csp on split 0; split 1 and 3 more: too few trials",
         "confounded with runs",
