@@ -25,11 +25,15 @@ def check_groups(groups: ArrayLike, n_samples: int, name: str) -> Array:
 
 
 def positions_in(groups: Array, known: Sequence[object] | Array, noun: str, remedy: str) -> Array:
-    """The position of each entry among the known ones. 3 and "3" are the same."""
-    position = {str(name): index for index, name in enumerate(known)}
+    """The position of each entry among the known ones. 3, 3.0 and "3" are the same."""
+    position = {group_name(name): index for index, name in enumerate(known)}
     names, inverse = np.unique(groups, return_inverse=True)
-    if unknown := [str(name) for name in names if str(name) not in position]:
+    if unknown := [str(name) for name in names if group_name(name) not in position]:
         raise InputError(
             f"Unknown {noun} {', '.join(unknown)}: the model has {', '.join(position)}. {remedy}"
         )
-    return np.array([position[str(name)] for name in names])[inverse]
+    return np.array([position[group_name(name)] for name in names])[inverse]
+
+
+def group_name(name: object) -> str:
+    return str(name).removesuffix(".0") if isinstance(name, float | np.floating) else str(name)

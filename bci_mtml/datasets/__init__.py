@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from bci_mtml.core.preparation import Preparation
 from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.datasets.loading import load_trials
 
 if TYPE_CHECKING:
     from bci_mtml.datasets.competition_iiia import BCICompetitionIIIa
 
-__all__ = ["UNLABELLED", "BCICompetitionIIIa", "Trials", "load_trials"]
+__all__ = ["UNLABELLED", "BCICompetitionIIIa", "Preparation", "Trials", "load_trials"]
 
 
 def __getattr__(name: str) -> type:

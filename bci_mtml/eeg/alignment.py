@@ -39,7 +39,10 @@ class Centre:
     @classmethod
     def of(cls, covariances: Array) -> "Centre":
         """The Riemannian mean, to within two fixed-point steps, which is far inside its sampling error."""
-        centre = cls.at(np.mean(in_units_of(covariances, float(_power(covariances[:1])[0])), axis=0))
+        alike = in_units_of(covariances, float(_power(covariances[:1])[0]))
+        # Equal power for every trial keeps an artefact from pulling the start away.
+        power = _power(alike)
+        centre = cls.at(np.tensordot(np.median(power) / power, alike, 1) / len(alike))
         for _ in range(_MEAN_STEPS):
             centre = centre.moved(centre.logs(covariances).mean(axis=0))
         return centre

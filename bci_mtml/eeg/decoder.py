@@ -15,7 +15,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.groups import positions_in
+from bci_mtml.core.groups import group_name, positions_in
 from bci_mtml.core.types import Array
 from bci_mtml.eeg.alignment import RunningCentre
 from bci_mtml.eeg.base import MOABB_REQUESTS, TrialClassifier, target_batches
@@ -111,7 +111,7 @@ class MultitaskDecoder(TrialClassifier):
             for own in rows
         ]
         shared, people = fit_cohort(cohort, self.rank, self.share_metric, self.share_head)
-        sources = list(map(str, names))
+        sources = list(map(group_name, names))
         self._adopt(
             Model(
                 classes,
@@ -222,7 +222,7 @@ class MultitaskDecoder(TrialClassifier):
             Evidence.of(covariances, labels, runs, len(model.classes)), model.shared, self.rank
         )
         unused = (name for name in (f"new{n or ''}" for n in itertools.count()) if name not in model.people)
-        name = next(unused) if subject is None else str(subject)
+        name = next(unused) if subject is None else group_name(subject)
         self._adopt(replace(model, people={**model.people, name: person}, owner=name))
 
     def _covariances(self, batch: Batch) -> Array:
@@ -237,7 +237,7 @@ class MultitaskDecoder(TrialClassifier):
         """Each trial's subject among the model's, or None if all go to the one that it assumes."""
         if batch.subjects is None:
             return None
-        names = set(map(str, np.unique(batch.subjects)))
+        names = set(map(group_name, np.unique(batch.subjects)))
         if not told and len(names) == 1 and not names & set(self.subjects_):
             return None  # a recording's own idea of its subject need not match the name given at calibration
         return self._find(batch.subjects)

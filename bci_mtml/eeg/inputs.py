@@ -16,6 +16,7 @@ from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind, check_trials
 
+_BAND_LIMITED = 2e-3  # rougher than band-passed EEG in time, and smoother than EEG from channel to channel
 _TRANSPOSE = "If the epochs are transposed (trials, samples, channels), pass X.transpose(0, 2, 1)."
 
 
@@ -126,7 +127,7 @@ def check_orientation(batch: Batch) -> None:
     if batch.ch_names or rows <= columns:
         return
     problem = f"{batch.source} has {rows} channels and {columns} samples a trial"
-    if columns > 3 and _roughness(batch.X[:8].mT) < 0.1 * _roughness(batch.X[:8]):
+    if columns > 3 and _roughness(batch.X[:8].mT) < min(_BAND_LIMITED, 0.1 * _roughness(batch.X[:8])):
         raise InputError(f"{problem}, and is smooth across channels rather than in time. {_TRANSPOSE}")
     if rows > 3 * columns:
         warnings.warn(f"{problem}. {_TRANSPOSE}", stacklevel=3)

@@ -23,6 +23,7 @@ _RUN_OFFSET = 1.5
 _RESIDUAL = 0.17  # the absolute variance of a class indicator about its score
 # The prior on β: its mean, and its spread for all sources together and for each alone.
 TRUST, _TRUST_SPREAD, _LIKENESS_SPREAD = 1.3, 0.4, 0.7
+_LONGEST = 2.5  # times the median: a longer tangent vector is an artefact, and is cut back to this
 _SHARPNESS, _SHARPNESS_SPREAD = 1.5, 0.5  # a class; log-normal
 
 
@@ -41,6 +42,8 @@ class Evidence:
     def of(cls, covariances: Array, labels: Array, runs: Array | None, n_classes: int) -> "Evidence":
         centre, known = Centre.of(covariances), labels >= 0
         vectors = tangent_vectors(centre.logs(covariances[np.argsort(~known, kind="stable")]))
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        vectors /= np.maximum(lengths / max(_LONGEST * np.median(lengths), 1e-12), 1)
         offset = vectors.mean(axis=0)
         groups = _comparable_runs(labels[known], np.zeros(known.sum()) if runs is None else runs[known])
         return cls(centre, offset, vectors - offset, labels[known], groups, n_classes)

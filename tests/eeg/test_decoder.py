@@ -209,3 +209,15 @@ def test_bad_later_input_is_named(decoder):
         decoder.calibrate(X[:3], ["left", "jump", "feet"])
     with pytest.raises(InputError, match="need the sampling rate"):
         MultitaskDecoder(features="filter-bank").fit(X, y)
+
+
+def test_a_huge_artefact_barely_moves_the_centre():
+    matrices = covariances(X[:30])[:, None]
+    matrices[3] *= 1e5
+    assert distance_riemann(Centre.of(matrices).mean[0], mean_riemann(matrices[:, 0])) < 0.1
+
+
+def test_whole_numbers_name_the_same_class_and_subject_in_any_type():
+    model = MultitaskDecoder().fit(X, np.arange(len(y)) % 3.0, subjects=who.astype(float))
+    np.testing.assert_array_equal(model.predict_proba(X, who), model.predict_proba(X, who.astype(str)))
+    assert set(model.calibrate(X[:6], np.arange(6) % 3).predict(X)) == {0, 1, 2}

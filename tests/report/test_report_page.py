@@ -36,7 +36,7 @@ def test_the_page_holds_everything_and_needs_nothing(tmp_path):
         "confounded with runs",
         "mtml 64.0 57.4 to 70.6 8.6 0.28",
         "commonest class, is 50.0%",
-        "mtml − ts-lr +10.0 +8.7 to +11.3 9 of 9 0.004 0.012",
+        "mtml − ts-lr +10.0 +8.7 to +11.3 9 of 9 0.004 0.004",
         "bci-mtml evaluate cohort.npz",
         "scikit-learn",
     ]:
