@@ -1,5 +1,7 @@
 """`bci-mtml stream`: decode a live LSL stream."""
 
+from __future__ import annotations
+
 import argparse
 import logging
 import math
@@ -12,19 +14,20 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from bci_mtml.cli.data_options import comma_list
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets.events import parse_events
-from bci_mtml.eeg.decoder import load
-from bci_mtml.eeg.model_file import read_model
-from bci_mtml.online.decoder import MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD, OnlineDecoder
+from bci_mtml.online.defaults import MAX_GAP, MAX_LAG, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.journal import Journal
 from bci_mtml.online.lsl import markers_name
 from bci_mtml.online.outlets import DecisionOutlets, json_line
-from bci_mtml.online.sources import MAX_LAG, CueSource, SignalSource
 from bci_mtml.online.view import LiveView
+
+if TYPE_CHECKING:
+    from bci_mtml.online.decoder import OnlineDecoder
+    from bci_mtml.online.sources import CueSource, SignalSource
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +83,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from bci_mtml.eeg.decoder import load
+    from bci_mtml.eeg.model_file import read_model
+    from bci_mtml.online.decoder import OnlineDecoder
+    from bci_mtml.online.sources import CueSource, SignalSource
+
     model = load(args.model)
     decoder = OnlineDecoder(model, subject=args.subject, **{name: getattr(args, name) for name in _SETTINGS})
     _check_outputs(args)

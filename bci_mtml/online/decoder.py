@@ -18,12 +18,12 @@ from bci_mtml.eeg.decoder import MultitaskDecoder
 from bci_mtml.eeg.inputs import Batch
 from bci_mtml.online.calibration import Calibration
 from bci_mtml.online.decision import Decision, Fault
+from bci_mtml.online.defaults import MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.faults import FaultFinder, settling_samples
 from bci_mtml.online.history import History
 
 logger = logging.getLogger(__name__)
 
-STEP, SMOOTHING, THRESHOLD, MEMORY, MAX_GAP = 0.125, 0.25, 0.6, 200.0, 0.1
 _RATE_TOLERANCE = 1e-3  # amplifiers declare rates such as 499.997 Hz
 _LATE_CUE_SECONDS = 10
 _MOST_SETTLING_SECONDS = 5

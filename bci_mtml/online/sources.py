@@ -10,12 +10,12 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.datasets.events import cue_classes
 from bci_mtml.online.decision import Decision, Fault
 from bci_mtml.online.decoder import OnlineDecoder
+from bci_mtml.online.defaults import MAX_LAG
 from bci_mtml.online.inlets import Connection, Inlet
 from bci_mtml.online.lsl import load_lsl
 
 logger = logging.getLogger(__name__)
 
-MAX_LAG = 0.5
 _LOST_SECONDS = 1.0  # of silence; amplifiers send at least a few chunks a second
 _RECONNECT_SECONDS = 5.0  # a pulled cable closes no connection
 _MOST_NOTED_MARKERS = 20
@@ -144,7 +144,7 @@ class CueSource(_Source):
             return marker
         if marker not in self._noted and len(self._noted) < _MOST_NOTED_MARKERS:
             self._noted.add(marker)
-            logger.info("The marker %r is not a cue (if it is, give its class with --events).", marker)
+            logger.info("Ignoring the marker %r: no class has it (see --events).", marker)
         return None
 
     def _accept(self, connection: Connection) -> None:

@@ -4,10 +4,12 @@ import logging
 import os
 import time
 from collections import deque
-from typing import Self, TextIO
+from typing import TYPE_CHECKING, Self, TextIO
 
 from bci_mtml.online.decision import Decision
-from bci_mtml.online.decoder import OnlineDecoder
+
+if TYPE_CHECKING:
+    from bci_mtml.online.decoder import OnlineDecoder
 
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"  # the alternate screen, without a cursor
 _HOME, _CLEAR_LINE, _CLEAR_BELOW, _BOLD, _PLAIN = "\x1b[H", "\x1b[K", "\x1b[J", "\x1b[1m", "\x1b[0m"
@@ -19,7 +21,7 @@ _WIDEST_BAR, _WIDEST_NAME = 50, 20
 class LiveView(logging.Handler):
     """Bars for the classes. While it is open it takes the log's messages, and hands them on when it closes."""
 
-    def __init__(self, terminal: TextIO, title: str, decoder: OnlineDecoder) -> None:
+    def __init__(self, terminal: TextIO, title: str, decoder: "OnlineDecoder") -> None:
         super().__init__()
         self._terminal, self._title, self._decoder = terminal, title, decoder
         self._records: deque[logging.LogRecord] = deque(maxlen=_KEPT_MESSAGES)

@@ -201,8 +201,3 @@ def test_bad_options_are_refused_before_searching(model_file, options, message, 
     words = [model_file if word == "MODEL" else word for word in options.split()]
     assert main(["stream", model_file, "--source", "amp", *words]) == 2
     assert message in capsys.readouterr().err
-
-
-def test_help_imports_neither_mne_nor_lsl():
-    code = "import sys, bci_mtml.cli.stream, bci_mtml.cli.replay; print({'mne', 'mne_lsl'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,9 @@
+"""Default settings, in a module of their own so that `--help` can show them without loading the decoder."""
+
+THRESHOLD = 0.6
+# In seconds.
+STEP = 0.125
+SMOOTHING = 0.25
+MEMORY = 200.0
+MAX_GAP = 0.1
+MAX_LAG = 0.5
