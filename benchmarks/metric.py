@@ -84,13 +84,8 @@ def one_round(options: argparse.Namespace, rank: int = 10) -> None:
     """Each kind of round steps all six blocks once, from the same state, on Isolet without PCA."""
     data = load_vectors("isolet", folder=options.folder)
     train = training_mask(data, 0.1, 0, 0)
-    rows, centred, spread = centred_tasks(
-        data.X[train, None], np.unique(data.task[train], return_inverse=True)[1]
-    )
-    tasks = [
-        Task(own / spread, AllTriplets(data.y[train][index]))
-        for own, index in zip(centred, rows, strict=True)
-    ]
+    rows, centred, spread = centred_tasks(data.X[train, None], np.unique(data.task[train], return_inverse=True)[1])
+    tasks = [Task(own / spread, AllTriplets(data.y[train][index])) for own, index in zip(centred, rows, strict=True)]
     ((_, _, members),) = separate_fits("multitask", len(tasks))
     problem = Problem(GEOMETRIES["vector"], tasks, members, [0.01] * len(members), False, 1e3)
     rng = np.random.default_rng(0)
@@ -107,9 +102,7 @@ def one_round(options: argparse.Namespace, rank: int = 10) -> None:
         factor = state.factors[block]
         values, vectors = np.linalg.eigh(factor @ factor.T)
         kept = vectors[:, -rank:] * np.sqrt(values[-rank:])
-        change = {
-            task: problem.distances(task, kept) - problem.distances(task, factor) for task in members[block]
-        }
+        change = {task: problem.distances(task, kept) - problem.distances(task, factor) for task in members[block]}
         state.replace(block, kept, change)
 
     def timed(step: Callable[[Iterate, int], None]) -> tuple[float, float]:
@@ -119,8 +112,7 @@ def one_round(options: argparse.Namespace, rank: int = 10) -> None:
         return time.process_time() - begin, start.value - state.value
 
     results = {
-        step.__name__: np.median([timed(step) for _ in range(5)], axis=0)
-        for step in (retract, boost, decompose)
+        step.__name__: np.median([timed(step) for _ in range(5)], axis=0) for step in (retract, boost, decompose)
     }
     for name, (seconds, progress) in results.items():
         ratio = seconds / results["retract"][0]
@@ -197,9 +189,7 @@ def main() -> None:
     commands.choices["errors"].add_argument("--methods", default=",".join(VECTOR_METHODS))
     commands.choices["errors"].add_argument("--splits", type=int, default=20)
     commands.choices["errors"].add_argument("--seed", type=int, default=0)
-    commands.choices["lmnn"].add_argument(
-        "python", help="an interpreter with metric-learn and scikit-learn 1.5"
-    )
+    commands.choices["lmnn"].add_argument("python", help="an interpreter with metric-learn and scikit-learn 1.5")
     commands.choices["lmnn"].add_argument("--splits", type=int, default=2)
     options = parser.parse_args()
     with threadpool_limits(1):

@@ -33,7 +33,5 @@ def run(args: argparse.Namespace) -> None:
             "This calibration replaces the model's subject %s. To keep both, give --name.", personal.subject_
         )
     personal.save(args.out)
-    labelled = (trials.y != UNLABELLED).sum()
-    print(
-        f"Calibrated {personal.subject_} on {len(trials)} trials of {trials.source}, {labelled} labelled. Wrote {args.out}"
-    )
+    used = f"{len(trials)} trials of {trials.source}, {(trials.y != UNLABELLED).sum()} labelled"
+    print(f"Calibrated {personal.subject_} on {used}. Wrote {args.out}")

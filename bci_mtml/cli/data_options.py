@@ -14,9 +14,7 @@ if TYPE_CHECKING:
     from bci_mtml import MultitaskDecoder
     from bci_mtml.datasets.vectors import VectorTasks
 
-DATA_HELP = (
-    "demo (simulated), IV-IIa, III-IIIa, a MOABB data set, an .npz, a recording, a manifest or a BIDS root"
-)
+DATA_HELP = "demo (simulated), IV-IIa, III-IIIa, a MOABB data set, an .npz, a recording, a manifest or a BIDS root"
 
 logger = logging.getLogger(__name__)
 
@@ -76,9 +74,7 @@ def vectors_from(args: argparse.Namespace) -> "VectorTasks | None":
         return None
     eeg_only = ("subjects", "sessions", "classes", "channels", "band", "window", "resample", "events")
     if given := [f"--{name}" for name in eeg_only if getattr(args, name)]:
-        raise InputError(
-            f"{args.data} is vector data, to which {', '.join(given)} cannot apply. Leave it out."
-        )
+        raise InputError(f"{args.data} is vector data, to which {', '.join(given)} cannot apply. Leave it out.")
     return load_vectors(args.data, folder=args.data_folder, label=args.label_column, task=args.task_column)
 
 
@@ -104,9 +100,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         "--window",
         type=_pair,
         metavar="START,END",
-        help="seconds after the cue (default: {:g},{:g}); a negative start needs --window=-1,2".format(
-            *usual.window
-        ),
+        help="seconds after the cue (default: {:g},{:g}); a negative start needs --window=-1,2".format(*usual.window),
     )
     add("--resample", type=float, metavar="HZ", help="sampling rate (default: the lowest among the files)")
     add(

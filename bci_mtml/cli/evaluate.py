@@ -69,9 +69,7 @@ def run(args: argparse.Namespace) -> int:
     study = _study(args)
     outcome = carry_out(study, args.out, args)
     patterns = study.patterns() if isinstance(study, EEGStudy) and not outcome.failures else None
-    page = write_report(
-        args.out, outcome.results, study.settings, patterns, outcome.failures, args.command_line
-    )
+    page = write_report(args.out, outcome.results, study.settings, patterns, outcome.failures, args.command_line)
     print(f"\nWrote {args.out / 'results.csv'} and {page}")
     return int(bool(outcome.failures))
 
@@ -85,15 +83,11 @@ def _study(args: argparse.Namespace) -> "Study":
         if option and protocol == args.protocol:
             sizes = getattr(args, option)
         elif option and getattr(args, option):
-            logger.warning(
-                "--%s is ignored: it belongs to --protocol %s.", option.replace("_", "-"), protocol
-            )
+            logger.warning("--%s is ignored: it belongs to --protocol %s.", option.replace("_", "-"), protocol)
     ranks = args.rank or [None]
     if (vectors := vectors_from(args)) is not None:
         if args.protocol != "random-split":
-            raise InputError(
-                f"{args.data} is vector data, which has no runs or sessions. Leave out --protocol."
-            )
+            raise InputError(f"{args.data} is vector data, which has no runs or sessions. Leave out --protocol.")
         return VectorStudy(vectors, args.methods, sizes or [0.1], ranks, args.splits or 20, args.seed)
     trials = trials_from(args)
     splits = args.splits or (_DEMO_SPLITS if trials.simulated else 20)

@@ -23,6 +23,4 @@ def run(args: argparse.Namespace) -> None:
     trials = trials_from(args)
     decoder = MultitaskDecoder(features=args.features).fit(trials)
     decoder.save(args.out)
-    print(
-        f"Fitted {len(decoder.subjects_)} subject(s) on {len(trials)} trials of {trials.source}. Wrote {args.out}"
-    )
+    print(f"Fitted {len(decoder.subjects_)} subject(s) on {len(trials)} trials of {trials.source}. Wrote {args.out}")

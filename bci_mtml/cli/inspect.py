@@ -15,9 +15,7 @@ from bci_mtml.core.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA|MODEL", help=f"a model file, vector data, or {DATA_HELP}")
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="draw a model's scalp patterns and likeness there"
-    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="draw a model's scalp patterns and likeness there")
     add_data_options(parser)
     add_vector_options(parser)
 

@@ -47,9 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser(chosen: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="bci-mtml", description="Motor-imagery EEG decoding with short calibration."
-    )
+    parser = argparse.ArgumentParser(prog="bci-mtml", description="Motor-imagery EEG decoding with short calibration.")
     parser.add_argument("--version", action="version", version=f"bci-mtml {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

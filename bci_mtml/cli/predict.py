@@ -45,9 +45,7 @@ def run(args: argparse.Namespace) -> None:
     predicted = classes[probabilities.argmax(axis=1)]
     columns = [trials.subject, trials.session, trials.run, trials.y, predicted, *probabilities.T]
     header = ["trial", "subject", "session", "run", "label", "predicted", *(f"p_{name}" for name in classes)]
-    write_csv(
-        args.out, header, zip(range(len(trials)), *(column.tolist() for column in columns), strict=True)
-    )
+    write_csv(args.out, header, zip(range(len(trials)), *(column.tolist() for column in columns), strict=True))
     print(f"Predicted {len(trials)} trials of {trials.source}. Wrote {args.out}")
     if (scored := np.isin(trials.y, classes)).any():
         accuracy = np.mean(predicted[scored] == trials.y[scored])
@@ -70,7 +68,5 @@ def _people(decoder: "MultitaskDecoder", trials: Trials, args: argparse.Namespac
             "Add them with `bci-mtml calibrate`, say who it is with --name, or pass --allow-unknown."
         )
     if unknown:
-        logger.warning(
-            "The model lacks %s, so only its shared part is used. Calibrating helps.", ", ".join(unknown)
-        )
+        logger.warning("The model lacks %s, so only its shared part is used. Calibrating helps.", ", ".join(unknown))
     return {name: None if name in unknown else name for name in found}

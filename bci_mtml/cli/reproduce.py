@@ -54,9 +54,7 @@ def run(args: argparse.Namespace) -> int:
             continue
         studies |= {f"figure-{figure}-{Path(source).stem}": study for figure, study in made.items()}
     if not studies:
-        raise InputError(
-            "No data is at hand for these figures. Name some, or try: bci-mtml reproduce demo --quick"
-        )
+        raise InputError("No data is at hand for these figures. Name some, or try: bci-mtml reproduce demo --quick")
     failed = False
     for name, study in studies.items():
         outcome = carry_out(study, args.out / name, args)

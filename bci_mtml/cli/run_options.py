@@ -40,7 +40,5 @@ def carry_out(study: "Study", folder: Path, args: argparse.Namespace) -> "Outcom
     print(summary_table(outcome.results, {**study.settings, "notes": []}))
     for variant in dict.fromkeys(failure.variant for failure in outcome.failures):
         own = [failure for failure in outcome.failures if failure.variant == variant]
-        logger.error(
-            "%s failed on %d split(s), first on %s: %s", variant, len(own), own[0].unit, own[0].message
-        )
+        logger.error("%s failed on %d split(s), first on %s: %s", variant, len(own), own[0].unit, own[0].message)
     return outcome

@@ -84,7 +84,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from bci_mtml.eeg.decoder import load
-    from bci_mtml.eeg.model_file import read_model
     from bci_mtml.online.decoder import OnlineDecoder
     from bci_mtml.online.sources import CueSource, SignalSource
 
@@ -98,7 +97,7 @@ def run(args: argparse.Namespace) -> None:
         cues = CueSource(args.markers or markers_name(args.source), decoder.classes_, events)
     _wait_for({"--source": source} | ({"--markers": cues} if cues else {}), args.timeout)
 
-    journal, simulated = Journal(), source.simulated or read_model(args.model)[0].simulated
+    journal, simulated = Journal(), source.simulated or model.simulated_
     with _stop_on_signals() as stopped:
         try:
             _decode(args, decoder, source, cues, journal, stopped, simulated)

@@ -59,9 +59,7 @@ def read_arrays(path: str | Path) -> dict[str, Array]:
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
-        raise InputError(
-            f"{path} is truncated, or is not an .npz archive ({error}). Copy or save it again."
-        ) from error
+        raise InputError(f"{path} is truncated, or is not an .npz archive ({error}). Copy or save it again.") from error
 
 
 def _declared_bytes(archive: zipfile.ZipFile, name: str, path: str | Path) -> int:

@@ -16,9 +16,7 @@ def check_groups(groups: ArrayLike, n_samples: int, name: str) -> Array:
     if values.ndim == 0:
         values = np.full(n_samples, values)
     if values.shape != (n_samples,):
-        raise InputError(
-            f"{name} has the shape {values.shape}; give one entry for each of the {n_samples} samples."
-        )
+        raise InputError(f"{name} has the shape {values.shape}; give one entry for each of the {n_samples} samples.")
     if (missing := pd.isna(values)).any():
         raise InputError(f"{name} has no value for sample {missing.argmax()} (counting from 0). Fill it in.")
     return np.array(values.tolist()) if values.dtype == object else values
@@ -29,9 +27,7 @@ def positions_in(groups: Array, known: Sequence[object] | Array, noun: str, reme
     position = {group_name(name): index for index, name in enumerate(known)}
     names, inverse = np.unique(groups, return_inverse=True)
     if unknown := [str(name) for name in names if group_name(name) not in position]:
-        raise InputError(
-            f"Unknown {noun} {', '.join(unknown)}: the model has {', '.join(position)}. {remedy}"
-        )
+        raise InputError(f"Unknown {noun} {', '.join(unknown)}: the model has {', '.join(position)}. {remedy}")
     return np.array([position[group_name(name)] for name in names])[inverse]
 
 

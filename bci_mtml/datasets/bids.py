@@ -15,9 +15,7 @@ _SUFFIXES = (".edf", ".bdf", ".vhdr", ".set", ".fif", ".gdf")
 def read_bids(root: Path) -> list[Entry]:
     """The recordings in the order of their `acq_time` if each has one of its own, else of their names."""
     found = [*root.glob("sub-*/eeg/sub-*_eeg.*"), *root.glob("sub-*/ses-*/eeg/sub-*_eeg.*")]
-    files = sorted(
-        (file for file in found if file.suffix.lower() in _SUFFIXES), key=lambda f: natural_key(f.name)
-    )
+    files = sorted((file for file in found if file.suffix.lower() in _SUFFIXES), key=lambda f: natural_key(f.name))
     if not files:
         raise InputError(
             f"{root} is a folder, but no BIDS root with EEG (sub-*/eeg/sub-*_eeg.edf and the like). "

@@ -63,9 +63,7 @@ def cached(key: object, load: Callable[[SourceFiles], Trials]) -> Trials:
             _write(path, trials, files, messages)
             _prune(keep=path)
         except OSError as error:
-            logger.warning(
-                "The trials are not cached (%s). Set %s to a writable folder.", error, CACHE_VARIABLE
-            )
+            logger.warning("The trials are not cached (%s). Set %s to a writable folder.", error, CACHE_VARIABLE)
     return trials
 
 
@@ -114,9 +112,7 @@ def _write(path: Path, trials: Trials, files: SourceFiles, messages: list[str]) 
 def _read(path: Path) -> Trials | None:
     arrays = read_arrays(path)
     header = json.loads(str(arrays["header"]))
-    if header["format"] != FORMAT_VERSION or any(
-        _stamp(file) != old for file, old in header["files"].items()
-    ):
+    if header["format"] != FORMAT_VERSION or any(_stamp(file) != old for file, old in header["files"].items()):
         return None
     stored = header["preparation"]
     preparation = Preparation(tuple(stored["band"]), tuple(stored["window"]), bool(stored["causal"]))

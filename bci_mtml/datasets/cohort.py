@@ -35,8 +35,7 @@ def gather(read_runs: Callable[[], Iterable[Run]], request: Request, source: str
             )
     ch_names = request.channels or _shared_channels(parts)
     columns: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("y", "subject", "session", "run")
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in ("y", "subject", "session", "run")
     }
     joined = replace(parts[0], source=source, ch_names=ch_names, **columns)
     X, filled = np.empty((len(joined.y), len(ch_names), joined.X.shape[2])), 0
@@ -119,9 +118,7 @@ def _classes_of(run: Run, descriptions: list[str]) -> Iterable[str]:
     if classes := cue_classes(descriptions, run.events):
         return classes.values()
     if run.events:
-        raise InputError(
-            f"{run.where} has no event {listing(run.events)}. {_found(descriptions)} {_NAME_EVENTS}"
-        )
+        raise InputError(f"{run.where} has no event {listing(run.events)}. {_found(descriptions)} {_NAME_EVENTS}")
     raise InputError(
         f"{run.where} has no events, neither as annotations nor on a stimulus channel, so it cannot be cut "
         "into trials. Export it with its markers."

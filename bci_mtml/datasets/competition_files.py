@@ -36,9 +36,7 @@ def competition_names(ch_names: list[str]) -> list[str]:
 def label_candidates(recording: Path) -> list[Path]:
     """Where the labels of `A01E.gdf` or `k3b.gdf` lie if they were unpacked beside it."""
     names = (f"{recording.stem}.mat", f"true_label_{recording.stem.removesuffix('b')}.txt")
-    return [
-        folder / name for folder in (recording.parent / "true_labels", recording.parent) for name in names
-    ]
+    return [folder / name for folder in (recording.parent / "true_labels", recording.parent) for name in names]
 
 
 def read_labels(path: Path) -> Array | None:
@@ -69,9 +67,7 @@ def merge_labels(raw: mne.io.BaseRaw, recording: Path, label_file: Path) -> None
     cues = [index for index, event in enumerate(descriptions) if event in (*GDF_CUES, GDF_HIDDEN_CUE)]
     remedy = "Check that both files are whole and belong to the same subject and session."
     if len(labels) != len(cues):
-        raise InputError(
-            f"{label_file} has {len(labels)} labels, but {recording} has {len(cues)} cues. {remedy}"
-        )
+        raise InputError(f"{label_file} has {len(labels)} labels, but {recording} has {len(cues)} cues. {remedy}")
     for trial, (cue, label) in enumerate(zip(cues, labels, strict=True), 1):
         code = list(GDF_CUES)[label - 1]
         if descriptions[cue] not in (code, GDF_HIDDEN_CUE):

@@ -92,9 +92,7 @@ class BCICompetitionIIIa(BaseDataset):
         if self.drop_artefacts:
             marks = samples[[event == GDF_REJECTED_TRIAL for event in descriptions]]
             marked = np.isin(np.arange(len(cues)), np.searchsorted(cues, marks))  # a mark precedes its cue
-            logger.warning(
-                "%s: dropped %d of %d trials marked as artefacts.", recording, marked.sum(), len(cues)
-            )
+            logger.warning("%s: dropped %d of %d trials marked as artefacts.", recording, marked.sum(), len(cues))
             codes[marked] = 0
         stimulus = np.zeros(raw.n_times)
         stimulus[cues] = codes

@@ -93,9 +93,7 @@ def _band_pass(data: Array, preparation: Preparation, sfreq: float, where: str) 
     if preparation.causal:
         return CausalFilter(sections)(data)
     design = {"sos": sections, "output": "sos"}
-    return mne.filter.filter_data(
-        data, sfreq, *preparation.band, method="iir", iir_params=design, verbose="error"
-    )
+    return mne.filter.filter_data(data, sfreq, *preparation.band, method="iir", iir_params=design, verbose="error")
 
 
 def _cut_continuous(

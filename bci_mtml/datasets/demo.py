@@ -105,9 +105,7 @@ def _noise(rng: np.random.Generator, n_signals: int, spectrum: Array) -> Array:
     return signals / signals.std(axis=1, keepdims=True)
 
 
-def _envelopes(
-    rng: np.random.Generator, labels: Array, onsets: Array, shape: tuple[int, ...], depth: float
-) -> Array:
+def _envelopes(rng: np.random.Generator, labels: Array, onsets: Array, shape: tuple[int, ...], depth: float) -> Array:
     """Each source's amplitude over time: it varies by trial, and dips while its class is imagined."""
     owners = np.array([name for name, own in MOTOR_SOURCES.items() for _ in own])
     variation = np.where(np.arange(shape[0]) < len(owners), 0.12, 0.35)

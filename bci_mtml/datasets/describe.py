@@ -27,9 +27,7 @@ def describe(trials: Trials) -> str:
         "Classes": ", ".join(f"{_title(name)} ({counts[name]})" for name in classes),
         **signal_facts(n_channels, trials.ch_names, trials.sfreq, trials.preparation),
     }
-    return "\n".join(
-        [*fact_lines(facts), "", *_table(trials, classes if len(classes) <= _MOST_CLASS_COLUMNS else [])]
-    )
+    return "\n".join([*fact_lines(facts), "", *_table(trials, classes if len(classes) <= _MOST_CLASS_COLUMNS else [])])
 
 
 def describe_vectors(data: VectorTasks) -> str:

@@ -31,9 +31,7 @@ def fetch(url: str, path: Path, *, headers: Mapping[str, str] | None = None, for
             with scratch.open("rb") as file:
                 start = file.read(512).lstrip().lower()
             if not start or start.startswith((b"<!doctype html", b"<html")):
-                what = (
-                    "a web page, perhaps one that asks you to log in or accept terms" if start else "nothing"
-                )
+                what = "a web page, perhaps one that asks you to log in or accept terms" if start else "nothing"
                 raise InputError(f"Cannot download {url}: the server sent {what}. {remedy}")
     except requests.RequestException as error:
         raise InputError(f"Cannot download {url}: {_cause(error)}. {remedy}") from error

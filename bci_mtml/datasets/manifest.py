@@ -1,16 +1,13 @@
 """A manifest: a CSV that lists recordings, with the subject and session of each."""
 
-import csv
-import io
 import logging
 import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from bci_mtml.core.errors import InputError
+from bci_mtml.datasets.csv_text import find_header, read_text
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.names import in_serial_order, listing, serial_numbers
 
@@ -25,7 +22,6 @@ _SPELLINGS = {
     "events": ("events", "event"),
     "labels": ("labels", "labelfile"),
 }
-_KEPT_AS_TEXT = re.compile(r"""="(.*)"|'(\d+)""")  # how Excel users keep 01 from turning into 1
 
 
 @dataclass(frozen=True)
@@ -100,35 +96,19 @@ def _ordered_runs(entries: list[Entry]) -> list[Entry]:
 def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
     """The line number and the cells, by column, of each row below the header."""
     if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, the limit for a manifest, which only lists files.")
+    if (found := find_header(path, is_manifest_header)) is None:
         raise InputError(
-            f"{path} is over {MAX_BYTES >> 20} MB, the limit for a manifest, which only lists files."
+            f"{path} has no header with the columns 'file' and 'subject', which a manifest needs "
+            f"('session' and 'events' are optional). It starts with {read_text(path).strip()[:60]!r}."
         )
-    text = str(
-        from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or ""
-    )
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        try:
-            table = [(reader.line_num, [_cell(cell) for cell in cells]) for cells in reader]
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from error
-        for index, (_, header) in enumerate(table):
-            if {"file", "subject"} <= set(map(_column_name, header)):
-                columns = _columns(header, path)
-                return [
-                    (line, _by_column(cells, columns, f"{path}, line {line}"))
-                    for line, cells in table[index + 1 :]
-                    if any(cells) and cells != header and not cells[0].startswith("# ")
-                ]
-    raise InputError(
-        f"{path} has no header with the columns 'file' and 'subject', which a manifest needs "
-        f"('session' and 'events' are optional). It starts with {text.strip()[:60]!r}."
-    )
+    header, rows, _ = found
+    columns = _columns(header, path)
+    return [(line, _by_column(cells, columns, f"{path}, line {line}")) for line, cells in rows]
 
 
-def _cell(text: str) -> str:
-    text = text.replace("\xa0", " ").strip(" \t\n\ufeff\u200b\x1a\0")
-    return match[1] or match[2] or "" if (match := _KEPT_AS_TEXT.fullmatch(text)) else text
+def is_manifest_header(header: list[str]) -> bool:
+    return {"file", "subject"} <= set(map(_column_name, header))
 
 
 def _column_name(title: str) -> str:
@@ -143,9 +123,7 @@ def _columns(header: list[str], path: Path) -> list[str]:
             twins = listing(title for title in header if _column_name(title) == name)
             raise InputError(f"{path} has more than one column for '{name}' ({twins}). Keep one.")
     if unknown := [title for title, name in zip(header, columns, strict=True) if title and not name]:
-        logger.warning(
-            "%s: ignoring the column(s) %s; known are %s.", path, listing(unknown), ", ".join(_SPELLINGS)
-        )
+        logger.warning("%s: ignoring the column(s) %s; known are %s.", path, listing(unknown), ", ".join(_SPELLINGS))
     return columns[: max(index for index, title in enumerate(header) if title) + 1]
 
 

@@ -89,9 +89,7 @@ def _find(name: str, drop_artefacts: bool) -> tuple[str, BaseDataset]:
     except TypeError as error:
         raise InputError(f"{title} cannot be loaded by its name alone ({error}). Use a manifest.") from error
     if dataset.paradigm != "imagery":
-        raise InputError(
-            f"{title} is a {dataset.paradigm} data set. Give a motor-imagery one, such as IV-IIa."
-        )
+        raise InputError(f"{title} is a {dataset.paradigm} data set. Give a motor-imagery one, such as IV-IIa.")
     return title, dataset
 
 
@@ -131,9 +129,7 @@ def _own_downloads() -> Iterator[list[Path]]:
     """
     used: list[Path] = []
 
-    def retrieve(
-        url: str, known_hash: str | None, fname: str | None = None, path: str = "", **more: Any
-    ) -> str:
+    def retrieve(url: str, known_hash: str | None, fname: str | None = None, path: str = "", **more: Any) -> str:
         headers = getattr(more.get("downloader"), "kwargs", {}).get("headers")
         used.append(fetch(url, Path(path) / (fname or unique_file_name(url)), headers=headers))
         check_size(used[-1])
@@ -158,9 +154,7 @@ def _chosen_sessions(sessions: list[str], wanted: tuple[str, ...] | None, where:
     return sorted(choose(wanted, sessions, "session", where), key=natural_key)
 
 
-def _in_recording_order(
-    dataset: BaseDataset, runs: dict[str, mne.io.BaseRaw]
-) -> list[tuple[str, mne.io.BaseRaw]]:
+def _in_recording_order(dataset: BaseDataset, runs: dict[str, mne.io.BaseRaw]) -> list[tuple[str, mne.io.BaseRaw]]:
     if isinstance(dataset, moabb.datasets.PhysionetMI):  # MOABB lists the left/right runs first
         numbers = dataset.hand_runs + dataset.feet_runs
         runs = {str(numbers[int(index)]): raw for index, raw in runs.items()}

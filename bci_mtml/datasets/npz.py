@@ -69,9 +69,7 @@ def _known_arrays(path: Path) -> dict[str, Array]:
             "Save it with np.savez(path, X=trials, y=classes, subject=subjects)."
         )
     if stored:
-        logger.warning(
-            "%s: ignoring %s; known arrays are %s.", path, listing(stored), ", ".join(_KNOWN_ARRAYS)
-        )
+        logger.warning("%s: ignoring %s; known arrays are %s.", path, listing(stored), ", ".join(_KNOWN_ARRAYS))
     return arrays
 
 
@@ -115,9 +113,7 @@ def _rename_classes(trials: Trials, request: Request) -> Trials:
         names |= dict.fromkeys(choose([event], found, "event", trials.source), name)
     kept = trials.select(np.isin(trials.y, list(names)))
     if len(kept) < len(trials):
-        logger.warning(
-            "%s: left out %d trials that --events gives no class.", trials.source, len(trials) - len(kept)
-        )
+        logger.warning("%s: left out %d trials that --events gives no class.", trials.source, len(trials) - len(kept))
     return replace(kept, y=np.array([names[label] for label in kept.y]))
 
 

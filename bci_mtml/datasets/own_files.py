@@ -67,9 +67,7 @@ def _read(entry: Entry, request: Request, files: SourceFiles) -> Run:
     files.add([*companions(entry.file), *filter(None, [entry.label_file])])
     signal = read_signal(entry.file, entry.label_file)
     files.add(filter(None, getattr(signal, "filenames", ())))
-    return Run(
-        signal, str(entry.file), entry.subject, entry.session, entry.run, entry.events or request.events
-    )
+    return Run(signal, str(entry.file), entry.subject, entry.session, entry.run, entry.events or request.events)
 
 
 def _by_metadata(run: Run) -> list[Run]:
@@ -81,9 +79,7 @@ def _by_metadata(run: Run) -> list[Run]:
     table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
     if (blank := np.argwhere(table[list(defaults)].isna().to_numpy())).size:
         epoch, column = blank[0]
-        raise InputError(
-            f"{run.where}: epoch {epoch} has no {list(defaults)[column]} in the metadata. Fill it in."
-        )
+        raise InputError(f"{run.where}: epoch {epoch} has no {list(defaults)[column]} in the metadata. Fill it in.")
     keys = table[list(defaults)].astype(str).to_numpy()
     edges = np.flatnonzero((keys[1:] != keys[:-1]).any(axis=1)) + 1
     return [

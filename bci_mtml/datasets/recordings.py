@@ -181,7 +181,5 @@ def _in_volts(raw: mne.io.BaseRaw) -> mne.io.BaseRaw:
     """MNE takes values of no or unknown unit for volts, where the file nearly always holds microvolts."""
     steps = np.diff(np.nan_to_num(raw.get_data(stop=min(raw.n_times, 20_000)), posinf=0, neginf=0))
     if steps.size and typical_amplitude(steps[None], "epochs") > MOST_VOLTS:
-        raw.apply_function(
-            lambda data: data / MICROVOLTS_PER_VOLT, "all", channel_wise=False, verbose="error"
-        )
+        raw.apply_function(lambda data: data / MICROVOLTS_PER_VOLT, "all", channel_wise=False, verbose="error")
     return raw

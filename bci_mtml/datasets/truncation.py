@@ -45,6 +45,4 @@ def check_reading(path: Path, n_samples: int, warnings: list[str]) -> None:
     if path.name.lower().endswith((".vhdr", ".fif", ".fif.gz")):
         for warning in filter(_TRUNCATION_WARNING.search, warnings):
             late_events = warning.startswith("Omitted")
-            raise truncated(
-                path, "it has events after its last sample" if late_events else "it ends abruptly"
-            )
+            raise truncated(path, "it has events after its last sample" if late_events else "it ends abruptly")

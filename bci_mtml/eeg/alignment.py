@@ -32,9 +32,7 @@ class Centre:
         top = values[..., -1:]
         kept = values > _NULL * np.where(typical > 1e-12 * top, np.minimum(top, 1e3 * typical), top)
         roots = np.sqrt(np.where(kept, values, 1))
-        return cls(
-            *((vectors * own[..., None, :]) @ vectors.mT for own in (kept * roots, kept / roots, ~kept))
-        )
+        return cls(*((vectors * own[..., None, :]) @ vectors.mT for own in (kept * roots, kept / roots, ~kept)))
 
     @classmethod
     def of(cls, covariances: Array) -> "Centre":

@@ -10,9 +10,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.eeg.inputs import Batch, read_batch
 
 # A pipeline built from YAML cannot call set_fit_request, so what MOABB offers is requested by default.
-MOABB_REQUESTS = dict.fromkeys(
-    ["subjects", "X_target_unlabeled", "X_target_labeled", "y_target_labeled"], True
-)
+MOABB_REQUESTS = dict.fromkeys(["subjects", "X_target_unlabeled", "X_target_labeled", "y_target_labeled"], True)
 
 
 class TrialClassifier(ClassifierMixin, BaseEstimator):

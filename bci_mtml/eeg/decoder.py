@@ -49,7 +49,7 @@ class MultitaskDecoder(TrialClassifier):
 
     Attributes
     ----------
-    classes_, subjects_, ch_names_, sfreq_, preparation_ : what the model was fitted on.
+    classes_, subjects_, ch_names_, sfreq_, preparation_, simulated_ : what the model was fitted on.
     subject_ : whom `predict` assumes when not told; None for an unknown person.
     """
 
@@ -105,9 +105,7 @@ class MultitaskDecoder(TrialClassifier):
         names = names[first.argsort()]
         rows = [np.flatnonzero(who == name) for name in names]
         cohort = [
-            Evidence.of(
-                covariances[own], labels[own], None if batch.runs is None else batch.runs[own], len(classes)
-            )
+            Evidence.of(covariances[own], labels[own], None if batch.runs is None else batch.runs[own], len(classes))
             for own in rows
         ]
         shared, people = fit_cohort(cohort, self.rank, self.share_metric, self.share_head)
@@ -188,11 +186,7 @@ class MultitaskDecoder(TrialClassifier):
         unknown = unknown or (subject is None and self.subject_ is None)
         person = self._model.stranger if unknown else self._person(subject)
         # The cohort's centre is a poor guess at a stranger's, so it gives way at once.
-        running = (
-            RunningCentre(person.centre, memory, inertia=0.5)
-            if unknown
-            else RunningCentre(person.centre, memory)
-        )
+        running = RunningCentre(person.centre, memory, inertia=0.5) if unknown else RunningCentre(person.centre, memory)
         frozen = copy.copy(self)
         return Session(person, running, self.classes_, lambda X: frozen._covariances(read_batch(X)))
 
@@ -209,6 +203,7 @@ class MultitaskDecoder(TrialClassifier):
         self._model = model
         self.classes_, self.subjects_, self.subject_ = model.classes, list(model.people), model.owner
         self.ch_names_, self.sfreq_, self.preparation_ = model.ch_names, model.sfreq, model.preparation
+        self.simulated_ = model.simulated
 
     def _add(self, batches: list[Batch], subject: object) -> None:
         model = self._model
@@ -218,9 +213,7 @@ class MultitaskDecoder(TrialClassifier):
         check_size(np.array([len(covariances)]), len(model.classes), *covariances.shape[1:3])
         labels = np.concatenate([batch.codes(model.classes) for batch in batches])
         runs = batches[0].runs if len(batches) == 1 else None
-        person = fit_newcomer(
-            Evidence.of(covariances, labels, runs, len(model.classes)), model.shared, self.rank
-        )
+        person = fit_newcomer(Evidence.of(covariances, labels, runs, len(model.classes)), model.shared, self.rank)
         unused = (name for name in (f"new{n or ''}" for n in itertools.count()) if name not in model.people)
         name = next(unused) if subject is None else group_name(subject)
         self._adopt(replace(model, people={**model.people, name: person}, owner=name))
@@ -228,9 +221,7 @@ class MultitaskDecoder(TrialClassifier):
     def _covariances(self, batch: Batch) -> Array:
         model = self._model
         if self.features == "time-delay" and batch.sfreq not in (None, model.sfreq):
-            raise InputError(
-                f"{batch.source} is sampled at {batch.sfreq:g} Hz. Resample it to {model.sfreq:g} Hz."
-            )
+            raise InputError(f"{batch.source} is sampled at {batch.sfreq:g} Hz. Resample it to {model.sfreq:g} Hz.")
         return covariances_of(conform(batch, model.ch_names, model.n_channels), self.features, model.sfreq)
 
     def _positions(self, batch: Batch, told: bool) -> Array | None:

@@ -38,9 +38,7 @@ class Batch:
     def told(self, **columns: ArrayLike | None) -> "Batch":
         """With the caller's `y`, `subjects` or `runs`, where given, in place of the container's."""
         given: dict[str, Any] = {
-            name: check_groups(values, len(self.X), name)
-            for name, values in columns.items()
-            if values is not None
+            name: check_groups(values, len(self.X), name) for name, values in columns.items() if values is not None
         }
         return replace(self, **given)
 
@@ -95,9 +93,7 @@ def _from_epochs(parts: list[Any]) -> Batch:
     signals = np.concatenate([part.get_data(picks=list(names), verbose="error") for part in parts])
     data, kind = check_trials(1e6 * signals, "The epochs", names, "epochs")
     event_names = [{code: name for name, code in part.event_id.items()} for part in parts]
-    y = np.array(
-        [own[code] for part, own in zip(parts, event_names, strict=True) for code in part.events[:, 2]]
-    )
+    y = np.array([own[code] for part, own in zip(parts, event_names, strict=True) for code in part.events[:, 2]])
     table = pd.DataFrame() if first.metadata is None else pd.concat([part.metadata for part in parts])
     levels = table[[column for column in ("session", "run") if column in table]]
     runs = np.array(["/".join(map(str, row)) for row in levels.to_numpy()]) if levels.shape[1] else None
@@ -110,14 +106,10 @@ def conform(batch: Batch, ch_names: tuple[str, ...] | None, n_channels: int) -> 
     if ch_names and batch.ch_names and ch_names != batch.ch_names:
         order = match_channels(ch_names, batch.ch_names, batch.source)
         picked = batch.X[:, order]
-        return replace(
-            batch, X=picked[:, :, order] if batch.kind == "covariances" else picked, ch_names=ch_names
-        )
+        return replace(batch, X=picked[:, :, order] if batch.kind == "covariances" else picked, ch_names=ch_names)
     if batch.X.shape[1] != n_channels:
         remedy = _TRANSPOSE if batch.X.shape[2] == n_channels else "Give the same channels in the same order."
-        raise InputError(
-            f"{batch.source} has {batch.X.shape[1]} channels, and the model has {n_channels}. {remedy}"
-        )
+        raise InputError(f"{batch.source} has {batch.X.shape[1]} channels, and the model has {n_channels}. {remedy}")
     return batch
 
 
@@ -147,9 +139,7 @@ def read_training(
     check_orientation(batch)
     labelled = batch.labelled()
     if batch.y is None or not labelled.any():
-        raise InputError(
-            f"{batch.source} has no class labels, and fitting needs them. Give y, or labelled events."
-        )
+        raise InputError(f"{batch.source} has no class labels, and fitting needs them. Give y, or labelled events.")
     classes, counts = np.unique(batch.y[labelled], return_counts=True)
     if len(classes) < 2:
         raise InputError(f"{batch.source} has only the class {classes[0]}. Fitting needs two or more.")

@@ -103,9 +103,7 @@ def read_model(path: str | Path) -> tuple[Model, dict[str, Any]]:
 def _assemble(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
     def part(kind: type[Part], prefix: str) -> Part:
         names = {field.name: f"{prefix}.{field.name}" for field in fields(kind)}
-        values: dict[str, Any] = {
-            k: part(Centre, at) if k == "centre" else arrays[at] for k, at in names.items()
-        }
+        values: dict[str, Any] = {k: part(Centre, at) if k == "centre" else arrays[at] for k, at in names.items()}
         return kind(**values)
 
     if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:

@@ -32,9 +32,7 @@ def patterns_of(model: Model) -> Patterns:
     contrasts /= np.maximum(np.linalg.norm(contrasts, axis=1, keepdims=True), 1e-300)
     shared = _leading(model.shared.metric, model.shared.centre, model.n_channels)
     names = list(map(str, model.classes))
-    return Patterns(
-        model.ch_names, names, list(model.people), shared, np.stack(personal), contrasts @ contrasts.T
-    )
+    return Patterns(model.ch_names, names, list(model.people), shared, np.stack(personal), contrasts @ contrasts.T)
 
 
 def _leading(metric: Array, centre: Centre, n_channels: int) -> Array:

@@ -103,17 +103,13 @@ class EEGStudy:
         if "mtml" not in self._variants:
             return None
         split = max(self._splits.values(), key=lambda split: split.size or 0)
-        return (
-            MultitaskDecoder().fit(self._trials.select(np.concatenate(list(split.train.values())))).patterns()
-        )
+        return MultitaskDecoder().fit(self._trials.select(np.concatenate(list(split.train.values())))).patterns()
 
     def _scores(self, rows: Array, probabilities: Array) -> Row:
         if not np.isfinite(probabilities).all():
             raise FloatingPointError("the method gave probabilities that are not finite")
         confusion = np.zeros((len(self._classes),) * 2, int)
-        np.add.at(
-            confusion, (np.searchsorted(self._classes, self._trials.y[rows]), probabilities.argmax(axis=1)), 1
-        )
+        np.add.at(confusion, (np.searchsorted(self._classes, self._trials.y[rows]), probabilities.argmax(axis=1)), 1)
         accuracy = float(np.trace(confusion) / len(rows))
         by_luck = float(confusion.sum(axis=0) @ confusion.sum(axis=1) / len(rows) ** 2)
         kappa = (accuracy - by_luck) / (1 - by_luck) if by_luck < 1 else 0.0
@@ -122,11 +118,7 @@ class EEGStudy:
     def _make_splits(self, sizes: list[float], count: int, unlabelled: int) -> list[Split]:
         trials = self._trials
         if self._protocol == "random-split":
-            return [
-                split
-                for ratio in sizes
-                for split in protocols.random_splits(trials, ratio, count, self._seed)
-            ]
+            return [split for ratio in sizes for split in protocols.random_splits(trials, ratio, count, self._seed)]
         if self._protocol == "by-run":
             return [split for size in sizes for split in protocols.run_splits(trials, int(size))]
         if self._protocol == "new-subject":
@@ -141,18 +133,12 @@ class EEGStudy:
                 "Use --protocol by-run."
             )
         if self._protocol == "cross-session":
-            notes.append(
-                "Nothing adapts to the new session. --protocol cross-session-transductive adapts causally."
-            )
+            notes.append("Nothing adapts to the new session. --protocol cross-session-transductive adapts causally.")
         if self._protocol == "cross-session-transductive":
-            notes.append(
-                "Every method's centre follows the test trials causally: earlier ones only, and no labels."
-            )
+            notes.append("Every method's centre follows the test trials causally: earlier ones only, and no labels.")
         absent = [name for name in methods if name in PEERS and PEERS[name].needs_labels]
         if self._protocol == "new-subject" and absent and 0 in sizes:
-            notes.append(
-                f"No result without labelled trials of two classes, as at calibration 0: {', '.join(absent)}."
-            )
+            notes.append(f"No result without labelled trials of two classes, as at calibration 0: {', '.join(absent)}.")
         return notes
 
 
@@ -160,9 +146,7 @@ def _checked(trials: Trials) -> Trials:
     """The labelled trials, refused now if they would fail later."""
     labelled = trials.y != UNLABELLED
     if not labelled.any():
-        raise InputError(
-            f"{trials.source} has no class labels, and an evaluation needs them. Give y, or --events."
-        )
+        raise InputError(f"{trials.source} has no class labels, and an evaluation needs them. Give y, or --events.")
     batch = read_batch(trials)
     check_orientation(batch)
     covariances_of(batch)
@@ -177,19 +161,11 @@ def _checked(trials: Trials) -> Trials:
     return trials
 
 
-def _variants(
-    methods: list[str], ranks: Sequence[int | None], trials: Trials
-) -> dict[str, tuple[str, int | None]]:
+def _variants(methods: list[str], ranks: Sequence[int | None], trials: Trials) -> dict[str, tuple[str, int | None]]:
     if unknown := [name for name in methods if name not in DECODERS and name not in PEERS]:
-        raise InputError(
-            f"Unknown method {', '.join(unknown)}. Choose from {', '.join([*DECODERS, *PEERS])}."
-        )
-    if trials.kind == "covariances" and (
-        unfit := [name for name in methods if "features" in DECODERS.get(name, {})]
-    ):
-        raise InputError(
-            f"{trials.source} holds covariances, and {unfit[0]} needs epochs. Leave it out of --methods."
-        )
+        raise InputError(f"Unknown method {', '.join(unknown)}. Choose from {', '.join([*DECODERS, *PEERS])}.")
+    if trials.kind == "covariances" and (unfit := [name for name in methods if "features" in DECODERS.get(name, {})]):
+        raise InputError(f"{trials.source} holds covariances, and {unfit[0]} needs epochs. Leave it out of --methods.")
     if any(rank is not None and not 0 < rank <= trials.X.shape[1] for rank in ranks):
         raise InputError(f"--rank must lie between 1 and the number of channels, {trials.X.shape[1]}.")
     ranked = [name for name in methods if name in PEERS and PEERS[name].takes_rank]

@@ -54,15 +54,10 @@ def paper_studies(
         )
     if 3 in figures:
         rarest = min(
-            np.unique(trials.y[rows], return_counts=True)[1].min()
-            for rows in rows_by_subject(trials).values()
+            np.unique(trials.y[rows], return_counts=True)[1].min() for rows in rows_by_subject(trials).values()
         )
-        ratios = [
-            ratio for ratio in ((0.1, 0.2) if quick else (0.05, 0.1, 0.2, 0.3, 0.5)) if ratio * rarest >= 2
-        ]
-        studies[3] = EEGStudy(
-            trials, ["mt-bml", "st-bml", *_BASELINES], sizes=ratios, splits=splits, seed=seed
-        )
+        ratios = [ratio for ratio in ((0.1, 0.2) if quick else (0.05, 0.1, 0.2, 0.3, 0.5)) if ratio * rarest >= 2]
+        studies[3] = EEGStudy(trials, ["mt-bml", "st-bml", *_BASELINES], sizes=ratios, splits=splits, seed=seed)
     return studies
 
 

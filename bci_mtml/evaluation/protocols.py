@@ -49,9 +49,7 @@ def random_splits(trials: Trials, ratio: float, count: int, seed: int) -> Iterat
         for name, rows in subjects.items():
             rng = np.random.default_rng([seed, number, zlib.crc32(name.encode())])
             train[name] = rows[_stratified(trials.y[rows], ratio, rng, name)]
-        yield Split(
-            ratio, number, train, {name: np.setdiff1d(rows, train[name]) for name, rows in subjects.items()}
-        )
+        yield Split(ratio, number, train, {name: np.setdiff1d(rows, train[name]) for name, rows in subjects.items()})
 
 
 def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) -> Array:
@@ -60,11 +58,7 @@ def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) 
     quota = shares.astype(int)
     if quota.min() < 2:
         least, rare = counts.min(), classes[counts.argmin()]
-        remedy = (
-            f"Raise --train-ratio to {np.ceil(2000 / least) / 1000:g}"
-            if least > 2
-            else "Leave it out (--classes)"
-        )
+        remedy = f"Raise --train-ratio to {np.ceil(2000 / least) / 1000:g}" if least > 2 else "Leave it out (--classes)"
         raise InputError(
             f"Subject {subject}: the class {rare} has too few trials ({least}) to give 2 for training at the "
             f"ratio {ratio:g}. {remedy}."
@@ -78,10 +72,7 @@ def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) 
 def run_splits(trials: Trials, n_train: int) -> Iterator[Split]:
     """Train on `n_train` consecutive units of runs and test on the rest, in rotation."""
     subjects, runs = rows_by_subject(trials), trials.session_runs()
-    units = {
-        name: [rows[unit] for unit in _run_units(trials.y[rows], runs[rows])]
-        for name, rows in subjects.items()
-    }
+    units = {name: [rows[unit] for unit in _run_units(trials.y[rows], runs[rows])] for name, rows in subjects.items()}
     for name, own in units.items():
         if not 0 < n_train < len(own):
             raise InputError(
@@ -94,9 +85,7 @@ def run_splits(trials: Trials, n_train: int) -> Iterator[Split]:
             for name, own in units.items()
         }
         tested = [name for name, own in units.items() if number < len(own)]
-        yield Split(
-            n_train, number, train, {name: np.setdiff1d(subjects[name], train[name]) for name in tested}
-        )
+        yield Split(n_train, number, train, {name: np.setdiff1d(subjects[name], train[name]) for name in tested})
 
 
 def _run_kinds(y: Array, runs: Array) -> dict[frozenset[str], list[str]]:
@@ -122,9 +111,7 @@ def newcomer_splits(trials: Trials, sizes: list[int], n_unlabelled: int) -> Iter
     """Each subject in turn is new, in its first session. All sizes are scored on the same later trials."""
     subjects = rows_by_subject(trials)
     if len(subjects) < 2:
-        raise InputError(
-            "The new-subject protocol needs two or more subjects. Use --protocol by-run for one."
-        )
+        raise InputError("The new-subject protocol needs two or more subjects. Use --protocol by-run for one.")
     if min(sizes) < 0 or 1 in sizes or (0 in sizes and n_unlabelled < 2):
         raise InputError(
             "Recentring needs two trials: give --calibration as 0 or at least 2, and --unlabelled as at least 2."

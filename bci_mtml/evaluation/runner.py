@@ -53,8 +53,7 @@ def run_study(
         if done:
             logger.info("Resuming in %s: %d of %d fits are already done.", folder, len(done), len(grid))
         lacking = {
-            unit: tuple(variant for variant in study.variants if (unit, variant) not in done)
-            for unit in study.units
+            unit: tuple(variant for variant in study.variants if (unit, variant) not in done) for unit in study.units
         }
         work = [Job(unit, variants) for unit, variants in lacking.items() if variants]
         source = on_cluster(study, work, scheduler) if scheduler and work else on_cores(study, work, jobs)

@@ -36,9 +36,7 @@ class SplitRunner:
 
     def _decoder(self, method: str) -> Predictions:
         split, select = self.split, self._trials.select
-        cohort = select(
-            np.concatenate([rows for name, rows in split.train.items() if name != split.newcomer])
-        )
+        cohort = select(np.concatenate([rows for name, rows in split.train.items() if name != split.newcomer]))
         start = time.perf_counter()
         decoder = MultitaskDecoder(**DECODERS[method]).fit(cohort)
         if split.newcomer is not None:
@@ -55,9 +53,7 @@ class SplitRunner:
 
     def _peer(self, method: str, rank: int | None) -> Predictions:
         peer, train = PEERS[method], self._train
-        names = [
-            name for name in self.split.test if not peer.needs_labels or len(set(train[name].labels)) > 1
-        ]
+        names = [name for name in self.split.test if not peer.needs_labels or len(set(train[name].labels)) > 1]
         if not names:
             return Predictions({}, 0)
         cohort = [own for own in train.values() if len(own.labels)]

@@ -48,9 +48,7 @@ class VectorStudy:
         self.train_ratios = list(dict.fromkeys(map(float, train_ratios)))
         self._check_request(ranks)
         self._units = {
-            f"ratio-{ratio}_split-{split}": (ratio, split)
-            for ratio in self.train_ratios
-            for split in range(splits)
+            f"ratio-{ratio}_split-{split}": (ratio, split) for ratio in self.train_ratios for split in range(splits)
         }
         dimension = min(self._checked_dimension(*unit) for unit in self._units.values())
         self.ranks = list(dict.fromkeys(int(rank or min(DEFAULT_RANK, dimension)) for rank in ranks))
@@ -123,9 +121,7 @@ class VectorStudy:
             problem = f"Unknown method {', '.join(unknown)}" if unknown else "No method is given"
             raise InputError(f"{problem}. For vector data, choose from {', '.join(VECTOR_METHODS)}.")
         if not self.train_ratios or not all(0 < ratio < 1 for ratio in self.train_ratios):
-            raise InputError(
-                f"Training ratios must lie between 0 and 1, such as 0.1; got {self.train_ratios}."
-            )
+            raise InputError(f"Training ratios must lie between 0 and 1, such as 0.1; got {self.train_ratios}.")
         if not len(ranks) or not all(rank is None or _is_whole(rank, 1) for rank in ranks):
             raise InputError(f"Ranks must be whole numbers from 1 up; got {list(ranks)}.")
         if not _is_whole(self.splits, 1) or self.splits > MAX_SPLITS:

@@ -74,9 +74,7 @@ def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             sent = client.submit(bytes, parcel, pure=False)
-        waiting = {
-            client.submit(_finish_remotely, sent, job, bci_mtml.__version__, pure=False): job for job in jobs
-        }
+        waiting = {client.submit(_finish_remotely, sent, job, bci_mtml.__version__, pure=False): job for job in jobs}
         for future in distributed.as_completed(waiting, loop=client.loop):
             job = waiting.pop(future)
             try:

@@ -92,9 +92,7 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         check_is_fitted(self)
         return self._basis.coordinates(self._samples(X)) @ self._factor
 
-    def learned_kernel(
-        self, X: ArrayLike, Y: ArrayLike | None = None, *, base: ArrayLike | None = None
-    ) -> Array:
+    def learned_kernel(self, X: ArrayLike, Y: ArrayLike | None = None, *, base: ArrayLike | None = None) -> Array:
         """The learned kernel between any points, seen or unseen. Y defaults to X.
 
         With a precomputed kernel, X and Y hold kernel values against the training samples, and LogDet and
@@ -102,9 +100,7 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         """
         return self._compare(X, Y, base, as_distance=False)
 
-    def squared_distances(
-        self, X: ArrayLike, Y: ArrayLike | None = None, *, base: ArrayLike | None = None
-    ) -> Array:
+    def squared_distances(self, X: ArrayLike, Y: ArrayLike | None = None, *, base: ArrayLike | None = None) -> Array:
         """Squared distances under `learned_kernel`. Here `base` holds the input kernel's own."""
         return self._compare(X, Y, base, as_distance=True).clip(0)
 
@@ -125,16 +121,12 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             base = kernel.from_euclidean(compare(first, second)) if as_distance else kernel(first, second)
         elif base is None or np.shape(base) != learned.shape or not np.isfinite(base).all():
             what = "squared distances" if as_distance else "values"
-            raise InputError(
-                f"Pass base: the input kernel's {what} between X and Y, of shape {learned.shape}."
-            )
+            raise InputError(f"Pass base: the input kernel's {what} between X and Y, of shape {learned.shape}.")
         return learned + self._alpha * (np.asarray(base) - compare(left, right))
 
     def _samples(self, X: ArrayLike, reset: bool = False) -> Array:
         if len(getattr(X, "shape", ())) == 3 and self.kernel != "log-euclidean":
-            raise InputError(
-                "X holds matrices. Flatten them, or for covariances pass kernel='log-euclidean'."
-            )
+            raise InputError("X holds matrices. Flatten them, or for covariances pass kernel='log-euclidean'.")
         samples = validate_data(
             self,
             X,
@@ -144,9 +136,7 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             ensure_min_samples=2 if reset else 1,
         )
         if reset and self.kernel == "precomputed" and samples.shape[0] != samples.shape[1]:
-            raise InputError(
-                f"A precomputed kernel must be square to fit, and X has the shape {samples.shape}."
-            )
+            raise InputError(f"A precomputed kernel must be square to fit, and X has the shape {samples.shape}.")
         return log_vectors(samples) if self.kernel == "log-euclidean" else samples
 
     def _input_kernel(self, X: Array) -> Kernel:
@@ -170,9 +160,7 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         elif not len(near) + len(far):
             raise InputError("fit requires y to be passed, but the target y is None. Give labels or pairs.")
         if not len(far) and not self._alpha:
-            raise InputError(
-                "With no dissimilar pair, a trace penalty learns zero. Give dissimilar pairs too."
-            )
+            raise InputError("With no dissimilar pair, a trace penalty learns zero. Give dissimilar pairs too.")
         near, far = distinct_pairs(near), distinct_pairs(far)
         if (clash := np.isin(near @ [len(X), 1], far @ [len(X), 1])).any():
             raise InputError(f"The pair {near[clash][0].tolist()} is both similar and dissimilar. Keep one.")

@@ -86,8 +86,7 @@ def _rounding_error(gram: Array) -> float:
     values = np.linalg.eigvalsh(gram)
     if values[0] < -_ROUNDING * values[-1] or np.abs(gram - gram.T).max() > _ROUNDING * np.abs(gram).max():
         raise InputError(
-            "The precomputed kernel is not symmetric and positive semidefinite. "
-            "Give inner products, not distances."
+            "The precomputed kernel is not symmetric and positive semidefinite. Give inner products, not distances."
         )
     return float(-values[0])
 

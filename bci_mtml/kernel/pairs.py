@@ -58,7 +58,5 @@ def check_pairs(pairs: ArrayLike | None, name: str, n_samples: int) -> Array:
     if given.ndim != 2 or given.shape[1] != 2 or given.dtype.kind not in "iu":
         raise InputError(f"{name} must be pairs of row numbers of X, such as [(0, 3), (1, 2)].")
     if (bad := ((given < 0) | (given >= n_samples)).any(axis=1) | (given[:, 0] == given[:, 1])).any():
-        raise InputError(
-            f"{name} has the pair {given[bad][0].tolist()}. Give two different rows below {n_samples}."
-        )
+        raise InputError(f"{name} has the pair {given[bad][0].tolist()}. Give two different rows below {n_samples}.")
     return given.astype(int)

@@ -91,6 +91,4 @@ class TraceSSIKDR(InductiveKernel):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         self._check_numbers("trace_penalty", "neighbour_penalty", zero=True)
-        self._check_numbers(
-            "n_neighbors", *([] if self.n_components is None else ["n_components"]), whole=True
-        )
+        self._check_numbers("n_neighbors", *([] if self.n_components is None else ["n_components"]), whole=True)

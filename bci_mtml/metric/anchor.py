@@ -50,9 +50,7 @@ class AnchorMetric(MetricLearner):
     _parameter_constraints = {
         "sharing": [StrOptions(SHARINGS)],
         "triplets": [StrOptions({"auto", "all", "neighbours"})],
-        **dict.fromkeys(
-            ["shared_penalty", "task_penalty", "floor", "tol"], [Interval(Real, 0, None, closed="left")]
-        ),
+        **dict.fromkeys(["shared_penalty", "task_penalty", "floor", "tol"], [Interval(Real, 0, None, closed="left")]),
         "rank": [Interval(Integral, 1, None, closed="left"), None],
         **dict.fromkeys(["task_rank", "max_iter"], [Interval(Integral, 1, None, closed="left")]),
     }
@@ -95,15 +93,11 @@ class AnchorMetric(MetricLearner):
             # The first block of a fit serves all its tasks, so a task alone gets the shared settings.
             fractions = [self.shared_penalty] + [self.task_penalty] * (len(slots) - 1)
             ranks = np.minimum([rank] + [self.task_rank] * (len(slots) - 1), dimension).tolist()
-            problem = Problem(
-                GEOMETRIES["vector"], [built[i] for i in used], members, fractions, False, _BUDGET
-            )
+            problem = Problem(GEOMETRIES["vector"], [built[i] for i in used], members, fractions, False, _BUDGET)
             solutions.append(solve_on_factors(problem, ranks, self.max_iter, self.tol))
             for slot, factor in zip(slots, solutions[-1].factors, strict=True):
                 factors[slot] = factor / spread
-            factors[slots[0]] = np.hstack(
-                [factors[slots[0]], np.sqrt(self.floor) / spread * np.eye(dimension)]
-            )
+            factors[slots[0]] = np.hstack([factors[slots[0]], np.sqrt(self.floor) / spread * np.eye(dimension)])
         self._keep(factors[-1], factors[:-1])
         self._record(solutions, "The solver", self.tol)
         return self

@@ -54,9 +54,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
     __metadata_request__fit = {"tasks": True}
     __metadata_request__transform = {"tasks": True}
 
-    def fit_transform(
-        self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None, **params: Any
-    ) -> Array:
+    def fit_transform(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None, **params: Any) -> Array:
         return self.fit(X, y, tasks=tasks, **params).transform(X, tasks=tasks)
 
     def transform(self, X: ArrayLike, tasks: ArrayLike | None = None) -> Array:
@@ -97,9 +95,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
     def _embed(self, X: Array) -> Array:
         return GEOMETRIES[self.geometry].embed(X)
 
-    def _check_training(
-        self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None
-    ) -> tuple[Array, Array, Array]:
+    def _check_training(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None) -> tuple[Array, Array, Array]:
         """Set `tasks_`; return the samples, and each one's class and task as integers."""
         X, y = validate_data(self, X, y, ensure_min_samples=2, **self._array_rules())
         check_classification_targets(y)
@@ -110,9 +106,7 @@ class MetricLearner(TransformerMixin, BaseEstimator):
         if not labels.any():
             raise InputError("y has one class only, and a metric needs two. Add samples of another class.")
         size = samples.shape[-1]
-        check_memory(
-            32 * (len(self.tasks_) + 1) * size**2, f"Metrics of dimension {size}", "Apply PCA first."
-        )
+        check_memory(32 * (len(self.tasks_) + 1) * size**2, f"Metrics of dimension {size}", "Apply PCA first.")
         return samples, labels, task_of
 
     def _uses_all_triplets(self, triplets: str, task_of: Array) -> bool:

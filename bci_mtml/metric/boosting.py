@@ -19,9 +19,7 @@ def boost(problem: Problem, max_iter: int, tol: float) -> Solution:
         gap = problem.duality_gap(state.factors, gains, np.array([value for value, _ in tops]))
         history.append((state.value, gap))
         if gap <= tol * len(problem.tasks):
-            return Solution(
-                state.factors, "budget" if problem.budget_spent(state.traces) else "converged", history
-            )
+            return Solution(state.factors, "budget" if problem.budget_spent(state.traces) else "converged", history)
         for block, (value, direction) in enumerate(tops):
             if value > state.slopes[block]:
                 state.add(block, direction)

@@ -32,9 +32,7 @@ def should_borrow(views: list[Array], labels: Array, n_own: int, n_neighbors: in
     probes = np.linspace(0, n_own - 1, min(n_own, _MOST_PROBES)).astype(int)
 
     def errors(points: Array, end: int) -> Array:
-        votes = local_mean_votes(
-            points[probes], points[:end], labels[:end], labels.max() + 1, n_neighbors, probes
-        )
+        votes = local_mean_votes(points[probes], points[:end], labels[:end], labels.max() + 1, n_neighbors, probes)
         return (votes.argmax(axis=1) != labels[probes]).astype(int)
 
     harm = np.sum([errors(points, len(labels)) - errors(points, n_own) for points in views], axis=0)

@@ -125,9 +125,7 @@ def _training_problem(
         raise InputError(f"The guarantees hold for FrobeniusMetric only, not for {type(model).__name__}.")
     check_is_fitted(model)
     if model.stop_reason_ != "converged":
-        raise InputError(
-            "The guarantees hold at the optimum, which this fit missed. Raise max_iter and refit."
-        )
+        raise InputError("The guarantees hold at the optimum, which this fit missed. Raise max_iter and refit.")
     problem = clone(model).set_params(scale=model.scale_)._pose(X, y, tasks)
     if any(isinstance(own, TripletConstraints) and not own.complete for own in problem.constraints):
         raise InputError(
@@ -137,9 +135,7 @@ def _training_problem(
     values, vectors = np.linalg.eigh(np.concatenate([model.shared_matrix_[None], model.task_matrices_]))
     factors = model.scale_ * vectors * np.sqrt(np.maximum(values, 0))[:, None]
     fits = factors.shape[:2] == (len(problem.blocks), problem.samples[0].shape[-1])
-    if not fits or not np.isclose(
-        problem.evaluate(factors)[0] / len(model.tasks_), model.objective_, 1e-6, 0
-    ):
+    if not fits or not np.isclose(problem.evaluate(factors)[0] / len(model.tasks_), model.objective_, 1e-6, 0):
         raise InputError("X, y and tasks are not what the model was fitted to. Pass its training data.")
     return problem, factors
 
@@ -186,8 +182,5 @@ def _solve(model: FrobeniusMetric, problem: RidgeProblem) -> tuple[float, float]
 
 def _diameter(samples: Array) -> float:
     return float(
-        max(
-            chunk.max()
-            for chunk in pairwise_distances_chunked(samples.reshape(len(samples), -1), working_memory=64)
-        )
+        max(chunk.max() for chunk in pairwise_distances_chunked(samples.reshape(len(samples), -1), working_memory=64))
     )

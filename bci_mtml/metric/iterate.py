@@ -51,9 +51,7 @@ class Iterate:
 
     def along(self, block: int, direction: Array) -> dict[int, Array]:
         """The distances that `direction directionᵀ` alone gives in each of the block's tasks."""
-        return {
-            task: self.problem.distances(task, direction[:, None]) for task in self.problem.members[block]
-        }
+        return {task: self.problem.distances(task, direction[:, None]) for task in self.problem.members[block]}
 
     def add(self, block: int, direction: Array) -> None:
         """Add a unit vector's outer product to a block, with the weight that minimises the objective."""

@@ -25,9 +25,7 @@ def learn_leml(logs: Array, labels: Array, margin: float, rank: int | None, seed
     )
     same = labels[first] == labels[second]
     count = min(_PAIRS_PER_SAMPLE * len(logs), _MOST_PAIRS) // 2
-    kinds = [
-        rng.permutation(np.flatnonzero(kind & (distances > 1e-12 * far)))[:count] for kind in (same, ~same)
-    ]
+    kinds = [rng.permutation(np.flatnonzero(kind & (distances > 1e-12 * far)))[:count] for kind in (same, ~same)]
     factor = np.eye(size)
     for pair in rng.permutation(np.concatenate(kinds)):
         difference = factor.T @ (logs[first[pair]] - logs[second[pair]]) @ factor

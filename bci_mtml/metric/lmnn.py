@@ -37,9 +37,7 @@ class MultitaskLMNN(MetricLearner):
 
     _parameter_constraints = {
         "geometry": [StrOptions(LINEAR_GEOMETRIES)],
-        **dict.fromkeys(
-            ["shared_penalty", "task_penalty", "tol"], [Interval(Real, 0, None, closed="neither")]
-        ),
+        **dict.fromkeys(["shared_penalty", "task_penalty", "tol"], [Interval(Real, 0, None, closed="neither")]),
         **dict.fromkeys(["n_neighbors", "max_iter"], [Interval(Integral, 1, None, closed="left")]),
     }
 
@@ -68,9 +66,7 @@ class MultitaskLMNN(MetricLearner):
         scaled, constraints = [own / self.scale_ for own in centred], []
         for name, own, index in zip(self.tasks_, scaled, rows, strict=True):
             require_triplets(name, labels[index])
-            constraints.append(
-                ImpostorConstraints(own.reshape(len(own), -1), labels[index], self.n_neighbors)
-            )
+            constraints.append(ImpostorConstraints(own.reshape(len(own), -1), labels[index], self.n_neighbors))
         everyone = range(len(rows))
         blocks = [
             Block(everyone, self.shared_penalty, centre=1),

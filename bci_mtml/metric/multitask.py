@@ -146,9 +146,7 @@ class MultitaskMetric(MetricLearner):
         require_triplets(name, labels)
         if use_all:
             return AllTriplets(labels)
-        return ListedTriplets(
-            neighbour_triplets(samples.reshape(len(rows), -1), labels, self.n_neighbors), len(rows)
-        )
+        return ListedTriplets(neighbour_triplets(samples.reshape(len(rows), -1), labels, self.n_neighbors), len(rows))
 
     def _problems(self, tasks: list[Task]) -> list[tuple[list[int], Problem]]:
         """Each separate fit, with the slot of each of its blocks: a task's position, or −1 for shared."""
@@ -171,9 +169,7 @@ class MultitaskMetric(MetricLearner):
 def _check_triplets(triplets: ArrayLike, task_of: Array) -> Array:
     rows = np.asarray(triplets)
     if rows.ndim != 2 or rows.shape[1] != 3 or rows.dtype.kind not in "iu":
-        raise InputError(
-            f"triplets must be integers of shape (m, 3), not {rows.dtype} of shape {rows.shape}."
-        )
+        raise InputError(f"triplets must be integers of shape (m, 3), not {rows.dtype} of shape {rows.shape}.")
     if (outside := ((rows < 0) | (rows >= len(task_of))).any(axis=1)).any():
         raise InputError(f"Triplet {outside.argmax()} points outside X. Use rows 0 to {len(task_of) - 1}.")
     if (mixed := (task_of[rows] != task_of[rows[:, :1]]).any(axis=1)).any():

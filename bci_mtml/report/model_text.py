@@ -22,10 +22,7 @@ def describe_model(model: Model, parameters: dict[str, Any], patterns: Patterns)
 
     def peaks(maps: Array) -> list[str]:
         names = model.ch_names or [f"#{index}" for index in range(model.n_channels)]
-        return [
-            " ".join(names[index] for index in np.argsort(-np.abs(own))[:2]) if own.any() else "-"
-            for own in maps
-        ]
+        return [" ".join(names[index] for index in np.argsort(-np.abs(own))[:2]) if own.any() else "-" for own in maps]
 
     rows = [
         ["subject", "labelled", *patterns.classes, "most like"],
@@ -33,10 +30,6 @@ def describe_model(model: Model, parameters: dict[str, Any], patterns: Patterns)
     ]
     for index, (name, person) in enumerate(model.people.items()):
         likeness = np.where(np.arange(len(model.people)) == index, -np.inf, patterns.likeness[index])
-        nearest = (
-            f"{patterns.subjects[likeness.argmax()]} ({likeness.max():.2f})" if likeness.max() > 0 else "-"
-        )
+        nearest = f"{patterns.subjects[likeness.argmax()]} ({likeness.max():.2f})" if likeness.max() > 0 else "-"
         rows.append([name, str(len(person.support)), *peaks(patterns.personal[index]), nearest])
-    return "\n".join(
-        [*fact_lines(facts), "", "The channels at which each class's pattern peaks:", *table_lines(rows)]
-    )
+    return "\n".join([*fact_lines(facts), "", "The channels at which each class's pattern peaks:", *table_lines(rows)])

@@ -59,9 +59,7 @@ def write_report(
     return path
 
 
-def _result_figures(
-    results: pd.DataFrame, main: answer.Finding, settings: Mapping[str, Any]
-) -> dict[str, Figure]:
+def _result_figures(results: pd.DataFrame, main: answer.Finding, settings: Mapping[str, Any]) -> dict[str, Figure]:
     simulated = settings["simulated"]
     figures = {
         "methods": contrasts.ranking_figure(main.scores, method_looks(results), simulated),

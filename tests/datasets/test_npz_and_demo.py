@@ -49,9 +49,7 @@ def test_only_x_is_needed(npz):
 
 
 def test_picking_from_covariances(npz):
-    trials = load_trials(
-        npz(X=COVARIANCES), subjects=[2], events="a=x b=y", classes="x", channels=["c4", "C3."]
-    )
+    trials = load_trials(npz(X=COVARIANCES), subjects=[2], events="a=x b=y", classes="x", channels=["c4", "C3."])
     np.testing.assert_array_equal(trials.X, COVARIANCES[np.ix_([0, 2], [2, 0], [2, 0])])
     assert (trials.kind, trials.y.tolist()) == ("covariances", ["x", "x"])
 
@@ -166,9 +164,7 @@ def test_options_reach_the_loader_and_overrides_win():
 def test_options_that_cannot_apply_are_said_aloud(npz, caplog):
     trials_from(parse(npz(), "--band", "8,12"))
     assert "--band cannot apply" in caplog.text
-    trials_from(
-        parse(*["demo", "--subjects", "1", "--sessions", "1", "--window", "0,1"]), preparation=Preparation()
-    )
+    trials_from(parse(*["demo", "--subjects", "1", "--sessions", "1", "--window", "0,1"]), preparation=Preparation())
     assert "--window is ignored" in caplog.text
 
 

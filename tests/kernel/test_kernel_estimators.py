@@ -60,8 +60,7 @@ def test_units_and_origin_do_not_matter(estimator, kernel):
 @each_estimator
 def test_seed_fixes_the_result(estimator):
     first, again, other = (
-        configured(estimator, n_basis=10, random_state=seed).fit(X, FEW).learned_kernel(NEW)
-        for seed in (1, 1, 2)
+        configured(estimator, n_basis=10, random_state=seed).fit(X, FEW).learned_kernel(NEW) for seed in (1, 1, 2)
     )
     np.testing.assert_array_equal(first, again)
     assert not np.allclose(first, other)
@@ -94,16 +93,12 @@ def test_transform_ranks_training_neighbours_as_the_learned_distance_does(estima
 @each_estimator
 def test_given_pairs_act_like_the_labels_they_came_from(estimator):
     labelled = clone(estimator).fit(X, FEW)
-    paired = clone(estimator).fit(
-        X, similar=labelled.similar_[:, ::-1], dissimilar=labelled.dissimilar_.tolist()
-    )
+    paired = clone(estimator).fit(X, similar=labelled.similar_[:, ::-1], dissimilar=labelled.dissimilar_.tolist())
     assert_close(paired.learned_kernel(NEW), labelled.learned_kernel(NEW))
 
 
 @each_estimator
-@pytest.mark.parametrize(
-    ("kernel", "data"), [("precomputed", X @ X.T), ("log-euclidean", SPD)], ids=["K", "SPD"]
-)
+@pytest.mark.parametrize(("kernel", "data"), [("precomputed", X @ X.T), ("log-euclidean", SPD)], ids=["K", "SPD"])
 def test_in_a_cross_validated_pipeline(estimator, kernel, data):
     pipeline = make_pipeline(configured(estimator, kernel=kernel), KNeighborsClassifier(3))
     assert cross_val_score(pipeline, data, Y, cv=2, error_score="raise").mean() > 0.85
@@ -204,9 +199,7 @@ def test_bad_input_names_the_remedy(model, data, targets, message):
 @each_estimator
 def test_singular_precomputed_kernel_with_few_digits(estimator):
     model = configured(estimator, kernel="precomputed", tol=1e-4)
-    exact, rounded = (
-        model.fit((X @ X.T).round(digits), Y).transform((NEW @ X.T).round(digits)) for digits in (14, 4)
-    )
+    exact, rounded = (model.fit((X @ X.T).round(digits), Y).transform((NEW @ X.T).round(digits)) for digits in (14, 4))
     assert_close(cdist(rounded, rounded), cdist(exact, exact))
 
 
@@ -229,9 +222,7 @@ def test_usps_embedding_of_unseen_digits_beats_kernel_pca(real_data):
     y = np.full(800, -1)
     y[labelled] = digits[labelled]
     ours = TraceSSIKDR(n_components=10)
-    peer = KernelPCA(
-        10, kernel="rbf", gamma=1 / (ours.width * 2 * images[:800].var(axis=0).sum()), random_state=0
-    )
+    peer = KernelPCA(10, kernel="rbf", gamma=1 / (ours.width * 2 * images[:800].var(axis=0).sum()), random_state=0)
     accuracy = [
         KNeighborsClassifier(1)
         .fit(model.fit(images[:800], y).transform(images[labelled]), y[labelled])

@@ -74,18 +74,14 @@ def test_tasks_borrow_only_where_labels_mean_the_same():
 def test_a_shared_row_does_not_vouch_for_itself():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(40, 3)), rng.integers(2, size=40)
-    model = MultitaskMetricClassifier(n_neighbors=1).fit(
-        np.vstack([X, X]), np.tile(y, 2), np.repeat([0, 1], 40)
-    )
+    model = MultitaskMetricClassifier(n_neighbors=1).fit(np.vstack([X, X]), np.tile(y, 2), np.repeat([0, 1], 40))
     assert not model.borrows_.any()
 
 
 def test_single_task_is_each_task_alone():
     X, y, tasks = vector_tasks(sizes=(12,))
     alone = AnchorMetric().fit(X, y).shared_matrix_
-    both = AnchorMetric(sharing="single-task").fit(
-        np.vstack([X, -X]), np.r_[y, np.sort(y)], np.r_[tasks, tasks + 1]
-    )
+    both = AnchorMetric(sharing="single-task").fit(np.vstack([X, -X]), np.r_[y, np.sort(y)], np.r_[tasks, tasks + 1])
     np.testing.assert_allclose(both.task_matrices_[0], alone, atol=1e-8)
 
 
@@ -106,9 +102,7 @@ def test_large_tasks_switch_to_neighbours(learner, size, expected):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:The solver did not reach")
-@pytest.mark.parametrize(
-    "X", [np.zeros((12, 2)), 1e3 * (np.arange(12) % 2)[:, None] + 0.0], ids=["same", "apart"]
-)
+@pytest.mark.parametrize("X", [np.zeros((12, 2)), 1e3 * (np.arange(12) % 2)[:, None] + 0.0], ids=["same", "apart"])
 def test_degenerate_data_gives_finite_shares(X):
     y, tasks = np.arange(12) % 2, np.arange(12) // 6
     shares = MultitaskMetricClassifier().fit(X, y, tasks).predict_proba(X, tasks)

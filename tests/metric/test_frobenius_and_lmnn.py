@@ -29,9 +29,7 @@ def assert_optimal(model, objective, shared, own):
     assert model.objective_ * (1 - model.history_[0][-1, 1]) <= best * (1 + 1e-7)  # the certificate is true
     assert min(np.abs(shared.value).max(), max(np.abs(part.value).max() for part in own)) > 0.05
     np.testing.assert_allclose(model.shared_matrix_ * model.scale_**2, shared.value, atol=0.02)
-    np.testing.assert_allclose(
-        model.task_matrices_ * model.scale_**2, [part.value for part in own], atol=0.02
-    )
+    np.testing.assert_allclose(model.task_matrices_ * model.scale_**2, [part.value for part in own], atol=0.02)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "logistic"])
@@ -56,9 +54,7 @@ def test_frobenius_matches_cvxpy(constraints, geometry, loss):
         else:
             margins, count = inner(margin_matrices(samples, labels), metric), n * (n - 1) * (n - 2)
         losses = cp.pos(1 - margins) if loss == "hinge" else cp.logistic(-margins)
-        objective += (
-            cp.sum(losses) / count + 0.01 * cp.sum_squares(shared) + 0.02 * cp.sum_squares(part)
-        ) / 2
+        objective += (cp.sum(losses) / count + 0.01 * cp.sum_squares(shared) + 0.02 * cp.sum_squares(part)) / 2
     assert_optimal(model, objective, shared, own)
 
 

@@ -23,9 +23,7 @@ def cvxpy_optimum(margins, model):
     exponents = [-A.reshape(len(A), -1) @ cp.vec(shared + H, "C") for A, H in zip(margins, own, strict=True)]
     joint = model.normalisation == "joint"
     loss = cp.log_sum_exp(cp.hstack(exponents)) if joint else sum(map(cp.log_sum_exp, exponents))
-    penalty = model.shared_penalty_ * cp.trace(shared) + model.task_penalties_ @ cp.hstack(
-        list(map(cp.trace, own))
-    )
+    penalty = model.shared_penalty_ * cp.trace(shared) + model.task_penalties_ @ cp.hstack(list(map(cp.trace, own)))
     value = cp.Problem(cp.Minimize(loss + penalty)).solve(solver=cp.CLARABEL)
     return value, np.stack([shared.value + H.value for H in own])
 
@@ -65,9 +63,7 @@ def test_the_record_falls_and_ends_on_the_true_objective(solver):
     model = MultitaskMetric(solver=solver, rank=rank, **BOUNDED).fit(X, y, tasks)
     value = model.shared_penalty_ * np.trace(model.shared_matrix_)
     for task, own, penalty in zip(model.tasks_, model.task_matrices_, model.task_penalties_, strict=True):
-        margins = np.tensordot(
-            margin_matrices(X[tasks == task], y[tasks == task]), model.shared_matrix_ + own
-        )
+        margins = np.tensordot(margin_matrices(X[tasks == task], y[tasks == task]), model.shared_matrix_ + own)
         value += logsumexp(-margins) + penalty * np.trace(own)
         assert np.linalg.matrix_rank(own) <= (rank or 5)
     assert np.all(np.diff(model.history_[0][:, 0]) <= 1e-8)
@@ -116,12 +112,8 @@ def test_gradients_match_finite_differences(geometry, listed, joint):
         built.append(Task(samples[own], triplets))
     problem = Problem(GEOMETRIES[geometry], built, [[0, 1], [0], [1]], [0.1, 0.2, 0.3], joint, budget=0.3)
     factors = 0.4 * np.random.default_rng(0).normal(size=(3, samples.shape[-1], 2))
-    numeric = approx_fprime(
-        factors.ravel(), lambda flat: problem.value_and_gradient(flat.reshape(factors.shape))[0]
-    )
-    np.testing.assert_allclose(
-        np.ravel(problem.value_and_gradient(factors)[1]), numeric, rtol=1e-4, atol=1e-4
-    )
+    numeric = approx_fprime(factors.ravel(), lambda flat: problem.value_and_gradient(flat.reshape(factors.shape))[0])
+    np.testing.assert_allclose(np.ravel(problem.value_and_gradient(factors)[1]), numeric, rtol=1e-4, atol=1e-4)
 
 
 @given(seeds, st.sampled_from([0.1, 1, 100]))

@@ -62,9 +62,7 @@ def _find_pair(y: Array, pair: str, name: str) -> list[Array]:
     return classes
 
 
-def _from_rows(
-    arrays: dict[str, Array], rows: dict[str, Array], n_components: int | None, source: str
-) -> VectorTasks:
+def _from_rows(arrays: dict[str, Array], rows: dict[str, Array], n_components: int | None, source: str) -> VectorTasks:
     row = np.concatenate([np.sort(members) for members in rows.values()])
     task = np.repeat(list(rows), [len(members) for members in rows.values()])
     X, y = arrays["X"][row].astype(float), arrays["y"][row].astype(str)

@@ -1,19 +1,14 @@
 """Finding the header and the columns of a CSV of vectors."""
 
-import csv
-import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-
-from charset_normalizer import from_bytes
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
-from bci_mtml.datasets.manifest import _cell, _column_name
+from bci_mtml.datasets.csv_text import Rows, find_header, folded
+from bci_mtml.datasets.manifest import is_manifest_header
 
-_HEADER_WITHIN = 50  # rows
 _BYTES_PER_CHARACTER = 40  # a short cell as a Python string, and its float
 
 
@@ -30,7 +25,7 @@ def is_manifest(path: Path) -> bool:
     """Whether the table has the `file` column of an EEG manifest."""
 
     def lists_files(header: list[str]) -> bool:
-        return "file" in header or {"file", "subject"} <= set(map(_column_name, header))
+        return "file" in header or is_manifest_header(header)
 
     return _find_header(path, lists_files) is not None
 
@@ -43,12 +38,7 @@ def read_table(path: Path, label: str) -> Table:
             f"{path} has no header with a column '{label}' beside the features. "
             f"Name the column of classes '{label}'; in an EEG manifest, name the column of recordings 'file'."
         )
-    header, below, delimiter = found
-    rows = [
-        (line, cells)
-        for line, cells in below
-        if any(cells) and not cells[0].startswith("# ") and _folded(cells) != header
-    ]
+    header, rows, delimiter = folded(found[0]), list(found[1]), found[2]
     if not rows:
         raise InputError(f"{path} has a header but no rows. Add one row for each sample.")
     table = [header, *(cells for _, cells in rows)]
@@ -57,27 +47,6 @@ def read_table(path: Path, label: str) -> Table:
     return Table([(column[0], column[1:]) for column in columns], [line for line, _ in rows], delimiter)
 
 
-def _find_header(
-    path: Path, is_header: Callable[[list[str]], bool]
-) -> tuple[list[str], Iterator[tuple[int, list[str]]], str] | None:
+def _find_header(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[list[str], Rows, str] | None:
     check_memory(path.stat().st_size * _BYTES_PER_CHARACTER, f"Reading {path}", "Save it as an .npz.")
-    text = from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    for delimiter in ",;\t|":
-        rows = _rows(str(text or ""), delimiter, path)
-        for _, cells in islice(rows, _HEADER_WITHIN):
-            if is_header(header := _folded(cells)):
-                return header, rows, delimiter
-    return None
-
-
-def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            yield reader.line_num, [_cell(cell) for cell in cells]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Check the quotation marks.") from error
-
-
-def _folded(cells: list[str]) -> list[str]:
-    return [cell.casefold() for cell in cells]
+    return find_header(path, lambda header: is_header(folded(header)))

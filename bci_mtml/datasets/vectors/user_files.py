@@ -58,9 +58,7 @@ def _counts_rows(name: str, cells: Sequence[str]) -> bool:
 
 def _names(cells: Sequence[str], lines: list[int], path: Path, column: str) -> Array:
     if not all(cells):
-        raise InputError(
-            f"{path}, line {lines[cells.index('')]}: '{column}' is empty. Fill it in or delete the row."
-        )
+        raise InputError(f"{path}, line {lines[cells.index('')]}: '{column}' is empty. Fill it in or delete the row.")
     return _as_text(np.array(cells))
 
 
@@ -119,9 +117,7 @@ def _as_text(values: Array) -> Array:
     """Labels as text, in which 1 and 1.0 are the same."""
     distinct, inverse = np.unique(values, return_inverse=True)
     names = [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in distinct]
-    return np.array([whole[1] if (whole := _WHOLE_NUMBER.fullmatch(name)) else name for name in names])[
-        inverse
-    ]
+    return np.array([whole[1] if (whole := _WHOLE_NUMBER.fullmatch(name)) else name for name in names])[inverse]
 
 
 def _record(X: Array, y: Array, task: Array | None, task_name: str, path: Path) -> VectorTasks:

@@ -93,18 +93,14 @@ def boosted(request: Request, *, multitask: bool, solver: str) -> list[Fitted]:
     fitted = []
     for target in request.targets:
         metric = shared + (personal[tasks.index(target)] if target in tasks else 0)
-        root = map_eigenvalues(
-            metric if metric.any() else np.eye(size), lambda values: np.sqrt(np.abs(values))
-        )
+        root = map_eigenvalues(metric if metric.any() else np.eye(size), lambda values: np.sqrt(np.abs(values)))
         # Without labelled trials of its own, a subject is compared with the cohort's.
         known = [target] if len(target.labels) else request.cohort
         logs, labels = (
             np.concatenate([own.logs for own in known]),
             np.concatenate([own.labels for own in known]),
         )
-        fitted.append(
-            Fitted("logs", _Neighbours(logs, labels, _Projection("one-sided", compress(root, 1e-5))))
-        )
+        fitted.append(Fitted("logs", _Neighbours(logs, labels, _Projection("one-sided", compress(root, 1e-5)))))
     return fitted
 
 
@@ -112,8 +108,6 @@ def learned_kernel(request: Request, *, reduce: bool) -> list[Fitted]:
     def fit(own: Views) -> Fitted:
         options: dict[str, Any] = {"kernel": "log-euclidean", "random_state": request.seed}
         learner = TraceSSIKDR(request.rank or 10, **options) if reduce else KernelLearner("logdet", **options)
-        return Fitted(
-            "recentred", _Neighbours(own.recentred, own.labels, learner.fit(own.recentred, own.labels))
-        )
+        return Fitted("recentred", _Neighbours(own.recentred, own.labels, learner.fit(own.recentred, own.labels)))
 
     return list(map(fit, request.targets))

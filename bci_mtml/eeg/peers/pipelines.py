@@ -58,14 +58,9 @@ def csp(request: Request) -> list[Fitted]:
                 .fit(own.matrices[train], own.labels[train])
                 .transform(own.matrices)
             )
-            return [
-                lda().fit(powers[train, :n], own.labels[train]).predict(powers[test, :n])
-                for n in _CSP_FILTERS
-            ]
+            return [lda().fit(powers[train, :n], own.labels[train]).predict(powers[test, :n]) for n in _CSP_FILTERS]
 
-        pipeline = make_pipeline(
-            CSP(choose(_CSP_FILTERS, own.labels, predict), ajd_method=_diagonalise), lda()
-        )
+        pipeline = make_pipeline(CSP(choose(_CSP_FILTERS, own.labels, predict), ajd_method=_diagonalise), lda())
         return Fitted("matrices", pipeline.fit(own.matrices, own.labels))
 
     return list(map(tuned, request.targets))
@@ -78,8 +73,7 @@ def mdm(request: Request) -> list[Fitted]:
 def ts_lr(request: Request) -> list[Fitted]:
     """The tangent space at the training mean is the recentred trials' logarithms."""
     return [
-        Fitted("tangent", LogisticRegression(max_iter=1000).fit(own.tangent, own.labels))
-        for own in request.targets
+        Fitted("tangent", LogisticRegression(max_iter=1000).fit(own.tangent, own.labels)) for own in request.targets
     ]
 
 
@@ -107,9 +101,7 @@ class _NearestMean:
     means: Array
 
     def predict_proba(self, matrices: Array) -> Array:
-        return softmax(
-            -(np.stack([distance_riemann(matrices, mean) for mean in self.means], axis=1) ** 2), axis=1
-        )
+        return softmax(-(np.stack([distance_riemann(matrices, mean) for mean in self.means], axis=1) ** 2), axis=1)
 
 
 def _class_means(matrices: Array, labels: Array) -> dict[int, Array]:
@@ -119,9 +111,7 @@ def _class_means(matrices: Array, labels: Array) -> dict[int, Array]:
 def weighted_means(own: dict[int, Array], borrowed: dict[int, Array], source_share: float) -> _NearestMean:
     """MDWM's class means. A class that only one side has takes that side's mean."""
     classes, either = sorted(own | borrowed), borrowed | own
-    means = [
-        geodesic_riemann(either[label], borrowed.get(label, either[label]), source_share) for label in classes
-    ]
+    means = [geodesic_riemann(either[label], borrowed.get(label, either[label]), source_share) for label in classes]
     return _NearestMean(np.array(classes), np.stack(means))
 
 
@@ -139,9 +129,7 @@ def mdwm(request: Request) -> list[Fitted]:
         def predict(train: Array, test: Array) -> list[Array]:
             own = _class_means(target.recentred[train], labels[train])
             heads = [weighted_means(own, borrowed, share) for share in _SOURCE_SHARES]
-            return [
-                head.classes_[head.predict_proba(target.recentred[test]).argmax(axis=1)] for head in heads
-            ]
+            return [head.classes_[head.predict_proba(target.recentred[test]).argmax(axis=1)] for head in heads]
 
         share = choose(_SOURCE_SHARES, labels, predict) if len(labels) and sources else 0
         return Fitted(
@@ -161,13 +149,9 @@ def rpa(request: Request) -> list[Fitted]:
         own, theirs = means[id(target)], means[id(source)]
         if not (classes := sorted(own.keys() & theirs.keys())):
             return stretch * source.tangent
-        stretched = map_eigenvalues(
-            np.stack([theirs[label] for label in classes]), lambda values: values**stretch
-        )
+        stretched = map_eigenvalues(np.stack([theirs[label] for label in classes]), lambda values: values**stretch)
         anchors = np.concatenate([stretched, [own[label] for label in classes]])
-        _, coded = encode_domains(
-            anchors, np.array(classes * 2), np.repeat(["source", "target"], len(classes))
-        )
+        _, coded = encode_domains(anchors, np.array(classes * 2), np.repeat(["source", "target"], len(classes)))
         with _step_limit_expected():
             rotation = TLRotate("target", maxiter=_ROTATION_STEPS).fit(anchors, coded).rotations_["source"]
         return stretch * to_vectors(rotation @ source.logs @ rotation.T)

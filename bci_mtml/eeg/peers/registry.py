@@ -18,9 +18,7 @@ class Peer:
 
 
 PEERS = {
-    "mt-bml": Peer(
-        partial(neighbours.boosted, multitask=True, solver="stagewise"), transfers=True, needs_labels=False
-    ),
+    "mt-bml": Peer(partial(neighbours.boosted, multitask=True, solver="stagewise"), transfers=True, needs_labels=False),
     "st-bml": Peer(partial(neighbours.boosted, multitask=False, solver="stagewise")),
     "mt-lrbml": Peer(
         partial(neighbours.boosted, multitask=True, solver="retraction"),

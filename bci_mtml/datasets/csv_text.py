@@ -1,0 +1,55 @@
+"""Finding the header and the rows of a CSV as Excel and people save it."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from bci_mtml.core.errors import InputError
+
+Rows = Iterator[tuple[int, list[str]]]
+_HEADER_WITHIN = 50  # rows
+_KEPT_AS_TEXT = re.compile(r"""="(.*)"|'(\d+)""")  # how Excel users keep 01 from turning into 1
+
+
+def read_text(path: Path) -> str:
+    return str(from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
+
+
+def find_header(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[list[str], Rows, str] | None:
+    """The header, the numbered rows below it that hold data, and the delimiter."""
+    text = read_text(path)
+    for delimiter in ",;\t|":
+        rows = _rows(text, delimiter, path)
+        for _, header in islice(rows, _HEADER_WITHIN):
+            if is_header(header):
+                return header, _with_data(rows, header), delimiter
+    return None
+
+
+def folded(cells: list[str]) -> list[str]:
+    return [cell.casefold() for cell in cells]
+
+
+def _with_data(rows: Rows, header: list[str]) -> Rows:
+    """Without blank rows, comments and repeats of the header."""
+    titles = folded(header)
+    return (row for row in rows if any(cells := row[1]) and not cells[0].startswith("# ") and folded(cells) != titles)
+
+
+def _rows(text: str, delimiter: str, path: Path) -> Rows:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, [_cell(cell) for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Check the quotation marks.") from error
+
+
+def _cell(text: str) -> str:
+    text = text.replace("\xa0", " ").strip(" \t\n\ufeff\u200b\x1a\0")
+    return match[1] or match[2] or "" if (match := _KEPT_AS_TEXT.fullmatch(text)) else text

@@ -1,0 +1,125 @@
+"""The decoder's speed and memory, as ratios within one run: `python benchmarks/decoder.py IV2A.npz [PART ...]`.
+
+Everything runs on one thread. `scaling`, `cohort` and `channels` use simulated data.
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bci_mtml import MultitaskDecoder
+from bci_mtml.core.types import Array
+from bci_mtml.datasets import Trials, load_trials
+from bci_mtml.eeg.peers.registry import PEERS
+from bci_mtml.eeg.peers.views import Request, Views
+from bci_mtml.evaluation.protocols import random_splits, rows_by_subject
+
+
+def seconds(*works: Callable[[], object], repeats: int = 9) -> Array:
+    """The median processor time of each, taken in turns so that they share the machine's moods."""
+    times = np.empty((repeats, len(works)))
+    for repeat, index in np.ndindex(times.shape):
+        start = time.process_time()
+        works[index]()
+        times[repeat, index] = time.process_time() - start
+    return np.median(times, axis=0)
+
+
+def views(trials: Trials, rows: Array) -> Views:
+    return Views(trials.X[rows], np.unique(trials.y[rows], return_inverse=True)[1])
+
+
+def fit(source: str) -> None:
+    trials = load_trials(source)
+    train = list(next(random_splits(trials, 0.1, 1, 0)).train.values())
+    cohort = trials.select(np.concatenate(train))
+
+    def peer() -> None:
+        subjects = [views(trials, rows) for rows in train]
+        PEERS["ts-lr-transfer"].fit(Request(subjects, subjects))
+
+    ours, theirs = seconds(lambda: MultitaskDecoder().fit(cohort), peer)
+    print(f"fit at ratio 0.1: {ours:.3f} s, ts-lr-transfer {theirs:.3f} s: {ours / theirs:.2f} times its time")
+
+
+def calibrate(source: str) -> None:
+    trials = load_trials(source)
+    trials = trials.select(trials.session == trials.session[0])
+    new, *others = rows_by_subject(trials).values()
+    decoder = MultitaskDecoder().fit(trials.select(np.concatenate(others)))
+    kept = [views(trials, rows) for rows in others]
+
+    def peer(sources: list[Views]) -> None:
+        target = views(trials, new[:48])
+        PEERS["ts-lr-transfer"].fit(Request([*sources, target], [target]))
+
+    ours, head, whole = seconds(
+        lambda: decoder.calibrate(trials.X[new[:48]], trials.y[new[:48]]),
+        lambda: peer(kept),
+        lambda: peer([views(trials, rows) for rows in others]),
+    )
+    print(
+        f"calibrate on 48 trials: {1000 * ours:.0f} ms; {whole / ours:.1f} times faster than refitting "
+        f"ts-lr-transfer, and {head / ours:.1f} times if that keeps the sources' logarithms"
+    )
+
+
+def simulated(subjects: int, trials: int, channels: int) -> tuple[Array, Array, Array]:
+    rng, y = np.random.default_rng(0), np.arange(trials) % 4
+    X = np.empty((subjects, trials, channels, channels))
+    for own in X:
+        mixing = np.eye(channels) + 0.3 * rng.normal(size=(channels, channels)) / np.sqrt(channels)
+        signals = mixing @ (rng.normal(size=(trials, channels, 320)) * (1 - 0.2 * np.eye(channels)[y, :, None]))
+        own[:] = signals @ signals.mT / 320
+    return X.reshape(-1, channels, channels), np.tile(y, subjects), np.repeat(range(subjects), trials)
+
+
+def scaling(_: str) -> None:
+    small, large, peaks = simulated(9, 57, 22), simulated(90, 57, 22), []
+    times = seconds(lambda: MultitaskDecoder().fit(*small), lambda: MultitaskDecoder().fit(*large), repeats=5)
+    for data in (small, large):
+        tracemalloc.start()
+        MultitaskDecoder().fit(*data)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    print(f"9 to 90 simulated subjects: {times[1] / times[0]:.1f} times the time, {peaks[1] / peaks[0]:.1f} the memory")
+
+
+def peak_of(subjects: int, trials: int, channels: int) -> None:
+    data = simulated(subjects, trials, channels)
+    (spent,) = seconds(lambda: MultitaskDecoder().fit(*data), repeats=1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    print(f"{subjects} x {trials} x {channels} channels, simulated: {spent:.0f} s, process peak {peak:.2f} GB")
+
+
+PARTS: dict[str, Callable[[str], None]] = {
+    "fit": fit,
+    "calibrate": calibrate,
+    "scaling": scaling,
+    "cohort": lambda _: peak_of(109, 90, 64),
+    "channels": lambda _: peak_of(5, 60, 256),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("iv2a", help="an .npz of IV-2a's covariances")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all)")
+    args = parser.parse_args()
+    if len(args.parts) == 1:
+        with threadpool_limits(1):
+            PARTS[args.parts[0]](args.iv2a)
+        return
+    for part in args.parts or PARTS:  # a process each, so that each peak is its own
+        subprocess.run([sys.executable, __file__, args.iv2a, part], check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Set up `.venv` with the tested versions if need be, then run the demo, the tests or the static checks.
+
+python3 run.py demo | test | lint      Further words go to `bci-mtml evaluate` or to pytest.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+SCRIPTS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+TASKS = {
+    "demo": [["bci-mtml", "evaluate", "demo", "--out", "out/demo"]],
+    "test": [["pytest", "-n", "auto", "--maxprocesses", "4"]],
+    "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]],
+}
+
+
+def call(program: str, *words: str) -> None:
+    if status := subprocess.call([str(SCRIPTS / program), *words], cwd=ROOT):
+        sys.exit(status)
+
+
+def set_up(target: str) -> None:
+    recipe = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
+    done = SCRIPTS.parent / f"installed-{hashlib.sha256(recipe + target.encode()).hexdigest()[:12]}"
+    if done.exists():
+        return
+    print("Installing into .venv; the first time takes a minute or two.", flush=True)
+    if not any(SCRIPTS.glob("pip*")):
+        venv.create(SCRIPTS.parent, with_pip=True)
+    call("python", "-m", "pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable", target)
+    done.touch()
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036 (any Python may start this file)
+        sys.exit("bci-mtml needs Python 3.11 or later.")
+    if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
+        sys.exit(__doc__)
+    task, *words = sys.argv[1:]
+    set_up("." if task == "demo" else ".[test]")
+    for command in TASKS[task]:
+        call(*command, *words)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""The docs' Python examples and the notebooks run as written, offline."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?:<!-- (.*) -->\n+)?```python\n((?s:.*?))```")
+
+
+def examples(page):
+    return [block for block in BLOCK.findall(page.read_text(encoding="utf-8")) if not block[0].startswith("not run")]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_examples_run(page, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "pipelines", "pipelines")
+    namespace, skipped = {"__name__": "example"}, None
+    for note, code in examples(page):
+        if note == "needs: physionet":
+            try:
+                request.getfixturevalue("physionet")
+            except pytest.skip.Exception as reason:
+                skipped = reason
+                continue
+        exec(compile(code, page.name, "exec"), namespace)
+    if skipped:
+        raise skipped
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
+def test_notebooks_run_and_plot(path, tmp_path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=";" if sys.platform == "win32" else ":")
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
