@@ -1,6 +1,7 @@
-"""The docs' Python examples and the notebooks run as written, offline."""
+"""The docs' examples and the notebooks run as written, offline."""
 
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
+
+from bci_mtml.cli.main import _parser, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,6 +36,23 @@ def test_examples_run(page, request, tmp_path, monkeypatch):
         exec(compile(code, page.name, "exec"), namespace)
     if skipped:
         raise skipped
+
+
+def commands(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8").replace("\\\n", ""), re.DOTALL)
+    lines = [line for block in blocks for line in block.splitlines() if line.startswith("bci-mtml ")]
+    return [shlex.split(line, comments=True)[1:] for line in lines]
+
+
+def test_the_commands_of_getting_started_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert {main(words) for words in commands(ROOT / "docs/getting-started.md")} == {0}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands_that_need_the_readers_files_at_least_parse(page):
+    for words in commands(page):
+        assert _parser(words[0]).parse_args(words).run
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
