@@ -39,8 +39,8 @@ def _step_limit_expected() -> Iterator[None]:
 
 
 @_step_limit_expected()
-def _diagonalise(means: Array, **_: object) -> tuple[Array, Array]:
-    """The telling filters settle in a few steps; those of pure noise never do."""
+def _rough_diagonaliser(means: Array, **_: object) -> tuple[Array, Array]:
+    """Good enough to choose the number of filters. The final fit takes Pham's, which is better but slow."""
     return uwedge(means, n_iter_max=30)
 
 
@@ -54,14 +54,15 @@ def csp(request: Request) -> list[Fitted]:
         def predict(train: Array, test: Array) -> list[Array]:
             # Filters come ranked, so one decomposition serves every count.
             powers = (
-                CSP(max(_CSP_FILTERS), ajd_method=_diagonalise)
+                CSP(max(_CSP_FILTERS), ajd_method=_rough_diagonaliser)
                 .fit(own.matrices[train], own.labels[train])
                 .transform(own.matrices)
             )
             return [lda().fit(powers[train, :n], own.labels[train]).predict(powers[test, :n]) for n in _CSP_FILTERS]
 
-        pipeline = make_pipeline(CSP(choose(_CSP_FILTERS, own.labels, predict), ajd_method=_diagonalise), lda())
-        return Fitted("matrices", pipeline.fit(own.matrices, own.labels))
+        pipeline = make_pipeline(CSP(choose(_CSP_FILTERS, own.labels, predict)), lda())
+        with _step_limit_expected():
+            return Fitted("matrices", pipeline.fit(own.matrices, own.labels))
 
     return list(map(tuned, request.targets))
 
