@@ -17,7 +17,7 @@ from bci_mtml.core.files import atomic_path
 WIDTH = 9.0
 GREY = "#6b7280"
 # Okabe and Ito's palette, without the yellow that is lost on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _MARKERS = "osD^vPX<>ph*"
 _STYLE = {
     "font.size": 9.5,
