@@ -24,6 +24,7 @@ from bci_mtml.eeg.peers.selection import choose
 from bci_mtml.eeg.peers.views import Fitted, Request, Views
 
 _CSP_FILTERS = (8, 6, 12, 4, 16)
+_PHAM_CHANNELS = 32  # at 64, Pham's diagonaliser takes ten seconds a fit
 _SOURCE_SHARES = (0.3, 0.15, 0.5, 0.0, 0.7)
 # Chosen on development data: all the other subjects' trials together weigh as much as this many of one's own.
 _SOURCE_TRIALS = 30
@@ -40,7 +41,7 @@ def _step_limit_expected() -> Iterator[None]:
 
 @_step_limit_expected()
 def _rough_diagonaliser(means: Array, **_: object) -> tuple[Array, Array]:
-    """Good enough to choose the number of filters. The final fit takes Pham's, which is better but slow."""
+    """Good enough to choose the number of filters. For the final fit, Pham's is better but slow."""
     return uwedge(means, n_iter_max=30)
 
 
@@ -60,7 +61,8 @@ def csp(request: Request) -> list[Fitted]:
             )
             return [lda().fit(powers[train, :n], own.labels[train]).predict(powers[test, :n]) for n in _CSP_FILTERS]
 
-        pipeline = make_pipeline(CSP(choose(_CSP_FILTERS, own.labels, predict)), lda())
+        diagonaliser = "ajd_pham" if own.matrices.shape[-1] <= _PHAM_CHANNELS else _rough_diagonaliser
+        pipeline = make_pipeline(CSP(choose(_CSP_FILTERS, own.labels, predict), ajd_method=diagonaliser), lda())
         with _step_limit_expected():
             return Fitted("matrices", pipeline.fit(own.matrices, own.labels))
 
