@@ -62,12 +62,18 @@ def read_arrays(path: str | Path) -> dict[str, Array]:
         raise InputError(f"{path} is truncated, or is not an .npz archive ({error}). Copy or save it again.") from error
 
 
-def _declared_bytes(archive: zipfile.ZipFile, name: str, path: str | Path) -> int:
+def array_header(archive: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and type that a member declares, without reading its data."""
     with archive.open(name) as member:
         if np.lib.format.read_magic(member) == (1, 0):
             shape, _, dtype = np.lib.format.read_array_header_1_0(member)
         else:
             shape, _, dtype = np.lib.format.read_array_header_2_0(member)
+    return shape, dtype
+
+
+def _declared_bytes(archive: zipfile.ZipFile, name: str, path: str | Path) -> int:
+    shape, dtype = array_header(archive, name)
     if dtype.hasobject:
         raise InputError(
             f"{path}: '{name[:-4]}' holds pickled Python objects, which are never loaded. "

@@ -11,6 +11,11 @@ from bci_mtml.core.validation import Kind
 UNLABELLED = ""
 
 
+def in_order(names: Array) -> list[str]:
+    """The distinct names, in the order in which they first appear."""
+    return list(dict.fromkeys(names.tolist()))
+
+
 @dataclass(frozen=True, eq=False)
 class Trials:
     """Trials of one or more subjects; each subject's are in recording order.

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bci_mtml.core.preparation import Preparation
-from bci_mtml.core.trials import UNLABELLED, Trials
-from bci_mtml.core.types import Array
+from bci_mtml.core.trials import UNLABELLED, Trials, in_order
 from bci_mtml.datasets.names import counted, natural_key
 from bci_mtml.datasets.vectors import VectorTasks
 
@@ -34,8 +33,7 @@ def describe_vectors(data: VectorTasks) -> str:
     """The source, then the rows and classes of each task."""
     facts = {"Source": data.source, "Vectors": f"{len(data.X)} of {data.X.shape[1]} features"}
     rows = [
-        [task, str(np.sum(data.task == task)), str(len(set(data.y[data.task == task])))]
-        for task in _distinct(data.task)
+        [task, str(np.sum(data.task == task)), str(len(set(data.y[data.task == task])))] for task in in_order(data.task)
     ]
     return "\n".join([*fact_lines(facts), "", *table_lines([["task", "rows", "classes"], *rows])])
 
@@ -64,18 +62,14 @@ def _title(name: str) -> str:
     return "unlabelled" if name == UNLABELLED else name
 
 
-def _distinct(values: Array) -> list[str]:
-    return list(dict.fromkeys(values.tolist()))
-
-
 def _table(trials: Trials, classes: list[str]) -> list[str]:
     rows = [["subject", "session", "trials", *map(_title, classes), "runs"]]
-    for subject in _distinct(trials.subject):
+    for subject in in_order(trials.subject):
         own = trials.subject == subject
-        for session in _distinct(trials.session[own]):
+        for session in in_order(trials.session[own]):
             here = own & (trials.session == session)
             counts = [here.sum(), *(np.sum(trials.y[here] == name) for name in classes)]
-            rows.append([subject, session, *map(str, counts), ", ".join(_distinct(trials.run[here]))])
+            rows.append([subject, session, *map(str, counts), ", ".join(in_order(trials.run[here]))])
     return table_lines(rows)
 
 

@@ -9,7 +9,6 @@ from bci_mtml.core.trials import UNLABELLED
 # GDF's event table, as the BCI competitions use it.
 GDF_CUES = {"769": "left_hand", "770": "right_hand", "771": "feet", "772": "tongue"}
 GDF_HIDDEN_CUE = "783"
-GDF_TRIAL_START = "768"
 GDF_REJECTED_TRIAL = "1023"
 GDF_NEW_RUN = "32766"
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.trials import UNLABELLED, Trials
+from bci_mtml.core.trials import UNLABELLED, Trials, in_order
 from bci_mtml.core.types import Array
 from bci_mtml.eeg.covariances import covariances_of
 from bci_mtml.eeg.decoder import MultitaskDecoder
@@ -55,8 +55,8 @@ class EEGStudy:
             "fingerprint": _fingerprint(self._trials),
             "simulated": trials.simulated,
             "preparation": trials.preparation and asdict(trials.preparation),
-            "subjects": protocols.in_order(self._trials.subject),
-            "sessions": protocols.in_order(self._trials.session),
+            "subjects": in_order(self._trials.subject),
+            "sessions": in_order(self._trials.session),
             "classes": self._classes.tolist(),
             "protocol": protocol,
             "methods": methods,

@@ -7,12 +7,13 @@ import numpy as np
 
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.vectors import is_vector_source, load_vectors
+from bci_mtml.datasets.vectors.paper_tasks import BUILDERS
 from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.protocols import rows_by_subject
 from bci_mtml.evaluation.study import Study
 from bci_mtml.evaluation.vector_study import VectorStudy
 
-VECTOR_SETS = ("isolet", "coil", "letter", "usps")
+VECTOR_SETS = tuple(BUILDERS)
 PAPER_SETS = (*VECTOR_SETS, "III-IIIa", "IV-IIa")
 _RATIO = 0.1
 _BASELINES = ("euclidean", "lem", "csp", "leml")

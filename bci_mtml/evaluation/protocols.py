@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.trials import Trials
+from bci_mtml.core.trials import Trials, in_order
 from bci_mtml.core.types import Array
 
 SIZE_COLUMN = {
@@ -29,10 +29,6 @@ class Split:
     test: dict[str, Array]
     newcomer: str | None = None
     unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))
-
-
-def in_order(names: Array) -> list[str]:
-    return list(dict.fromkeys(names.tolist()))
 
 
 def rows_by_subject(trials: Trials) -> dict[str, Array]:

@@ -5,9 +5,8 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import array_header
 from bci_mtml.datasets.vectors.paper_tasks import BUILDERS
 from bci_mtml.datasets.vectors.record import VectorTasks
 from bci_mtml.datasets.vectors.table import is_manifest
@@ -73,9 +72,7 @@ def _is_benchmark(source: str | Path) -> bool:
 def _holds_vectors(path: Path) -> bool:
     """Read X's header alone. What is wrong with a damaged file is for its reader to say."""
     try:
-        with zipfile.ZipFile(path) as archive, archive.open("X.npy") as member:
-            if np.lib.format.read_magic(member) == (1, 0):
-                return len(np.lib.format.read_array_header_1_0(member)[0]) == 2
-            return len(np.lib.format.read_array_header_2_0(member)[0]) == 2
+        with zipfile.ZipFile(path) as archive:
+            return len(array_header(archive, "X.npy")[0]) == 2
     except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, ValueError, NotImplementedError):
         return False

@@ -12,17 +12,15 @@ from bci_mtml.eeg.peers.views import Fitted, Request
 @dataclass(frozen=True)
 class Peer:
     fit: Callable[[Request], list[Fitted]]
-    transfers: bool = False  # uses the other subjects
     needs_labels: bool = True  # of the subject to be decoded
     takes_rank: bool = False
 
 
 PEERS = {
-    "mt-bml": Peer(partial(neighbours.boosted, multitask=True, solver="stagewise"), transfers=True, needs_labels=False),
+    "mt-bml": Peer(partial(neighbours.boosted, multitask=True, solver="stagewise"), needs_labels=False),
     "st-bml": Peer(partial(neighbours.boosted, multitask=False, solver="stagewise")),
     "mt-lrbml": Peer(
         partial(neighbours.boosted, multitask=True, solver="retraction"),
-        transfers=True,
         needs_labels=False,
         takes_rank=True,
     ),
@@ -33,9 +31,9 @@ PEERS = {
     "leml": Peer(neighbours.leml, takes_rank=True),
     "mdm": Peer(pipelines.mdm),
     "ts-lr": Peer(pipelines.ts_lr),
-    "ts-lr-transfer": Peer(pipelines.ts_lr_transfer, transfers=True, needs_labels=False),
-    "mdwm": Peer(pipelines.mdwm, transfers=True, needs_labels=False),
-    "rpa": Peer(pipelines.rpa, transfers=True),
+    "ts-lr-transfer": Peer(pipelines.ts_lr_transfer, needs_labels=False),
+    "mdwm": Peer(pipelines.mdwm, needs_labels=False),
+    "rpa": Peer(pipelines.rpa),
     "logdet-kernel": Peer(partial(neighbours.learned_kernel, reduce=False)),
     "trace-ssikdr": Peer(partial(neighbours.learned_kernel, reduce=True), takes_rank=True),
 }
