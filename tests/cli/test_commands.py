@@ -8,7 +8,7 @@ import pytest
 from bci_mtml import load
 from bci_mtml.cli.main import COMMANDS, main
 from bci_mtml.eeg.peers.registry import PEERS, Peer
-from tests.eeg.cohorts import CHANNELS, early, simulate
+from tests.cohorts import CHANNELS, early, simulate
 from tests.metric.problems import vector_tasks
 
 

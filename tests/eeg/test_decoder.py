@@ -14,7 +14,7 @@ from bci_mtml.eeg import cohort_fit
 from bci_mtml.eeg.alignment import SHRINKAGE, Centre
 from bci_mtml.eeg.personal_fit import Evidence, PersonalKernel, spread_of
 from bci_mtml.eeg.scatter_metric import embed, pull_back
-from tests.eeg.cohorts import covariances, early, simulate
+from tests.cohorts import covariances, early, simulate
 
 X, y, who = simulate()
 train = early(who, 24)

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 from bci_mtml import InputError, MultitaskDecoder, subject_scorer
 from bci_mtml.eeg.peers.registry import PEERS
-from tests.eeg.cohorts import CHANNELS, CLASSES, simulate
+from tests.cohorts import CHANNELS, CLASSES, simulate
 
 X, y, who = simulate(trials=30)
 PIPELINES = Path(__file__).parents[2] / "pipelines"

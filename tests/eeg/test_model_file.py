@@ -9,7 +9,7 @@ from bci_mtml import InputError, MultitaskDecoder, load
 from bci_mtml.core.files import read_arrays, write_arrays
 from bci_mtml.core.preparation import Preparation
 from bci_mtml.core.trials import Trials
-from tests.eeg.cohorts import CHANNELS, simulate
+from tests.cohorts import CHANNELS, simulate
 
 X, y, who = simulate(subjects=2, trials=12)
 
@@ -45,7 +45,7 @@ def test_integer_classes_stay_integers(tmp_path):
 
 
 def test_a_version_1_file_still_gives_the_probabilities_stored_with_it():
-    folder = Path(__file__).parent / "stored"
+    folder = Path(__file__).parents[1] / "stored"
     model, stored = load(folder / "simulated-v1.bci"), read_arrays(folder / "simulated-v1-trials.npz")
     np.testing.assert_allclose(model.predict_proba(stored["X"], stored["subject"]), stored["probabilities"], atol=1e-9)
 

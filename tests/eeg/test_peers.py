@@ -12,7 +12,7 @@ from bci_mtml.eeg.peers.pipelines import _class_means, weighted_means
 from bci_mtml.eeg.peers.registry import PEERS
 from bci_mtml.eeg.peers.selection import choose
 from bci_mtml.metric.leml import learn_leml, project
-from tests.eeg.cohorts import covariances, early, simulate
+from tests.cohorts import covariances, early, simulate
 
 X, y, who = simulate(subjects=3, trials=48, effect=0.5)
 C, source, calibration = covariances(X), who < 2, (who == 2) & early(who, 18)

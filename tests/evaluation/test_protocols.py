@@ -14,7 +14,7 @@ from bci_mtml.eeg.peers.registry import DEFAULT_METHODS, PEERS
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.split_runner import SplitRunner
-from tests.eeg.cohorts import CLASSES, covariances, simulate
+from tests.cohorts import CLASSES, covariances, simulate
 
 X, y, who = simulate(subjects=3, trials=72, channels=5)
 position = np.arange(len(y)) % 72

@@ -1,0 +1,56 @@
+"""What earlier releases computed and stored, on a simulated cohort, still holds."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bci_mtml import ReferenceDecoder, load
+from bci_mtml.cli.main import main
+from bci_mtml.datasets import load_trials
+from bci_mtml.evaluation import protocols
+from bci_mtml.evaluation.split_runner import SplitRunner
+
+STORED = Path(__file__).parent / "stored"
+TRIALS = load_trials(STORED / "simulated-cohort.npz")
+FROZEN = dict(np.load(STORED / "simulated-probabilities.npz"))
+SPLITS = {
+    "random-split": next(protocols.random_splits(TRIALS, 0.4, 1, 0)),
+    "adapted": protocols.session_split(TRIALS),
+    **dict(zip(["unlabelled", "labelled"], protocols.newcomer_splits(TRIALS, [0, 12], 9), strict=False)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:This cohort model")
+@pytest.mark.parametrize("key", FROZEN)
+def test_each_method_keeps_its_probabilities(key):
+    case, method = key.split("/")
+    if case == "stranger":
+        found = ReferenceDecoder(method).fit(TRIALS.select(TRIALS.subject != "0")).predict_proba(TRIALS.X[:24])
+    else:
+        runner = SplitRunner(TRIALS, np.unique(TRIALS.y), SPLITS[case], case == "adapted", 0)
+        found = runner.predict(method).probabilities["0"]
+    np.testing.assert_allclose(found, FROZEN[key], atol=1e-5)
+
+
+def test_a_calibrated_version_1_model_predicts_adapts_and_calibrates_as_it_did():
+    model, later = load(STORED / "simulated-v1-calibrated.bci"), TRIALS.X[24:48]
+    found = {
+        "own": model.predict_proba(later),
+        "member": model.predict_proba(later, "1"),
+        "adapted": model.start_session().predict_proba(later, adapt=True),
+        "unknown": model.start_session(unknown=True).predict_proba(later, adapt=True),
+        "calibrated": model.calibrate(TRIALS.X[:12], TRIALS.y[:12]).predict_proba(later),
+    }
+    for name, expected in np.load(STORED / "simulated-v1-calibrated.npz").items():
+        np.testing.assert_allclose(found[name], expected, atol=1e-8, err_msg=name)
+
+
+def test_a_version_1_output_folder_resumes_with_its_rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    line = "evaluate simulated-cohort.npz --methods mtml,ts-lr --train-ratio 0.3 --splits 2 --out simulated-v1-run"
+    assert main(line.split()) == 0
+    before = pd.read_csv(STORED / "simulated-v1-run/results.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("simulated-v1-run/results.csv")[before.columns], before)
