@@ -23,8 +23,8 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 from bci_mtml import MultitaskDecoder
-from bci_mtml.core.preparation import Preparation
 from bci_mtml.core.types import Array
+from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import Trials, load_trials
 from bci_mtml.datasets.recordings import read_recording
 from bci_mtml.online import Decision, OnlineDecoder

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from bci_mtml.cli.data_options import DATA_HELP, add_data_options, check_output, trials_for
-from bci_mtml.core.trials import UNLABELLED
+from bci_mtml.data.trials import UNLABELLED
 
 logger = logging.getLogger(__name__)
 

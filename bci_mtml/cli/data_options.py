@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.preparation import Preparation
+from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import Trials, load_trials
 
 if TYPE_CHECKING:

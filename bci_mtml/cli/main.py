@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from bci_mtml import __version__
+from bci_mtml.cli.wording import FlagFormatter, with_flags
 from bci_mtml.core.errors import InputError
 
 # Each module has `add_arguments(parser)` and `run(args)`, and is imported only when its command is asked for.
@@ -28,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0 on success, 1 if a method failed, 2 on bad input and 130 on Ctrl-C."""
     words = list(sys.argv[1:] if argv is None else argv)
     logger, handler = logging.getLogger("bci_mtml"), logging.StreamHandler()
+    handler.setFormatter(FlagFormatter())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -37,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
             return args.run(args) or 0
     except (InputError, OSError) as error:
-        print(f"bci-mtml: error: {error}", file=sys.stderr)
+        print(f"bci-mtml: error: {with_flags(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -10,7 +10,7 @@ import numpy as np
 from bci_mtml.cli.data_options import DATA_HELP, add_data_options, check_output, trials_for
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import write_csv
-from bci_mtml.core.trials import Trials
+from bci_mtml.data.trials import Trials
 
 if TYPE_CHECKING:
     from bci_mtml import MultitaskDecoder

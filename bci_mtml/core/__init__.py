@@ -1,1 +1,1 @@
-"""What every layer needs: errors, limits, files, channel names and the band-pass filter."""
+"""What every layer needs: errors, limits, atomic files, checks on arrays and functions of symmetric matrices."""

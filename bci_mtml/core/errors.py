@@ -5,7 +5,7 @@ from types import ModuleType
 
 
 class InputError(ValueError):
-    """Bad input. The message names the place and the remedy."""
+    """Bad input. The message names the place and the remedy, and a setting as `keyword=` or `keyword=value`."""
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

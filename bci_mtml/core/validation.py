@@ -52,12 +52,12 @@ def _check_sizes(rows: int, columns: int, where: str, ch_names: Sequence[str] | 
         raise InputError(f"{where} has {rows} channels but {len(ch_names)} channel names. {hint}")
     if rows > MAX_CHANNELS:
         raise InputError(
-            f"{where} has {rows} channels, and the limit is {MAX_CHANNELS}. Pick fewer (--channels). {swap}"
+            f"{where} has {rows} channels, and the limit is {MAX_CHANNELS}. Pick fewer (`channels=`). {swap}"
         )
     if columns > MAX_EPOCH_SAMPLES:
         raise InputError(
             f"{where} has {columns} samples a trial, and the limit is {MAX_EPOCH_SAMPLES}. "
-            "Resample (--resample 250) or shorten the window (--window)."
+            "Resample (`resample=250`) or shorten the window (`window=`)."
         )
 
 

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from bci_mtml.core.preparation import Preparation
-from bci_mtml.core.trials import UNLABELLED, Trials
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.datasets.loading import load_trials
 
 if TYPE_CHECKING:

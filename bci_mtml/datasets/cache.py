@@ -15,8 +15,8 @@ import numpy as np
 from bci_mtml import __version__
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays, write_arrays
-from bci_mtml.core.preparation import Preparation
-from bci_mtml.core.trials import Trials
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import Trials
 
 logger = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from bci_mtml.core.channels import channel_key, match_channels
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
-from bci_mtml.core.trials import UNLABELLED, Trials
+from bci_mtml.data.channels import channel_key, match_channels
+from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.datasets.cutting import Run, cut
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, cue_classes, find_event, is_event
 from bci_mtml.datasets.names import choose, listing
@@ -20,7 +20,7 @@ from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
 
-_NAME_EVENTS = "Name the cues as in --events 'T1=left_hand T2=right_hand', or in a manifest's events column."
+_NAME_EVENTS = "Name the cues as in `events='T1=left_hand T2=right_hand'`, or in a manifest's events column."
 
 
 def gather(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> Trials:
@@ -31,7 +31,7 @@ def gather(read_runs: Callable[[], Iterable[Run]], request: Request, source: str
         if part.preparation != parts[0].preparation:
             raise InputError(
                 f"{parts[0].source} and {part.source} cover different times after the cue. "
-                "Choose a --window that all the files cover."
+                "Choose a `window=` that all the files cover."
             )
     ch_names = request.channels or _shared_channels(parts)
     columns: dict[str, Any] = {
@@ -99,7 +99,7 @@ def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Trials]
         if part is not None:
             parts.append(part)
             size += part.X.nbytes
-            check_memory(size, f"{source}: the trials so far", "Use fewer --subjects, or --resample 128.")
+            check_memory(size, f"{source}: the trials so far", "Use fewer `subjects=`, or `resample=128`.")
     for event, message in missing.items():
         # A run may well lack one class, but an event that no run has is a mistake.
         if not find_event(event, seen):
@@ -108,7 +108,7 @@ def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Trials]
     if classes - {UNLABELLED} and UNLABELLED not in classes:
         choose(request.classes, classes, "class", source)
     if not parts:
-        raise InputError(f"{source}: no trials are left. Check --window (in seconds) and --drop-artefacts.")
+        raise InputError(f"{source}: no trials are left. Check `window=` (in seconds) and `drop_artefacts=`.")
     if empty := [subject for subject, has_trials in subjects.items() if not has_trials]:
         logger.warning("%s: no trials are left of subject %s.", source, listing(empty))
     return parts

@@ -7,9 +7,9 @@ import mne
 import numpy as np
 from scipy.io import loadmat
 
-from bci_mtml.core.channels import channel_key
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
+from bci_mtml.data.channels import channel_key
 from bci_mtml.datasets.events import GDF_CUES, GDF_HIDDEN_CUE
 
 IV_IIA_CHANNELS = (

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import mne
 import numpy as np
 
-from bci_mtml.core.channels import match_channels
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import MAX_CHANNELS, check_memory
-from bci_mtml.core.preparation import CausalFilter, Preparation
-from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import check_trials
+from bci_mtml.data.channels import match_channels
+from bci_mtml.data.preparation import CausalFilter, Preparation
+from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.datasets.events import GDF_NEW_RUN, GDF_REJECTED_TRIAL, cue_classes, is_artefact
 from bci_mtml.datasets.names import counted, listing, natural_key
 from bci_mtml.datasets.request import Request
@@ -56,7 +56,7 @@ def cut(run: Run, request: Request) -> Trials | None:
     sfreq = float(request.resample or run.signal.info["sfreq"])
     request.preparation.sections(run.signal.info["sfreq"], run.where)
     if request.preparation.n_samples(sfreq) < 2:
-        raise InputError(f"At {sfreq:g} Hz the window holds under 2 samples. Widen --window (in seconds).")
+        raise InputError(f"At {sfreq:g} Hz the window holds under 2 samples. Widen `window=` (in seconds).")
     if isinstance(run.signal, mne.BaseEpochs):
         preparation = _covered(run, request.preparation, sfreq)
         X, names = _cut_epochs(run, cues, picks, preparation, sfreq), np.full(len(cues), run.name)
@@ -82,7 +82,7 @@ def _pick_channels(run: Run, channels: tuple[str, ...] | None) -> tuple[list[int
     picks = [index for index, name in enumerate(found) if name not in bads]
     if not 0 < len(picks) <= MAX_CHANNELS:
         raise InputError(
-            f"{run.where} has {len(picks)} good EEG channels; it needs 1 to {MAX_CHANNELS}. Use --channels."
+            f"{run.where} has {len(picks)} good EEG channels; it needs 1 to {MAX_CHANNELS}. Use `channels=`."
         )
     return picks, tuple(found[index] for index in picks)
 
@@ -121,7 +121,7 @@ def _cut_continuous(
     kept = np.flatnonzero(keep)
     if not kept.size:
         return np.empty(0), kept
-    check_memory(8 * len(kept) * len(picks) * length, f"{run.where}: its trials", "Shorten --window.")
+    check_memory(8 * len(kept) * len(picks) * length, f"{run.where}: its trials", "Shorten `window=`.")
     info = mne.create_info(len(picks), sfreq, "eeg")
     filtered = mne.io.RawArray(_band_pass(data, preparation, sfreq, run.where), info, verbose="error")
     events = np.column_stack([samples[kept] + first, np.zeros_like(kept), np.ones_like(kept)])
@@ -137,8 +137,8 @@ def _bridge_gaps(data: Array, run: Run, picks: list[int], allowed: bool) -> Arra
         if not allowed or gap.all():
             raise InputError(
                 f"{run.where}: the channel {run.signal.ch_names[picks[row]]} has NaN or infinite samples, "
-                f"first at {times[gap.argmax()]:.2f} s. Leave it out (--channels)"
-                + ("." if gap.all() else ", or drop the trials that they touch (--drop-artefacts).")
+                f"first at {times[gap.argmax()]:.2f} s. Leave it out (`channels=`)"
+                + ("." if gap.all() else ", or drop the trials that they touch (`drop_artefacts=`).")
             )
         data[row, gap] = np.interp(times[gap], times[~gap], data[row, ~gap])
     return times[broken.any(axis=0)]
@@ -150,7 +150,7 @@ def _repeats(run: Run, samples: Array, y: Array) -> Array:
         if y[index] != y[index - 1]:
             raise InputError(
                 f"{run.where}: the events {y[index - 1]} and {y[index]} fall on the same sample. "
-                "Say which events are cues, as in --events 'T1=left_hand T2=right_hand'."
+                "Say which events are cues, as in `events='T1=left_hand T2=right_hand'`."
             )
     return repeated
 
@@ -189,7 +189,7 @@ def _covered(run: Run, preparation: Preparation, sfreq: float) -> Preparation:
     span = f"{run.where}: the epochs run from {start:g} to {stop:g} s"
     window = (round(max(low, start), 6), round(min(high, stop), 6))
     if preparation.window != Preparation().window or window[1] - window[0] < (high - low) / 4:
-        raise InputError(f"{span}, which does not cover {low:g} to {high:g} s. Choose a --window within it.")
+        raise InputError(f"{span}, which does not cover {low:g} to {high:g} s. Choose a `window=` within it.")
     logger.warning("%s, so the window is %g to %g s.", span, *window)
     return replace(preparation, window=window)
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import fft
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.trials import Trials
 from bci_mtml.core.types import Array
+from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run
 from bci_mtml.datasets.names import choose

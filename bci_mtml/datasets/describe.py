@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bci_mtml.core.preparation import Preparation
-from bci_mtml.core.trials import UNLABELLED, Trials, in_order
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import UNLABELLED, Trials, in_order
 from bci_mtml.datasets.names import counted, natural_key
 from bci_mtml.datasets.vectors import VectorTasks
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.trials import UNLABELLED
+from bci_mtml.data.trials import UNLABELLED
 
 # GDF's event table, as the BCI competitions use it.
 GDF_CUES = {"769": "left_hand", "770": "right_hand", "771": "feet", "772": "tongue"}
@@ -18,7 +18,7 @@ _MARKER_TYPE = re.compile(r"^(stimulus|response|comment)/")
 _PAIR = re.compile(r"\s*([^=]+?)\s*=\s*([^=\s]+)")
 
 
-def parse_events(text: str, where: str = "--events") -> dict[str, str]:
+def parse_events(text: str, where: str = "`events=`") -> dict[str, str]:
     """Read `T1=left_hand T2=right_hand`. A class may hold spaces if commas part the pairs."""
     pairs: list[tuple[str, str]] = []
     for part in filter(str.strip, re.split(r"[,;|\n]", text)):

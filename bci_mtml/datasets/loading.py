@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.preparation import Preparation
-from bci_mtml.core.trials import Trials
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles, cached
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.npz import load_npz

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from bci_mtml.core.channels import match_channels
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
-from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind, check_trials
+from bci_mtml.data.channels import match_channels
+from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.datasets.names import choose, is_eeg, listing
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, resampled, typical_amplitude
@@ -113,7 +113,7 @@ def _rename_classes(trials: Trials, request: Request) -> Trials:
         names |= dict.fromkeys(choose([event], found, "event", trials.source), name)
     kept = trials.select(np.isin(trials.y, list(names)))
     if len(kept) < len(trials):
-        logger.warning("%s: left out %d trials that --events gives no class.", trials.source, len(trials) - len(kept))
+        logger.warning("%s: left out %d trials that `events=` gives no class.", trials.source, len(trials) - len(kept))
     return replace(kept, y=np.array([names[label] for label in kept.y]))
 
 
@@ -159,5 +159,5 @@ def _at_rate(trials: Trials, sfreq: float | None) -> Trials:
         return trials
     n_samples = round(trials.X.shape[2] * sfreq / trials.sfreq)
     if n_samples < 2:
-        raise InputError(f"{trials.source}: at {sfreq:g} Hz a trial has under 2 samples. Raise --resample.")
+        raise InputError(f"{trials.source}: at {sfreq:g} Hz a trial has under 2 samples. Raise `resample=`.")
     return replace(trials, X=resampled(trials.X, trials.sfreq, sfreq)[..., :n_samples], sfreq=sfreq)

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.trials import Trials
+from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles
 from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run

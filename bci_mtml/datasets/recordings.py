@@ -13,9 +13,9 @@ import mne
 import numpy as np
 from scipy.io import loadmat
 
-from bci_mtml.core.channels import channel_key
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
+from bci_mtml.data.channels import channel_key
 from bci_mtml.datasets.competition_files import competition_names, label_candidates, merge_labels, read_labels
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, is_event
 from bci_mtml.datasets.names import is_eeg, is_stimulus, listing

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from bci_mtml.core.channels import channel_key
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.preparation import Preparation
+from bci_mtml.data.channels import channel_key
+from bci_mtml.data.preparation import Preparation
 
 Names = Iterable[str | int] | str | int | None
 

@@ -18,7 +18,7 @@ def resampled(data: Array, sfreq: float, new_sfreq: float) -> Array:
     """Resample along the last axis. The first sample keeps its time."""
     if new_sfreq == sfreq:
         return data
-    check_memory(data.nbytes * new_sfreq / sfreq, f"The data at {new_sfreq:g} Hz", "Lower --resample.")
+    check_memory(data.nbytes * new_sfreq / sfreq, f"The data at {new_sfreq:g} Hz", "Lower `resample=`.")
     # Cues must still fall in place after an hour at a rate such as 499.997 Hz.
     ratio = Fraction(new_sfreq / sfreq).limit_denominator(200_000)
     # The polyphase filter would turn a large offset into ripple.

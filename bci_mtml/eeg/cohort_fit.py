@@ -26,7 +26,7 @@ def check_size(trial_counts: Array, n_classes: int, n_views: int, size: int) -> 
     )
     kernels = 3 * n_classes * float((trial_counts.astype(float) ** 2).sum())
     numbers = (2 * trials + 6 * n_classes * most) * features + kernels + 3 * min(trials, features) ** 2
-    remedy = "Use fewer channels, subjects or sessions (--channels, --subjects, --sessions)."
+    remedy = "Use fewer channels, subjects or sessions (`channels=`, `subjects=`, `sessions=`)."
     check_memory(8 * numbers, f"Fitting {trials} trials of {features} features", remedy)
 
 

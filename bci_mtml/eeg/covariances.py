@@ -25,7 +25,7 @@ def covariances_of(batch: Batch, features: str = "covariance", sfreq: float | No
         check_memory(
             32 * count * channels**2,
             f"The covariances of {batch.source}",
-            "Use fewer --channels or --subjects.",
+            "Use fewer `channels=` or `subjects=`.",
         )
         rate = batch.sfreq or sfreq
         if features != "covariance" and not rate:

@@ -11,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import accuracy_score
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name, positions_in
+from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.eeg.alignment import RunningCentre
 from bci_mtml.eeg.base import MOABB_REQUESTS, TrialClassifier, target_batches
@@ -143,7 +143,7 @@ class MultitaskDecoder(TrialClassifier):
         if len(names) > 1:
             raise InputError(
                 f"{batch.source} holds the subjects {', '.join(map(str, names))}, and calibration takes one. "
-                "Pick one (--subjects)."
+                "Pick one (`subjects=`)."
             )
         personal = copy.copy(self)
         personal._add([batch], names[0] if subject is None and names else subject)

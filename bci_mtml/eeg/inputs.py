@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bci_mtml.core.channels import match_channels
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import check_groups, positions_in
-from bci_mtml.core.preparation import Preparation
-from bci_mtml.core.trials import UNLABELLED, Trials
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind, check_trials
+from bci_mtml.data.channels import match_channels
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import UNLABELLED, Trials
 
 _BAND_LIMITED = 2e-3  # rougher than band-passed EEG in time, and smoother than EEG from channel to channel
 _TRANSPOSE = "If the epochs are transposed (trials, samples, channels), pass X.transpose(0, 2, 1)."
@@ -49,7 +49,7 @@ class Batch:
         """Each trial's position among `classes`, or −1 where it has no label."""
         codes, labelled = np.full(len(self.X), -1), self.labelled()
         if self.y is not None and labelled.any():
-            remedy = "Rename it (--events), or leave it out (--classes)."
+            remedy = "Rename it (`events=`), or leave it out (`classes=`)."
             codes[labelled] = positions_in(self.y[labelled], classes, "class", remedy)
         return codes
 
@@ -146,6 +146,6 @@ def read_training(
     if counts.min() < 2:
         raise InputError(
             f"{batch.source}: the class {classes[counts.argmin()]} has too few trials (1; fitting needs 2). "
-            "Add trials, or leave the class out (--classes)."
+            "Add trials, or leave the class out (`classes=`)."
         )
     return batch, classes, batch.codes(classes)

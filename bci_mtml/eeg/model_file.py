@@ -11,8 +11,8 @@ import numpy as np
 from bci_mtml import __version__
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays, write_arrays
-from bci_mtml.core.preparation import FILTER_ORDER, Preparation
 from bci_mtml.core.types import Array
+from bci_mtml.data.preparation import FILTER_ORDER, Preparation
 from bci_mtml.eeg.alignment import Centre
 from bci_mtml.eeg.parts import Person, Shared
 

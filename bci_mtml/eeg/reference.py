@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.eeg.alignment import in_units_of
 from bci_mtml.eeg.base import MOABB_REQUESTS, TrialClassifier, target_batches

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.trials import UNLABELLED, Trials, in_order
 from bci_mtml.core.types import Array
+from bci_mtml.data.trials import UNLABELLED, Trials, in_order
 from bci_mtml.eeg.covariances import covariances_of
 from bci_mtml.eeg.decoder import MultitaskDecoder
 from bci_mtml.eeg.inputs import check_orientation, read_batch
@@ -130,10 +130,10 @@ class EEGStudy:
         if self._protocol == "random-split" and protocols.classes_follow_runs(self._trials):
             notes.append(
                 "Classes are confounded with runs, so a random split also scores the recognition of the run. "
-                "Use --protocol by-run."
+                "Use `protocol='by-run'`."
             )
         if self._protocol == "cross-session":
-            notes.append("Nothing adapts to the new session. --protocol cross-session-transductive adapts causally.")
+            notes.append("Nothing adapts to the new session. `protocol='cross-session-transductive'` adapts causally.")
         if self._protocol == "cross-session-transductive":
             notes.append("Every method's centre follows the test trials causally: earlier ones only, and no labels.")
         absent = [name for name in methods if name in PEERS and PEERS[name].needs_labels]
@@ -146,7 +146,7 @@ def _checked(trials: Trials) -> Trials:
     """The labelled trials, refused now if they would fail later."""
     labelled = trials.y != UNLABELLED
     if not labelled.any():
-        raise InputError(f"{trials.source} has no class labels, and an evaluation needs them. Give y, or --events.")
+        raise InputError(f"{trials.source} has no class labels, and an evaluation needs them. Give y, or `events=`.")
     batch = read_batch(trials)
     check_orientation(batch)
     covariances_of(batch)
@@ -156,7 +156,7 @@ def _checked(trials: Trials) -> Trials:
     for name, rows in protocols.rows_by_subject(trials).items():
         if len(set(trials.y[rows])) < 2:
             raise InputError(
-                f"Subject {name} has only the class {trials.y[rows[0]]}. Leave it out (--subjects), or add a class."
+                f"Subject {name} has only the class {trials.y[rows[0]]}. Leave it out (`subjects=`), or add a class."
             )
     return trials
 
@@ -165,12 +165,12 @@ def _variants(methods: list[str], ranks: Sequence[int | None], trials: Trials) -
     if unknown := [name for name in methods if name not in DECODERS and name not in PEERS]:
         raise InputError(f"Unknown method {', '.join(unknown)}. Choose from {', '.join([*DECODERS, *PEERS])}.")
     if trials.kind == "covariances" and (unfit := [name for name in methods if "features" in DECODERS.get(name, {})]):
-        raise InputError(f"{trials.source} holds covariances, and {unfit[0]} needs epochs. Leave it out of --methods.")
+        raise InputError(f"{trials.source} holds covariances, and {unfit[0]} needs epochs. Leave it out of `methods=`.")
     if any(rank is not None and not 0 < rank <= trials.X.shape[1] for rank in ranks):
-        raise InputError(f"--rank must lie between 1 and the number of channels, {trials.X.shape[1]}.")
+        raise InputError(f"`rank=` must lie between 1 and the number of channels, {trials.X.shape[1]}.")
     ranked = [name for name in methods if name in PEERS and PEERS[name].takes_rank]
     if any(ranks) and not ranked:
-        logger.warning("None of these methods takes a rank, so --rank is ignored.")
+        logger.warning("None of these methods takes a rank, so `rank=` is ignored.")
     pairs = [(name, rank) for name in methods for rank in (ranks if name in ranked else [None])]
     return {name if rank is None else f"{name}/{rank}": (name, rank) for name, rank in pairs}
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.trials import Trials, in_order
 from bci_mtml.core.types import Array
+from bci_mtml.data.trials import Trials, in_order
 
 SIZE_COLUMN = {
     "random-split": "train_ratio",
@@ -38,7 +38,7 @@ def rows_by_subject(trials: Trials) -> dict[str, Array]:
 def random_splits(trials: Trials, ratio: float, count: int, seed: int) -> Iterator[Split]:
     """The paper's: a stratified share of each subject's trials. A subject's draw ignores who else is there."""
     if not 0 < ratio < 1:
-        raise InputError(f"--train-ratio is {ratio:g}; give a share between 0 and 1, such as 0.1.")
+        raise InputError(f"`train_ratio=` is {ratio:g}; give a share between 0 and 1, such as 0.1.")
     subjects = rows_by_subject(trials)
     for number in range(count):
         train = {}
@@ -54,7 +54,9 @@ def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) 
     quota = shares.astype(int)
     if quota.min() < 2:
         least, rare = counts.min(), classes[counts.argmin()]
-        remedy = f"Raise --train-ratio to {np.ceil(2000 / least) / 1000:g}" if least > 2 else "Leave it out (--classes)"
+        remedy = (
+            f"Raise `train_ratio=` to {np.ceil(2000 / least) / 1000:g}" if least > 2 else "Leave it out (`classes=`)"
+        )
         raise InputError(
             f"Subject {subject}: the class {rare} has too few trials ({least}) to give 2 for training at the "
             f"ratio {ratio:g}. {remedy}."
@@ -73,7 +75,7 @@ def run_splits(trials: Trials, n_train: int) -> Iterator[Split]:
         if not 0 < n_train < len(own):
             raise InputError(
                 f"Subject {name} has {len(own)} run(s) of each kind, so {n_train} cannot train with others left "
-                "to test. Change --train-runs, give the data a `run`, or use --protocol random-split."
+                "to test. Change `train_runs=`, give the data a `run`, or use `protocol='random-split'`."
             )
     for number in range(max(map(len, units.values()))):
         train = {
@@ -107,10 +109,10 @@ def newcomer_splits(trials: Trials, sizes: list[int], n_unlabelled: int) -> Iter
     """Each subject in turn is new, in its first session. All sizes are scored on the same later trials."""
     subjects = rows_by_subject(trials)
     if len(subjects) < 2:
-        raise InputError("The new-subject protocol needs two or more subjects. Use --protocol by-run for one.")
+        raise InputError("The new-subject protocol needs two or more subjects. Use `protocol='by-run'` for one.")
     if min(sizes) < 0 or 1 in sizes or (0 in sizes and n_unlabelled < 2):
         raise InputError(
-            "Recentring needs two trials: give --calibration as 0 or at least 2, and --unlabelled as at least 2."
+            "Recentring needs two trials: give `calibration=` as 0 or at least 2, and `unlabelled=` as at least 2."
         )
     seen = max(*sizes, n_unlabelled if 0 in sizes else 0)
     for name, rows in subjects.items():
@@ -118,7 +120,7 @@ def newcomer_splits(trials: Trials, sizes: list[int], n_unlabelled: int) -> Iter
         if len(session) <= seen:
             raise InputError(
                 f"Subject {name} has {len(session)} trials in its first session, so none is left to score after "
-                f"{seen}. Lower --calibration or --unlabelled."
+                f"{seen}. Lower `calibration=` or `unlabelled=`."
             )
         for size in sizes:
             unlabelled = session[: 0 if size else n_unlabelled]
@@ -132,8 +134,8 @@ def session_split(trials: Trials) -> Split:
         sessions = in_order(trials.session[rows])
         if len(sessions) < 2:
             raise InputError(
-                f"Subject {name} has one session, and this protocol needs two. Leave it out (--subjects), or "
-                "use --protocol by-run."
+                f"Subject {name} has one session, and this protocol needs two. Leave it out (`subjects=`), or "
+                "use `protocol='by-run'`."
             )
         train[name], test[name] = (rows[trials.session[rows] == session] for session in sessions[:2])
     return Split(None, 0, train, test)

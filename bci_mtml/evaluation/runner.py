@@ -46,7 +46,7 @@ def run_study(
     that raises an error becomes one of the outcome's failures, and is tried again by the next call.
     """
     if jobs == 0:
-        raise InputError("--jobs cannot be 0. Give a number of cores, or -1 for all of them.")
+        raise InputError("`jobs=` cannot be 0. Give a number of cores, or -1 for all of them.")
     grid = [(unit, variant) for unit in study.units for variant in study.variants]
     with open_store(folder, study) as store:
         done = {(attempt.unit, attempt.variant): attempt for attempt in store.finished()}

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bci_mtml.core.trials import Trials
 from bci_mtml.core.types import Array
+from bci_mtml.data.trials import Trials
 from bci_mtml.eeg.alignment import Centre, RunningCentre
 from bci_mtml.eeg.decoder import MultitaskDecoder
 from bci_mtml.eeg.inputs import read_batch

@@ -31,7 +31,7 @@ _TYPES = {
     **dict.fromkeys(("train_runs", "calibration", "rank"), "Int64"),
     **dict.fromkeys(("split", "n_train", "n_test"), "int64"),
 }
-_ELSEWHERE = "Choose another folder with --out, or remove this one."
+_ELSEWHERE = "Choose another folder with `out=`, or remove this one."
 
 
 class Store:
@@ -76,14 +76,14 @@ def open_store(folder: str | Path, study: Study) -> Iterator[Store]:
     """Hold `folder` for one run of `study`. It must be free, and hold no results of anything else."""
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; give a folder with --out.")
+        raise InputError(f"{folder} is a file; give a folder with `out=`.")
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")  # The system releases it even after kill -9.
     try:
         lock.acquire(timeout=0)
     except Timeout:
         raise InputError(
-            f"Another run is writing to {folder}. Wait for it, or choose another folder with --out."
+            f"Another run is writing to {folder}. Wait for it, or choose another folder with `out=`."
         ) from None
     try:
         record = _claim(folder, study)
@@ -160,7 +160,9 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
         ]
 
     return (
-        differing(stored["settings"], wanted["settings"], stored["settings"] | wanted["settings"])
+        differing(
+            stored["settings"], wanted["settings"], sorted({*stored["settings"], *wanted["settings"]} - {"notes"})
+        )
         or differing(stored, wanted, ["units", "variants"])
         or differing(stored["versions"], wanted["versions"], ["bci-mtml"])
     )
@@ -182,7 +184,7 @@ def _read_record(folder: Path) -> dict[str, Any]:
     if is_ours and record.get("version") != VERSION:
         raise InputError(
             f"{path} has format version {record.get('version')!r}, and this bci-mtml reads {VERSION}. "
-            "Upgrade bci-mtml, or choose another folder with --out."
+            "Upgrade bci-mtml, or choose another folder with `out=`."
         )
     kinds = {"settings": dict, "versions": dict, "units": list, "variants": list}
     if not is_ours or not all(isinstance(record.get(name), kind) for name, kind in kinds.items()):

@@ -44,7 +44,7 @@ def on_cores(study: Study, jobs: Sequence[Job], n_jobs: int) -> Attempts:
             yield from attempts
     except BrokenProcessPool as error:
         raise ChildProcessError(
-            f"A worker process died, most often for lack of memory. {_RESUME} Try fewer --jobs."
+            f"A worker process died, most often for lack of memory. {_RESUME} Try fewer `jobs=`."
         ) from error
     finally:
         with warnings.catch_warnings(action="ignore"):  # joblib warns of the jobs that Ctrl-C cancels.

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils._param_validation import Interval, StrOptions
 
+from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.metric.anchor_loss import AllAnchors, NeighbourAnchors
 from bci_mtml.metric.base import SHARINGS, MetricLearner, centred_tasks, separate_fits

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.metric.anchor import AnchorMetric
 from bci_mtml.metric.base import MetricLearner

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from bci_mtml.core.limits import check_memory
+from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.metric.base import MetricLearner, centred_tasks
 from bci_mtml.metric.geometry import GEOMETRIES, LINEAR_GEOMETRIES

@@ -4,8 +4,8 @@ from numbers import Integral, Real
 from typing import Self
 
 from numpy.typing import ArrayLike
-from sklearn.utils._param_validation import Interval, StrOptions
 
+from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.metric.base import MetricLearner, centred_tasks
 from bci_mtml.metric.geometry import GEOMETRIES, LINEAR_GEOMETRIES
 from bci_mtml.metric.margin_losses import ImpostorConstraints, hinge

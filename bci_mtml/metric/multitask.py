@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.metric.base import SHARINGS, MetricLearner, centred_tasks, separate_fits
 from bci_mtml.metric.boosting import boost, boost_stagewise

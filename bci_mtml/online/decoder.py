@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from bci_mtml.core.channels import match_channels
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.preparation import Preparation
 from bci_mtml.core.types import Array
+from bci_mtml.data.channels import match_channels
+from bci_mtml.data.preparation import Preparation
 from bci_mtml.eeg.covariances import covariances_of
 from bci_mtml.eeg.decoder import MultitaskDecoder
 from bci_mtml.eeg.inputs import Batch
@@ -91,7 +91,7 @@ class OnlineDecoder:
         """Take the following chunks from a source with these channels. No window spans the change."""
         if not abs(sfreq / self.sfreq - 1) <= _RATE_TOLERANCE:
             rate = f"is sampled at {sfreq:g} Hz" if sfreq else "has no regular sampling rate"
-            refit = f", or fit the model with --resample {sfreq:g}" if sfreq else ""
+            refit = f", or fit the model with `resample={sfreq:g}`" if sfreq else ""
             raise InputError(
                 f"{where} {rate}, and the model needs {self.sfreq:g} Hz. Set the amplifier to that{refit}."
             )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bci_mtml.core.limits import check_memory
-from bci_mtml.core.preparation import CausalFilter
 from bci_mtml.core.types import Array
+from bci_mtml.data.preparation import CausalFilter
 
 _LARGEST = 1e15  # no unit of EEG comes near; past it, squares and the filter's state could overflow
 

@@ -10,8 +10,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from bci_mtml.core.channels import channel_key
 from bci_mtml.core.types import Array
+from bci_mtml.data.channels import channel_key
 from bci_mtml.report import wording
 from bci_mtml.report.drawing import COLOURS, GREY, WIDTH, house_style, new_figure, panels
 

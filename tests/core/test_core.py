@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
-from bci_mtml.core.channels import match_channels
 from bci_mtml.core.errors import InputError, import_extra
 from bci_mtml.core.files import read_arrays, write_csv
-from bci_mtml.core.preparation import CausalFilter, Preparation
 from bci_mtml.core.spd import to_matrices, to_vectors
+from bci_mtml.data.channels import match_channels
+from bci_mtml.data.preparation import CausalFilter, Preparation
 
 
 @given(st.integers(1, 6), st.integers(0, 100))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.preparation import Preparation
+from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import cache, load_trials, own_files
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.manifest import Entry, read_manifest
@@ -92,7 +92,7 @@ def test_event_syntax():
     assert parse_events("S  1=left S  2=right") == {"S  1": "left", "S  2": "right"}
     assert parse_events("T1=left hand, T2=right hand") == {"T1": "left hand", "T2": "right hand"}
     for text in ("T1=left hand T2=right hand", "T1=", "T1=a T1=b", ""):
-        with pytest.raises(InputError, match="--events"):
+        with pytest.raises(InputError, match="`events="):
             parse_events(text)
 
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 from bci_mtml.cli.data_options import add_data_options, trials_from
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.preparation import CausalFilter, Preparation
+from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.datasets import UNLABELLED, load_trials
 from bci_mtml.datasets.demo import simulate_recording
 from bci_mtml.datasets.describe import describe

@@ -7,7 +7,7 @@ from scipy import signal
 from scipy.io import savemat
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.preparation import CausalFilter, Preparation
+from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.datasets import UNLABELLED, load_trials
 from bci_mtml.datasets.recordings import read_recording
 from tests.datasets import eeg_files
@@ -153,7 +153,7 @@ def test_events_on_one_sample(tmp_path, caplog):
         ({"preparation": Preparation(band=(8, 70))}, "a.fif is sampled at 128 Hz.*Nyquist"),
         ({"resample": 50}, "50 Hz.*Nyquist"),
         ({"resample": 0}, "Cannot resample"),
-        ({"resample": 1e12}, "Lower --resample"),
+        ({"resample": 1e12}, "Lower `resample=`"),
         ({"preparation": Preparation(window=(500, 2500))}, "no trials are left.*in seconds"),
         ({"preparation": Preparation(window=(0, 0.001))}, "under 2 samples"),
     ],

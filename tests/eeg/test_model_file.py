@@ -7,8 +7,8 @@ import pytest
 
 from bci_mtml import InputError, MultitaskDecoder, load
 from bci_mtml.core.files import read_arrays, write_arrays
-from bci_mtml.core.preparation import Preparation
-from bci_mtml.core.trials import Trials
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import Trials
 from tests.cohorts import CHANNELS, simulate
 
 X, y, who = simulate(subjects=2, trials=12)

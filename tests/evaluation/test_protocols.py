@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score
 
 from bci_mtml import InputError, MultitaskDecoder
-from bci_mtml.core.trials import Trials
+from bci_mtml.data.trials import Trials
 from bci_mtml.datasets import load_trials
 from bci_mtml.eeg.peers.registry import DEFAULT_METHODS, PEERS
 from bci_mtml.evaluation import protocols
@@ -136,7 +136,7 @@ def test_scores_agree_with_scikit_learn():
     [
         ({"methods": ["svm"]}, "Unknown method svm. Choose from mtml"),
         ({"methods": ["mtml-time-delay"]}, "needs epochs"),
-        ({"sizes": [0.02]}, "Subject 0: the class feet has too few trials .* Raise --train-ratio to 0.084"),
+        ({"sizes": [0.02]}, "Subject 0: the class feet has too few trials .* Raise `train_ratio=` to 0.084"),
         ({"sizes": [1.5]}, "between 0 and 1"),
         ({"ranks": [9]}, "number of channels, 5"),
         ({"protocol": "by-run", "sizes": [6]}, "Subject 0 has 6 run"),

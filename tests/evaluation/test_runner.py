@@ -161,7 +161,7 @@ def test_a_new_library_version_is_recorded_but_a_new_bci_mtml_is_refused(study, 
 
 
 def test_bad_arguments(study, out):
-    with pytest.raises(InputError, match="--jobs"):
+    with pytest.raises(InputError, match="`jobs=`"):
         run_study(study, out, jobs=0)
     with pytest.raises(InputError, match="no settings.json"):
         read_results(out)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.signal import butter, sosfilt, sosfilt_zi
 
 from bci_mtml import InputError, MultitaskDecoder
-from bci_mtml.core.preparation import Preparation
+from bci_mtml.data.preparation import Preparation
 from bci_mtml.online import OnlineDecoder
 
 SFREQ, WINDOW, STEP = 128, 256, 16

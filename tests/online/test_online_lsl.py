@@ -14,7 +14,7 @@ import pytest
 
 from bci_mtml import InputError, MultitaskDecoder, load
 from bci_mtml.cli.main import main
-from bci_mtml.core.preparation import Preparation
+from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.recordings import read_recording
 from bci_mtml.online import OnlineDecoder

@@ -36,7 +36,7 @@ class Preparation:
         if self.band[1] >= sfreq / 2:
             raise InputError(
                 f"{where} is sampled at {sfreq:g} Hz, so the band must end below its Nyquist frequency, "
-                f"{sfreq / 2:g} Hz, not at {self.band[1]:g} Hz. Lower --band."
+                f"{sfreq / 2:g} Hz, not at {self.band[1]:g} Hz. Lower `band=`."
             )
         return signal.butter(FILTER_ORDER, self.band, "bandpass", fs=sfreq, output="sos")
 

@@ -26,7 +26,7 @@ def match_channels(wanted: Sequence[str], found: Sequence[str], where: str) -> l
         raise InputError(
             f"{where} lacks the channel{'s' * (len(missing) > 1)} {', '.join(missing)}. "
             f"It has {', '.join(found)}. Rename its channels, or use only those that all the data has "
-            "(--channels; a model must be fitted with them)."
+            "(`channels=`; a model must be fitted with them)."
         )
     return [_only_match(name, positions[channel_key(name)], found, where) for name in wanted]
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bci_mtml.core.preparation import Preparation
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind
+from bci_mtml.data.preparation import Preparation
 
 UNLABELLED = ""
 
