@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bci_mtml.core.errors import InputError
-    from bci_mtml.eeg.decoder import MultitaskDecoder, load
-    from bci_mtml.eeg.reference import ReferenceDecoder
-    from bci_mtml.eeg.scoring import subject_scorer
+    from bci_mtml.decoder.estimator import MultitaskDecoder, load
+    from bci_mtml.reference import ReferenceDecoder
+    from bci_mtml.scoring import subject_scorer
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "MultitaskDecoder", "ReferenceDecoder", "load", "subject_scorer"]
 
 _HOMES = {
     "InputError": "core.errors",
-    "MultitaskDecoder": "eeg.decoder",
-    "ReferenceDecoder": "eeg.reference",
-    "load": "eeg.decoder",
-    "subject_scorer": "eeg.scoring",
+    "MultitaskDecoder": "decoder.estimator",
+    "ReferenceDecoder": "reference",
+    "load": "decoder.estimator",
+    "subject_scorer": "scoring",
 }
 
 

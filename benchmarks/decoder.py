@@ -15,10 +15,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bci_mtml import MultitaskDecoder
+from bci_mtml.baselines.transfer import WeightedTransfer
 from bci_mtml.core.types import Array
-from bci_mtml.datasets import Trials, load_trials
-from bci_mtml.eeg.peers.registry import PEERS
-from bci_mtml.eeg.peers.views import Request, Views
+from bci_mtml.datasets import load_trials
 from bci_mtml.evaluation.protocols import random_splits, rows_by_subject
 
 
@@ -32,18 +31,15 @@ def seconds(*works: Callable[[], object], repeats: int = 9) -> Array:
     return np.median(times, axis=0)
 
 
-def views(trials: Trials, rows: Array) -> Views:
-    return Views(trials.X[rows], np.unique(trials.y[rows], return_inverse=True)[1])
-
-
 def fit(source: str) -> None:
     trials = load_trials(source)
     train = list(next(random_splits(trials, 0.1, 1, 0)).train.values())
     cohort = trials.select(np.concatenate(train))
 
     def peer() -> None:
-        subjects = [views(trials, rows) for rows in train]
-        PEERS["ts-lr-transfer"].fit(Request(subjects, subjects))
+        model = WeightedTransfer().fit(cohort)
+        for subject in model.subjects_:
+            model.start_session(subject)
 
     ours, theirs = seconds(lambda: MultitaskDecoder().fit(cohort), peer)
     print(f"fit at ratio 0.1: {ours:.3f} s, ts-lr-transfer {theirs:.3f} s: {ours / theirs:.2f} times its time")
@@ -53,17 +49,13 @@ def calibrate(source: str) -> None:
     trials = load_trials(source)
     trials = trials.select(trials.session == trials.session[0])
     new, *others = rows_by_subject(trials).values()
-    decoder = MultitaskDecoder().fit(trials.select(np.concatenate(others)))
-    kept = [views(trials, rows) for rows in others]
-
-    def peer(sources: list[Views]) -> None:
-        target = views(trials, new[:48])
-        PEERS["ts-lr-transfer"].fit(Request([*sources, target], [target]))
+    cohort, own = trials.select(np.concatenate(others)), trials.select(new[:48])
+    decoder, kept = MultitaskDecoder().fit(cohort), WeightedTransfer().fit(cohort)
 
     ours, head, whole = seconds(
-        lambda: decoder.calibrate(trials.X[new[:48]], trials.y[new[:48]]),
-        lambda: peer(kept),
-        lambda: peer([views(trials, rows) for rows in others]),
+        lambda: decoder.calibrate(own),
+        lambda: kept.calibrate(own).start_session(),
+        lambda: WeightedTransfer().fit(cohort).calibrate(own).start_session(),
     )
     print(
         f"calibrate on 48 trials: {1000 * ours:.0f} ms; {whole / ours:.1f} times faster than refitting "

@@ -12,6 +12,7 @@ from bci_mtml.cli.main import main
 from bci_mtml.datasets import load_trials
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.split_runner import SplitRunner
+from bci_mtml.methods import METHODS
 
 STORED = Path(__file__).parent / "stored"
 TRIALS = load_trials(STORED / "simulated-cohort.npz")
@@ -19,7 +20,7 @@ FROZEN = dict(np.load(STORED / "simulated-probabilities.npz"))
 SPLITS = {
     "random-split": next(protocols.random_splits(TRIALS, 0.4, 1, 0)),
     "adapted": protocols.session_split(TRIALS),
-    **dict(zip(["unlabelled", "labelled"], protocols.newcomer_splits(TRIALS, [0, 12], 9), strict=False)),
+    **dict(zip(["unlabelled", "labelled"], protocols.new_subject_splits(TRIALS, [0, 12], 9), strict=False)),
 }
 
 
@@ -30,8 +31,8 @@ def test_each_method_keeps_its_probabilities(key):
     if case == "stranger":
         found = ReferenceDecoder(method).fit(TRIALS.select(TRIALS.subject != "0")).predict_proba(TRIALS.X[:24])
     else:
-        runner = SplitRunner(TRIALS, np.unique(TRIALS.y), SPLITS[case], case == "adapted", 0)
-        found = runner.predict(method).probabilities["0"]
+        runner = SplitRunner(TRIALS, np.unique(TRIALS.y), SPLITS[case], case == "adapted")
+        found = runner.run(METHODS[method].build(None, 0)).predictions["0"].probabilities
     np.testing.assert_allclose(found, FROZEN[key], atol=1e-5)
 
 

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from bci_mtml.datasets.describe import describe, describe_vectors
-    from bci_mtml.eeg.model_file import is_model_file
+    from bci_mtml.decoder.model_file import is_model_file
 
     if is_model_file(args.data):
         _inspect_model(args.data, args.out)
@@ -35,16 +35,16 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _inspect_model(path: str, folder: Path | None) -> None:
-    from bci_mtml.eeg.model_file import read_model
-    from bci_mtml.eeg.patterns import patterns_of
+    from bci_mtml.decoder.model_file import read_model
+    from bci_mtml.decoder.patterns import patterns_of
     from bci_mtml.report.model_text import describe_model
 
-    model, parameters = read_model(path)
+    model = read_model(path)
     patterns = patterns_of(model)
-    print(describe_model(model, parameters, patterns))
+    print(describe_model(model, patterns))
     if folder:
         from bci_mtml.report.drawing import save_figures
         from bci_mtml.report.patterns import pattern_figures
 
-        for written in save_figures(pattern_figures(patterns, simulated=model.simulated), folder):
+        for written in save_figures(pattern_figures(patterns, simulated=model.acquisition.simulated), folder):
             print(f"Wrote {written}")

@@ -83,7 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bci_mtml.eeg.decoder import load
+    from bci_mtml.decoder.estimator import load
     from bci_mtml.online.decoder import OnlineDecoder
     from bci_mtml.online.sources import CueSource, SignalSource
 

@@ -31,5 +31,12 @@ def positions_in(groups: Array, known: Sequence[object] | Array, noun: str, reme
     return np.array([position[group_name(name)] for name in names])[inverse]
 
 
+def as_text(groups: Array) -> Array:
+    if groups.dtype.kind == "U":
+        return groups
+    names, inverse = np.unique(groups, return_inverse=True)
+    return np.array(list(map(group_name, names)), dtype=str)[inverse]
+
+
 def group_name(name: object) -> str:
     return str(name).removesuffix(".0") if isinstance(name, float | np.floating) else str(name)

@@ -1,4 +1,4 @@
-"""Matching channels by name, whatever their order, case or decoration."""
+"""Channel names: which are EEG, and matching them whatever their order, case or decoration."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,21 @@ from bci_mtml.core.errors import InputError
 _PREFIX = re.compile(r"^EEG[\s:_.-]+(?=\S)")
 _REFERENCE = re.compile(r"(?<=\w)[\s:_-]+(REF|LE|AVG|AV|CAR|A1|A2|M1|M2)$")
 _OLD_NAMES = {"T3": "T7", "T4": "T8", "T5": "P7", "T6": "P8"}
+_STIMULUS = re.compile(r"(sti|stim|stimulus|status|trig|trigger|trg|marker|event)s?[\W_\d]*(channel)?$", re.I)
+_OTHER_SIGNAL = re.compile(
+    r"eog|emg|ecg|ekg|^(eeg\W+)?([hv]eo|[lr]oc$|exg\d|gsr|eda|erg|resp|temp(\d|$|erature)|plet"
+    r"|acc|gyro|aux|misc|[xyz]_dir)",
+    re.I,
+)
+
+
+def is_stimulus(channel: str) -> bool:
+    return bool(_STIMULUS.match(channel.strip()))
+
+
+def is_eeg(channel: str) -> bool:
+    """False if the name gives the channel away: most formats store no type, so MNE calls them all EEG."""
+    return not is_stimulus(channel) and not _OTHER_SIGNAL.search(channel.strip())
 
 
 def channel_key(name: str) -> str:

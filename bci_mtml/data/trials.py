@@ -1,14 +1,18 @@
 """The one record that every EEG source is read into."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from bci_mtml.core.groups import positions_in
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind
 from bci_mtml.data.preparation import Preparation
 
-UNLABELLED = ""
+UNLABELLED = UNNAMED = ""
+_COLUMNS = ("X", "y", "subject", "session", "run")
 
 
 def in_order(names: Array) -> list[str]:
@@ -22,7 +26,8 @@ class Trials:
 
     `X` holds band-passed epochs (trials, channels, samples) or covariances (trials, channels, channels).
     `y`, `subject`, `session` and `run` are arrays of text, one entry a trial; `y` is `UNLABELLED` where
-    the class is hidden. `preparation` is None when the source came already cut and filtered.
+    the class is hidden. `preparation` is None when the source came already cut and filtered; `band` is
+    then its pass band in Hz, if it says.
     """
 
     X: Array
@@ -36,14 +41,47 @@ class Trials:
     sfreq: float | None = None
     preparation: Preparation | None = None
     simulated: bool = False
+    band: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, X: Array, kind: Kind, source: str = "X", **known: Any) -> "Trials":
+        """With no label, subject, session or run but those given."""
+        blank: dict[str, Any] = dict.fromkeys(_COLUMNS[1:], np.full(len(X), UNNAMED))
+        return cls(X=X, kind=kind, source=source, **blank | known)
+
+    @staticmethod
+    def joined(parts: Sequence["Trials"]) -> "Trials":
+        """Trials with the same channels and length, one part after another."""
+        columns: dict[str, Any] = {name: np.concatenate([getattr(own, name) for own in parts]) for name in _COLUMNS}
+        return replace(parts[0], **columns)
+
+    @property
+    def passband(self) -> tuple[float, float] | None:
+        return self.preparation.band if self.preparation else self.band
 
     def __len__(self) -> int:
         return len(self.X)
 
     def select(self, index: Array) -> "Trials":
         """The trials at the given positions, or under the given mask."""
-        columns = {name: getattr(self, name)[index] for name in ("X", "y", "subject", "session", "run")}
-        return replace(self, **columns)
+        return replace(self, **{name: getattr(self, name)[index] for name in _COLUMNS})
+
+    def pick(self, channels: Sequence[int]) -> "Trials":
+        """The channels at the given positions."""
+        X, names = self.X[:, channels], self.ch_names and tuple(self.ch_names[index] for index in channels)
+        return replace(self, X=X[:, :, channels] if self.kind == "covariances" else X, ch_names=names)
+
+    def by_subject(self) -> dict[str, "Trials"]:
+        names = in_order(self.subject)
+        return {name: self.select(self.subject == name) if len(names) > 1 else self for name in names}
+
+    def codes(self, classes: Array) -> Array:
+        """Each trial's position among `classes`, or −1 where it has no label."""
+        codes, labelled = np.full(len(self), -1), self.y != UNLABELLED
+        if labelled.any():
+            remedy = "Rename it (`events=`), or leave it out (`classes=`)."
+            codes[labelled] = positions_in(self.y[labelled], classes, "class", remedy)
+        return codes
 
     def session_runs(self) -> Array:
         """A name for each trial's run that is unique within its subject."""

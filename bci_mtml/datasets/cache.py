@@ -84,10 +84,10 @@ def _recorded_messages() -> Iterator[list[str]]:
         def emit(self, record: logging.LogRecord) -> None:
             messages.append(record.getMessage())
             # Having a handler must not silence Python's default of printing warnings.
-            if logging.lastResort and not logging.getLogger("bci_mtml").hasHandlers():
+            if logging.lastResort and package.handlers == [self] and not logging.root.handlers:
                 logging.lastResort.handle(record)
 
-    package, recorder = logging.getLogger(__package__), Recorder(logging.WARNING)
+    package, recorder = logging.getLogger("bci_mtml"), Recorder(logging.WARNING)
     package.addHandler(recorder)
     try:
         yield messages

@@ -12,6 +12,7 @@ import numpy as np
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
 from bci_mtml.data.channels import channel_key, match_channels
+from bci_mtml.data.epochs import good_channels
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.datasets.cutting import Run, cut
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, cue_classes, find_event, is_event
@@ -56,7 +57,7 @@ def _each_warning_once() -> Iterator[None]:
         said.add(record.getMessage())
         return new
 
-    loggers = [logger, logging.getLogger(cut.__module__)]
+    loggers = [logger, *(logging.getLogger(step.__module__) for step in (cut, good_channels))]
     for each in loggers:
         each.addFilter(is_new)
     try:

@@ -12,12 +12,14 @@ from bci_mtml.core.limits import MAX_CHANNELS, check_memory
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import check_trials
 from bci_mtml.data.channels import match_channels
+from bci_mtml.data.epochs import event_names, good_channels
 from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.data.trials import UNLABELLED, Trials
+from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
 from bci_mtml.datasets.events import GDF_NEW_RUN, GDF_REJECTED_TRIAL, cue_classes, is_artefact
-from bci_mtml.datasets.names import counted, listing, natural_key
+from bci_mtml.datasets.names import counted, natural_key
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, MOST_VOLTS, resampled, typical_amplitude
+from bci_mtml.datasets.signals import resampled
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +38,7 @@ class Run:
     def descriptions(self) -> list[str]:
         """What each annotation, or each epoch's event, is called."""
         if isinstance(self.signal, mne.BaseEpochs):
-            names = {code: name for name, code in self.signal.event_id.items()}
-            return [names[code] for code in self.signal.events[:, 2]]
+            return event_names(self.signal)
         return self.signal.annotations.description.tolist()
 
 
@@ -67,7 +68,7 @@ def cut(run: Run, request: Request) -> Trials | None:
     if not len(X):
         return None
     X, _ = check_trials(X, run.where, ch_names, "epochs")
-    if typical_amplitude(X, "epochs") < MOST_VOLTS:
+    if is_in_volts(X):
         X = X * MICROVOLTS_PER_VOLT
     subject, session = np.full(len(X), run.subject), np.full(len(X), run.session)
     return Trials(X, "epochs", y, subject, session, names, run.where, ch_names, sfreq, preparation)
@@ -77,10 +78,8 @@ def _pick_channels(run: Run, channels: tuple[str, ...] | None) -> tuple[list[int
     found = run.signal.ch_names
     if channels is not None:
         return match_channels(channels, found, run.where), channels
-    if bads := run.signal.info["bads"]:
-        logger.warning("%s: leaving out %s, marked as bad.", run.where, listing(bads))
-    picks = [index for index, name in enumerate(found) if name not in bads]
-    if not 0 < len(picks) <= MAX_CHANNELS:
+    picks = list(map(found.index, good_channels(run.signal, run.where)))
+    if len(picks) > MAX_CHANNELS:
         raise InputError(
             f"{run.where} has {len(picks)} good EEG channels; it needs 1 to {MAX_CHANNELS}. Use `channels=`."
         )

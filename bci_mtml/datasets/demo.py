@@ -10,11 +10,11 @@ from scipy import fft
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
+from bci_mtml.data.units import MICROVOLTS_PER_VOLT
 from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run
 from bci_mtml.datasets.names import choose
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT
 
 SOURCE = "demo (simulated)"
 SUBJECTS, SESSIONS, RUNS = ("1", "2", "3", "4", "5"), ("1", "2"), ("1", "2", "3")

@@ -7,21 +7,6 @@ from bci_mtml.core.errors import InputError
 
 _NUMBER = re.compile(r"([0-9]+)")
 _MOST_LISTED = 30
-_STIMULUS = re.compile(r"(sti|stim|stimulus|status|trig|trigger|trg|marker|event)s?[\W_\d]*(channel)?$", re.I)
-_OTHER_SIGNAL = re.compile(
-    r"eog|emg|ecg|ekg|^(eeg\W+)?([hv]eo|[lr]oc$|exg\d|gsr|eda|erg|resp|temp(\d|$|erature)|plet"
-    r"|acc|gyro|aux|misc|[xyz]_dir)",
-    re.I,
-)
-
-
-def is_stimulus(channel: str) -> bool:
-    return bool(_STIMULUS.match(channel.strip()))
-
-
-def is_eeg(channel: str) -> bool:
-    """False if the name gives the channel away: most formats store no type, so MNE calls them all EEG."""
-    return not is_stimulus(channel) and not _OTHER_SIGNAL.search(channel.strip())
 
 
 def natural_key(name: str) -> list[str | int]:

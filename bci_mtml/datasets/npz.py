@@ -10,17 +10,17 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind, check_trials
-from bci_mtml.data.channels import match_channels
+from bci_mtml.data.channels import is_eeg, match_channels
 from bci_mtml.data.trials import UNLABELLED, Trials
-from bci_mtml.datasets.names import choose, is_eeg, listing
+from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
+from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, resampled, typical_amplitude
+from bci_mtml.datasets.signals import resampled
 
 logger = logging.getLogger(__name__)
 
 _KNOWN_ARRAYS = ("X", "y", "subject", "session", "run", "ch_names", "sfreq")
 _OTHER_SPELLINGS = {"subjects": "subject", "sessions": "session", "runs": "run", "labels": "y"}
-_LEAST_MICROVOLTS = 1e-3  # an archive names no unit, and EEG in volts stays far below this
 
 
 def load_npz(path: Path, request: Request) -> Trials:
@@ -146,7 +146,7 @@ def _in_microvolts(trials: Trials) -> Trials:
     scale = np.ones(len(trials))
     for subject in np.unique(trials.subject):
         own = trials.subject == subject
-        if typical_amplitude(trials.X[own], trials.kind) < _LEAST_MICROVOLTS:
+        if is_in_volts(trials.X[own], trials.kind, declared=False):
             scale[own] = MICROVOLTS_PER_VOLT ** (2 if trials.kind == "covariances" else 1)
     return trials if (scale == 1).all() else replace(trials, X=trials.X * scale[:, None, None])
 

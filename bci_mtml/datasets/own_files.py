@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.data.epochs import metadata_groups
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles
 from bci_mtml.datasets.cohort import gather
@@ -74,18 +75,14 @@ def _by_metadata(run: Run) -> list[Run]:
     """An epochs file may hold a whole cohort, with `subject`, `session` and `run` in its metadata."""
     if not isinstance(run.signal, mne.BaseEpochs) or run.signal.metadata is None:
         return [run]
-    table = run.signal.metadata.rename(columns=lambda title: str(title).lower())
     defaults = {"subject": run.subject, "session": run.session, "run": run.name}
-    table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
-    if (blank := np.argwhere(table[list(defaults)].isna().to_numpy())).size:
-        epoch, column = blank[0]
-        raise InputError(f"{run.where}: epoch {epoch} has no {list(defaults)[column]} in the metadata. Fill it in.")
-    keys = table[list(defaults)].astype(str).to_numpy()
+    groups = {name: np.full(len(run.signal), value) for name, value in defaults.items()}
+    keys = np.column_stack(list((groups | metadata_groups(run.signal, run.where)).values()))
     edges = np.flatnonzero((keys[1:] != keys[:-1]).any(axis=1)) + 1
     return [
         replace(run, signal=run.signal[block], subject=subject, session=session, name=name)
         for block in np.split(np.arange(len(keys)), edges)
-        for subject, session, name in keys[block[:1]]
+        for subject, session, name in keys[block[:1]].tolist()
     ]
 
 

@@ -15,11 +15,11 @@ from scipy.io import loadmat
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
-from bci_mtml.data.channels import channel_key
+from bci_mtml.data.channels import channel_key, is_stimulus
+from bci_mtml.data.epochs import eeg_channels
+from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
 from bci_mtml.datasets.competition_files import competition_names, label_candidates, merge_labels, read_labels
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, is_event
-from bci_mtml.datasets.names import is_eeg, is_stimulus, listing
-from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT, MOST_VOLTS, typical_amplitude
 from bci_mtml.datasets.truncation import check_reading, check_size
 
 logger = logging.getLogger(__name__)
@@ -93,11 +93,7 @@ def companions(path: Path) -> list[Path]:
 
 def keep_eeg(signal: Signal, where: str) -> Signal:
     """Drop all other channels, and spell the names as the 10-05 system does (`Fc5.` becomes `FC5`)."""
-    types = dict(zip(signal.ch_names, signal.get_channel_types(), strict=True))
-    eeg = [name for name, kind in types.items() if kind in ("eeg", "csd") and is_eeg(name)]
-    if not eeg:
-        found = listing(f"{name} ({kind})" for name, kind in types.items())
-        raise InputError(f"{where} has no EEG channels, only {found}. Mark them with set_channel_types.")
+    eeg = eeg_channels(signal, where)
     signal.pick([signal.ch_names.index(name) for name in eeg], verbose="error")
     names = competition_names(eeg)
     tidy = [_standard_names().get(channel_key(name), name) for name in names]
@@ -180,6 +176,6 @@ def _annotate_stimuli(raw: mne.io.BaseRaw, mask: int | None) -> None:
 def _in_volts(raw: mne.io.BaseRaw) -> mne.io.BaseRaw:
     """MNE takes values of no or unknown unit for volts, where the file nearly always holds microvolts."""
     steps = np.diff(np.nan_to_num(raw.get_data(stop=min(raw.n_times, 20_000)), posinf=0, neginf=0))
-    if steps.size and typical_amplitude(steps[None], "epochs") > MOST_VOLTS:
+    if steps.size and not is_in_volts(steps[None]):
         raw.apply_function(lambda data: data / MICROVOLTS_PER_VOLT, "all", channel_wise=False, verbose="error")
     return raw

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from bci_mtml.classifier import Predictions
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
+from bci_mtml.data.inputs import as_trials, check_orientation
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order
 from bci_mtml.eeg.covariances import covariances_of
 from bci_mtml.eeg.decoder import MultitaskDecoder
-from bci_mtml.eeg.inputs import check_orientation, read_batch
 from bci_mtml.eeg.patterns import Patterns
-from bci_mtml.eeg.peers.registry import DECODERS, DEFAULT_METHODS, PEERS
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.protocols import SIZE_COLUMN, Split
 from bci_mtml.evaluation.split_runner import SplitRunner
 from bci_mtml.evaluation.study import SETTING_COLUMNS, Row
+from bci_mtml.methods import DEFAULT_METHODS, METHODS
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class EEGStudy:
         sizes = sorted(set(sizes or DEFAULT_SIZES.get(protocol, [])))
         self._variants = _variants(methods, ranks, self._trials)
         made = self._make_splits(sizes, splits, unlabelled)
-        self._splits = {f"{split.size}/{split.newcomer or split.number}": split for split in made}
+        self._splits = {f"{split.size}/{split.target_subject or split.number}": split for split in made}
         self._runner: SplitRunner | None = None
         self.settings: dict[str, Any] = {
             "data": trials.source,
@@ -80,8 +81,8 @@ class EEGStudy:
         split, (method, rank), runner = self._splits[unit], self._variants[variant], self._runner
         if runner is None or runner.split is not split:
             adapt = self._protocol.endswith("transductive")
-            runner = self._runner = SplitRunner(self._trials, self._classes, split, adapt, self._seed)
-        predictions = runner.predict(method, rank)
+            runner = self._runner = SplitRunner(self._trials, self._classes, split, adapt)
+        result = runner.run(METHODS[method].build(rank, self._seed))
         common = dict.fromkeys(SETTING_COLUMNS) | {"method": method, "protocol": self._protocol, "rank": rank}
         if column := SIZE_COLUMN[self._protocol]:
             common[column] = split.size
@@ -93,9 +94,9 @@ class EEGStudy:
                 "n_train": len(split.train[name]),
                 "data": self._trials.source,
             }
-            | {"fit_seconds": predictions.fit_seconds / len(predictions.probabilities)}
-            | self._scores(split.test[name], probabilities)
-            for name, probabilities in predictions.probabilities.items()
+            | {"fit_seconds": result.fit_seconds / len(result.predictions)}
+            | self._scores(split.test[name], predictions)
+            for name, predictions in result.predictions.items()
         ]
 
     def patterns(self) -> Patterns | None:
@@ -105,11 +106,11 @@ class EEGStudy:
         split = max(self._splits.values(), key=lambda split: split.size or 0)
         return MultitaskDecoder().fit(self._trials.select(np.concatenate(list(split.train.values())))).patterns()
 
-    def _scores(self, rows: Array, probabilities: Array) -> Row:
-        if not np.isfinite(probabilities).all():
+    def _scores(self, rows: Array, predictions: Predictions) -> Row:
+        if not np.isfinite(predictions.probabilities).all():
             raise FloatingPointError("the method gave probabilities that are not finite")
         confusion = np.zeros((len(self._classes),) * 2, int)
-        np.add.at(confusion, (np.searchsorted(self._classes, self._trials.y[rows]), probabilities.argmax(axis=1)), 1)
+        np.add.at(confusion, (np.searchsorted(self._classes, self._trials.y[rows]), predictions.chosen), 1)
         accuracy = float(np.trace(confusion) / len(rows))
         by_luck = float(confusion.sum(axis=0) @ confusion.sum(axis=1) / len(rows) ** 2)
         kappa = (accuracy - by_luck) / (1 - by_luck) if by_luck < 1 else 0.0
@@ -122,7 +123,7 @@ class EEGStudy:
         if self._protocol == "by-run":
             return [split for size in sizes for split in protocols.run_splits(trials, int(size))]
         if self._protocol == "new-subject":
-            return list(protocols.newcomer_splits(trials, list(map(int, sizes)), unlabelled))
+            return list(protocols.new_subject_splits(trials, list(map(int, sizes)), unlabelled))
         return [protocols.session_split(trials)]
 
     def _notes(self, methods: list[str], sizes: list[float]) -> list[str]:
@@ -132,11 +133,15 @@ class EEGStudy:
                 "Classes are confounded with runs, so a random split also scores the recognition of the run. "
                 "Use `protocol='by-run'`."
             )
+        for size in sizes if self._protocol == "by-run" else ():
+            tested = [rows for split in self._splits.values() if split.size == size for rows in split.test.values()]
+            if untested := ", ".join(np.setdiff1d(self._classes, self._trials.y[np.concatenate(tested)])):
+                notes.append(f"With {size} training run(s), no run of {untested} is left over: it trains, untested.")
         if self._protocol == "cross-session":
             notes.append("Nothing adapts to the new session. `protocol='cross-session-transductive'` adapts causally.")
         if self._protocol == "cross-session-transductive":
             notes.append("Every method's centre follows the test trials causally: earlier ones only, and no labels.")
-        absent = [name for name in methods if name in PEERS and PEERS[name].needs_labels]
+        absent = [name for name in methods if METHODS[name].build(None, 0).needs_labels]
         if self._protocol == "new-subject" and absent and 0 in sizes:
             notes.append(f"No result without labelled trials of two classes, as at calibration 0: {', '.join(absent)}.")
         return notes
@@ -147,9 +152,9 @@ def _checked(trials: Trials) -> Trials:
     labelled = trials.y != UNLABELLED
     if not labelled.any():
         raise InputError(f"{trials.source} has no class labels, and an evaluation needs them. Give y, or `events=`.")
-    batch = read_batch(trials)
-    check_orientation(batch)
-    covariances_of(batch)
+    trials = as_trials(trials)
+    check_orientation(trials)
+    covariances_of(trials)
     if not labelled.all():
         logger.warning("Dropped %d of %d trials that have no label.", (~labelled).sum(), len(trials))
         trials = trials.select(labelled)
@@ -162,13 +167,13 @@ def _checked(trials: Trials) -> Trials:
 
 
 def _variants(methods: list[str], ranks: Sequence[int | None], trials: Trials) -> dict[str, tuple[str, int | None]]:
-    if unknown := [name for name in methods if name not in DECODERS and name not in PEERS]:
-        raise InputError(f"Unknown method {', '.join(unknown)}. Choose from {', '.join([*DECODERS, *PEERS])}.")
-    if trials.kind == "covariances" and (unfit := [name for name in methods if "features" in DECODERS.get(name, {})]):
+    if unknown := [name for name in methods if name not in METHODS]:
+        raise InputError(f"Unknown method {', '.join(unknown)}. Choose from {', '.join(METHODS)}.")
+    if trials.kind == "covariances" and (unfit := [name for name in methods if METHODS[name].needs_epochs]):
         raise InputError(f"{trials.source} holds covariances, and {unfit[0]} needs epochs. Leave it out of `methods=`.")
     if any(rank is not None and not 0 < rank <= trials.X.shape[1] for rank in ranks):
         raise InputError(f"`rank=` must lie between 1 and the number of channels, {trials.X.shape[1]}.")
-    ranked = [name for name in methods if name in PEERS and PEERS[name].takes_rank]
+    ranked = [name for name in methods if METHODS[name].takes_rank]
     if any(ranks) and not ranked:
         logger.warning("None of these methods takes a rank, so `rank=` is ignored.")
     pairs = [(name, rank) for name in methods for rank in (ranks if name in ranked else [None])]

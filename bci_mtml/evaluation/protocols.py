@@ -21,13 +21,13 @@ SIZE_COLUMN = {
 
 @dataclass(frozen=True)
 class Split:
-    """Rows of the trials, by subject. A `newcomer` joins after the others are fitted."""
+    """Rows of the trials, by subject. A `target_subject` joins after the others are fitted."""
 
     size: float | None
     number: int
     train: dict[str, Array]
     test: dict[str, Array]
-    newcomer: str | None = None
+    target_subject: str | None = None
     unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))
 
 
@@ -68,21 +68,22 @@ def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) 
 
 
 def run_splits(trials: Trials, n_train: int) -> Iterator[Split]:
-    """Train on `n_train` consecutive units of runs and test on the rest, in rotation."""
+    """Train on `n_train` consecutive runs of each kind and test on the rest, in rotation, until all have trained."""
     subjects, runs = rows_by_subject(trials), trials.session_runs()
-    units = {name: [rows[unit] for unit in _run_units(trials.y[rows], runs[rows])] for name, rows in subjects.items()}
-    for name, own in units.items():
-        if not 0 < n_train < len(own):
+    kinds = {name: list(_run_kinds(trials.y[rows], runs[rows]).values()) for name, rows in subjects.items()}
+    rounds = {name: max(map(len, own)) for name, own in kinds.items()}
+    for name, count in rounds.items():
+        if not 0 < n_train < count:
             raise InputError(
-                f"Subject {name} has {len(own)} run(s) of each kind, so {n_train} cannot train with others left "
+                f"Subject {name} has {count} run(s) of each kind, so {n_train} cannot train with others left "
                 "to test. Change `train_runs=`, give the data a `run`, or use `protocol='random-split'`."
             )
-    for number in range(max(map(len, units.values()))):
-        train = {
-            name: np.sort(np.concatenate([own[(number + step) % len(own)] for step in range(n_train)]))
-            for name, own in units.items()
-        }
-        tested = [name for name, own in units.items() if number < len(own)]
+    for number in range(max(rounds.values())):
+        train = {}
+        for name, rows in subjects.items():
+            chosen = [kind[(number + step) % len(kind)] for kind in kinds[name] for step in range(n_train)]
+            train[name] = rows[np.isin(runs[rows], chosen)]
+        tested = [name for name, count in rounds.items() if number < count]
         yield Split(n_train, number, train, {name: np.setdiff1d(subjects[name], train[name]) for name in tested})
 
 
@@ -96,16 +97,12 @@ def _run_kinds(y: Array, runs: Array) -> dict[frozenset[str], list[str]]:
     return kinds
 
 
-def _run_units(y: Array, runs: Array) -> list[Array]:
-    return [np.isin(runs, unit) for unit in zip(*_run_kinds(y, runs).values(), strict=False)]
-
-
 def classes_follow_runs(trials: Trials) -> bool:
     runs = trials.session_runs()
     return any(len(_run_kinds(trials.y[rows], runs[rows])) > 1 for rows in rows_by_subject(trials).values())
 
 
-def newcomer_splits(trials: Trials, sizes: list[int], n_unlabelled: int) -> Iterator[Split]:
+def new_subject_splits(trials: Trials, sizes: list[int], n_unlabelled: int) -> Iterator[Split]:
     """Each subject in turn is new, in its first session. All sizes are scored on the same later trials."""
     subjects = rows_by_subject(trials)
     if len(subjects) < 2:

@@ -113,7 +113,7 @@ def _advise(threads: dict[str, int], address: str) -> None:
     if not threads:
         logger.warning("The scheduler at %s has no workers yet; waiting for them.", address)
     elif max(threads.values()) > 1:
-        logger.warning("A worker runs one job at a time. To use every core: --nworkers CORES --nthreads 1.")
+        logger.warning("A worker runs one job at a time. To use every core: `dask worker --nthreads 1`.")
 
 
 def _finish_remotely(parcel: bytes, job: Job, version: str) -> list[Attempt]:

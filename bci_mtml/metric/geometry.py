@@ -77,7 +77,11 @@ class TwoSided:
         return matrix_logs(X)
 
     def project(self, samples: Array, factor: Array) -> Array:
-        return (factor.T @ samples @ factor).reshape(len(samples), -1)
+        return self.congruence(samples, factor).reshape(len(samples), -1)
+
+    @staticmethod
+    def congruence(samples: Array, factor: Array) -> Array:
+        return factor.mT @ samples @ factor
 
     def factor_gradient(self, samples: Array, factor: Array, point_gradient: Array) -> Array:
         rank = factor.shape[1]

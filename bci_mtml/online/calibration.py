@@ -8,7 +8,7 @@ import numpy as np
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import memory_limit
 from bci_mtml.core.types import Array
-from bci_mtml.eeg.decoder import MultitaskDecoder
+from bci_mtml.decoder.estimator import MultitaskDecoder
 
 logger = logging.getLogger(__name__)
 

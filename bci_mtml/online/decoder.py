@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +14,9 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import match_channels
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.eeg.covariances import covariances_of
-from bci_mtml.eeg.decoder import MultitaskDecoder
-from bci_mtml.eeg.inputs import Batch
+from bci_mtml.data.trials import Trials
+from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.decoder.session import DecoderSession
 from bci_mtml.online.calibration import Calibration
 from bci_mtml.online.decision import Decision, Fault
 from bci_mtml.online.defaults import MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
@@ -78,9 +79,10 @@ class OnlineDecoder:
         self._settling = settling_samples(sections, round(_MOST_SETTLING_SECONDS * self.sfreq))
         spare = self.step_samples + round(_LATE_CUE_SECONDS * self.sfreq)
         self._history = History(len(self._ch_names), self._settling + self.window_samples + spare, sections)
-        self._features = model.features
         self._session = model.start_session(subject, memory=self._memory or math.inf)
-        self._find_fault = FaultFinder(self._ch_names, self._session.channel_powers(len(self._ch_names)))
+        self._find_fault = FaultFinder(
+            self._ch_names, cast(DecoderSession, self._session).channel_powers(len(self._ch_names))
+        )
         self._calibration = Calibration(model, subject, len(self._ch_names), self.window_samples)
         self._cues: list[tuple[float, str]] = []
         self._last: Decision | None = None
@@ -189,8 +191,7 @@ class OnlineDecoder:
         return self._find_fault(span) or span.filtered[:, -self.window_samples :]
 
     def _probabilities(self, window: Array, adapt: bool) -> Array:
-        covariances = covariances_of(Batch(window[None], "epochs"), self._features, self.sfreq)
-        return self._session.probabilities(covariances, adapt=adapt)[0]
+        return self._session._classify(Trials.of(window[None], "epochs"), adapt).probabilities[0]
 
     def _decide(self, adapt: bool) -> Decision:
         end, last = self.n_samples, self._last

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.signal import sos2zpk
 
 from bci_mtml.core.types import Array
+from bci_mtml.data.units import MICROVOLTS_PER_VOLT, power_factor
 from bci_mtml.online.decision import Fault, Status
 from bci_mtml.online.history import Span
 
@@ -15,7 +16,6 @@ _STUCK_SHARE = 0.05  # of the samples
 _FEWEST_STUCK = 8  # a coarse converter repeats a value a few times by chance
 _SILENT = 1e-6  # of the median power: a channel that was flat in training too, such as the reference
 _RINGING = 1e-3  # what may be left of a disturbance when a window starts
-_VOLTS = 1e12  # µV² in one V²; the decoder takes either
 
 
 def settling_samples(sections: Array, most: int) -> int:
@@ -46,8 +46,8 @@ class FaultFinder:
         ratios = np.vecdot(span.filtered, span.filtered) / (n_samples * self._usual)
         live = np.sort(ratios[self._live])
         typical = live[len(live) // 2]
-        unit = _VOLTS ** round(math.log(typical, _VOLTS)) if typical > 0 else 1.0
-        unit = min(max(unit, 1 / _VOLTS), _VOLTS)
+        step = MICROVOLTS_PER_VOLT**2
+        unit = np.clip(power_factor(1.0, typical), 1 / step, step) if typical > 0 else 1.0
         if (loud := ratios > unit * _AMPLITUDE_RANGE**2).any():
             return self._fault("artefact", loud)
         return Fault("weak") if typical < unit / _AMPLITUDE_RANGE**2 else None

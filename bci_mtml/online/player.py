@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bci_mtml.data.units import MICROVOLTS_PER_VOLT
 from bci_mtml.datasets.events import is_event
-from bci_mtml.datasets.signals import MICROVOLTS_PER_VOLT
 from bci_mtml.online.lsl import load_lsl, markers_name
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from bci_mtml import load
+from bci_mtml.baselines.neighbours import Neighbours
 from bci_mtml.cli.main import COMMANDS, main
-from bci_mtml.eeg.peers.registry import PEERS, Peer
 from tests.cohorts import CHANNELS, early, simulate
 from tests.metric.problems import vector_tasks
 
@@ -69,7 +69,7 @@ def test_evaluate_writes_a_row_for_each_method_setting_subject_and_split(capsys,
 
 
 def test_one_failing_method_keeps_the_others(capsys, monkeypatch):
-    monkeypatch.setitem(PEERS, "lem", Peer(lambda request: 1 / 0))
+    monkeypatch.setattr(Neighbours, "fit", lambda *_: 1 / 0)
     assert run("evaluate cohort.npz --methods lem,mdm --splits 1 --out o") == 1
     assert "lem failed on 1 split" in capsys.readouterr().err
     assert set(pd.read_csv("o/results.csv")["method"]) == {"mdm"}

@@ -1,3 +1,4 @@
+import time
 from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
@@ -10,10 +11,11 @@ from sklearn.metrics import cohen_kappa_score
 from bci_mtml import InputError, MultitaskDecoder
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets import load_trials
-from bci_mtml.eeg.peers.registry import DEFAULT_METHODS, PEERS
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.split_runner import SplitRunner
+from bci_mtml.methods import BASELINES, DEFAULT_METHODS, METHODS
+from bci_mtml.preprocessing.recentring import Centre
 from tests.cohorts import CLASSES, covariances, simulate
 
 X, y, who = simulate(subjects=3, trials=72, channels=5)
@@ -27,6 +29,11 @@ TRIALS = Trials(
     (position // 12 % 3).astype(str),
     "simulated",
 )
+
+
+def probabilities(trials, split, method, subject, adapt=False):
+    result = SplitRunner(trials, CLASSES, split, adapt).run(METHODS[method].build(None, 0))
+    return result.predictions[subject].probabilities
 
 
 def results(study):
@@ -64,8 +71,33 @@ def test_classes_spread_over_kinds_of_run_train_on_one_of_each_and_warn():
     assert EEGStudy(TRIALS, sizes=[0.5]).settings["notes"] == []
 
 
-def test_a_newcomer_is_scored_after_the_largest_calibration():
-    none, some = list(protocols.newcomer_splits(TRIALS, [0, 12], 9))[:2]
+def test_by_run_trains_on_surplus_runs_and_on_a_lone_run_of_one_class():
+    with_rest = replace(TRIALS, y=np.where(position >= 60, "rest", y))
+    trained = [list(split.train["0"][::12]) for split in protocols.run_splits(with_rest, 1)]
+    assert trained == [[start, 60] for start in range(0, 60, 12)]
+    assert "no run of rest is left over" in EEGStudy(with_rest, protocol="by-run").settings["notes"][0]
+    uneven = replace(TRIALS, y=np.array(list("abcd"))[(position >= 48) * 2 + position % 2])
+    trained = [list(split.train["0"][::12]) for split in protocols.run_splits(uneven, 1)]
+    assert trained == [[0, 48], [12, 60], [24, 48], [36, 60]]
+
+
+def test_shared_preprocessing_is_computed_once_and_charged_to_every_method(monkeypatch):
+    calls, converged, clock = [], Centre.converged, [0.0]
+
+    def slow(matrices):
+        calls.append(len(matrices))
+        clock[0] += 10
+        return converged(matrices)
+
+    monkeypatch.setattr(Centre, "converged", slow)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    runner = SplitRunner(TRIALS, CLASSES, next(protocols.random_splits(TRIALS, 0.25, 1, 0)), False)
+    assert [runner.run(METHODS[name].build(None, 0)).fit_seconds for name in ("lem", "ts-lr", "mtml")] == [30, 30, 0]
+    assert calls == [18] * 3
+
+
+def test_a_new_subject_is_scored_after_the_largest_calibration():
+    none, some = list(protocols.new_subject_splits(TRIALS, [0, 12], 9))[:2]
     assert (list(none.train["0"]), list(none.unlabelled)) == ([], list(range(9)))
     assert (list(some.train["0"]), list(some.unlabelled)) == (list(range(12)), [])
     assert list(none.test["0"]) == list(some.test["0"]) == list(range(12, 36))
@@ -74,14 +106,13 @@ def test_a_newcomer_is_scored_after_the_largest_calibration():
     assert rows.groupby(["method", "calibration"])["accuracy"].mean().min() > 0.5
 
 
-@pytest.mark.parametrize("method", ["mtml", *PEERS])
+@pytest.mark.parametrize("method", ["mtml", *BASELINES])
 def test_changing_test_trials_changes_no_other_prediction(method):
     (split,) = protocols.random_splits(TRIALS, 0.2, 1, 0)
     changed, matrices, labels = np.concatenate([rows[5:] for rows in split.test.values()]), TRIALS.X.copy(), y.copy()
     matrices[changed], labels[changed] = 7 * matrices[changed, ::-1, ::-1], "feet"
     before, after = (
-        SplitRunner(trials, CLASSES, split, False, 0).predict(method).probabilities["1"]
-        for trials in (TRIALS, replace(TRIALS, X=matrices, y=labels))
+        probabilities(trials, split, method, "1") for trials in (TRIALS, replace(TRIALS, X=matrices, y=labels))
     )
     np.testing.assert_array_equal(before[:5], after[:5])
     assert not np.allclose(before[5:], after[5:])
@@ -105,9 +136,7 @@ def test_adaptation_sees_earlier_trials_only_and_helps_every_method(method):
     gain = np.where(position[:, None] >= 36, [1, 0.5, 1.7, 1, 1], 1)
     drifted, split = replace(TRIALS, X=TRIALS.X * gain[:, None] * gain[..., None]), protocols.session_split(TRIALS)
     shorter = replace(split, test={name: rows[:10] for name, rows in split.test.items()})
-    whole, start = (
-        SplitRunner(drifted, CLASSES, own, True, 0).predict(method).probabilities["0"] for own in (split, shorter)
-    )
+    whole, start = (probabilities(drifted, own, method, "0", adapt=True) for own in (split, shorter))
     np.testing.assert_allclose(whole[:10], start, atol=1e-12)
     still, adapted = (
         results(EEGStudy(drifted, [method], f"cross-session{kind}"))["accuracy"].mean()

@@ -1,3 +1,4 @@
+import gc
 import logging
 import tracemalloc
 from dataclasses import replace
@@ -147,6 +148,7 @@ def test_memory_stays_flat(personal, signal):
     tracemalloc.start()
     for _ in range(10):
         online.push(signal)
+        gc.collect()  # empties the interpreter's free lists, which fill slowly
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[-1] - sizes[4] < signal.nbytes / 10

@@ -1,0 +1,59 @@
+"""Logistic regression on tangent vectors, given the decoder's run labels or its cohort."""
+
+from typing import Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.model_selection import GroupKFold, StratifiedKFold
+
+from bci_mtml.core.types import Array
+from bci_mtml.preprocessing.runs import run_centred
+
+_POOLED_CS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+_MOST_FOLDS = 10
+
+
+def logistic(C: float = 1.0) -> LogisticRegression:
+    return LogisticRegression(C=C, max_iter=1000)
+
+
+class _Logistic(ClassifierMixin, BaseEstimator):
+    regression_: LogisticRegression
+
+    @property
+    def classes_(self) -> Array:
+        return self.regression_.classes_
+
+    def predict_proba(self, X: Array) -> Array:
+        return self.regression_.predict_proba(X)
+
+
+class RunCentredLogistic(_Logistic):
+    """Each training run's mean is subtracted first."""
+
+    __metadata_request__fit = {"runs": True}
+
+    def fit(self, X: Array, y: Array, runs: Array) -> Self:
+        self.regression_ = logistic().fit(run_centred(X, y, runs), y)
+        return self
+
+
+class PooledLogistic(_Logistic):
+    """C is chosen by leaving subjects out; for a lone subject, by leaving trials out."""
+
+    __metadata_request__fit = {"subjects": True}
+
+    def fit(self, X: Array, y: Array, subjects: Array) -> Self:
+        n_subjects, rarest = len(set(subjects)), np.unique(y, return_counts=True)[1].min()
+        if n_subjects > 1:
+            folds = GroupKFold(min(n_subjects, _MOST_FOLDS)).split(X, y, subjects)
+        else:
+            folds = StratifiedKFold(min(rarest, 5)).split(X, y) if rarest > 1 else []
+        # A fold can score only the classes that it has trained on.
+        usable = [(train, test) for train, test in folds if set(y[train]) == set(y)]
+        search = LogisticRegressionCV(
+            Cs=_POOLED_CS, l1_ratios=(0,), cv=usable, scoring="accuracy", max_iter=1000, use_legacy_attributes=False
+        )
+        self.regression_ = (search if usable else logistic()).fit(X, y)
+        return self

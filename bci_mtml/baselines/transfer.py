@@ -1,0 +1,102 @@
+"""pyRiemann's ways of borrowing from other subjects, from its parts, so that the sources' share is computed once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pyriemann.geometry.distance import distance_riemann
+from pyriemann.geometry.geodesic import geodesic_riemann
+from pyriemann.geometry.mean import mean_riemann
+from pyriemann.transfer import TLRotate, encode_domains
+from scipy.special import softmax
+
+from bci_mtml.baselines.base import Baseline, Cohort, Head
+from bci_mtml.baselines.logistic import logistic
+from bci_mtml.baselines.selection import choose, step_limit_expected
+from bci_mtml.core.spd import map_eigenvalues, to_vectors
+from bci_mtml.core.types import Array
+from bci_mtml.preprocessing.features import Features
+
+_SOURCE_SHARES = (0.3, 0.15, 0.5, 0.0, 0.7)
+# Chosen on development data: all the other subjects' trials together weigh as much as this many of one's own.
+_SOURCE_TRIALS = 30
+_TRANSFER_C = 0.3
+_ROTATION_STEPS = 20
+
+
+class WeightedTransfer(Baseline):
+    """Logistic regression on everyone's recentred tangent vectors, with the sources weighted down."""
+
+    def fit_head(self, cohort: Cohort, target: Features) -> Head:
+        sources = list(cohort.labelled(without=target).values())
+        vectors, borrowed = [self._aligned(cohort, own, target) for own in sources], sum(len(own.y) for own in sources)
+        X = np.concatenate([*vectors, target.labelled("tangent")] if len(target.y) else vectors)
+        y = np.concatenate([own.y for own in (*sources, target)])
+        weights = np.r_[np.full(borrowed, min(1, _SOURCE_TRIALS / max(borrowed, 1))), np.ones(len(target.y))]
+        return Head(logistic(_TRANSFER_C).fit(X, y, sample_weight=weights), "tangent")
+
+    def _aligned(self, cohort: Cohort, source: Features, target: Features) -> Array:
+        return source.labelled("tangent")
+
+
+class Procrustes(WeightedTransfer):
+    """Riemannian Procrustes analysis: each source is also stretched and rotated."""
+
+    @property
+    def needs_labels(self) -> bool:
+        return True
+
+    def _aligned(self, cohort: Cohort, source: Features, target: Features) -> Array:
+        def means_of(own: Features) -> dict[str, Array]:
+            return cohort.once(own, lambda: class_means(own.labelled("recentred"), own.y))
+
+        stretch = np.sqrt(np.mean(target.logs**2) / np.mean(source.logs**2))
+        own, theirs = means_of(target), means_of(source)
+        if not (classes := sorted(own.keys() & theirs.keys())):
+            return stretch * source.labelled("tangent")
+        stretched = map_eigenvalues(np.stack([theirs[label] for label in classes]), lambda values: values**stretch)
+        anchors, domains = np.r_[stretched, [own[label] for label in classes]], ["source", "target"]
+        _, coded = encode_domains(anchors, np.tile(range(len(classes)), 2), np.repeat(domains, len(classes)))
+        with step_limit_expected():
+            rotation = TLRotate("target", maxiter=_ROTATION_STEPS).fit(anchors, coded).rotations_["source"]
+        return stretch * to_vectors(rotation @ source.labelled("logs") @ rotation.T)
+
+
+@dataclass(frozen=True)
+class _NearestMean:
+    classes_: Array
+    means: Array
+
+    def predict_proba(self, matrices: Array) -> Array:
+        return softmax(-(np.stack([distance_riemann(matrices, mean) for mean in self.means], axis=1) ** 2), axis=1)
+
+
+def class_means(matrices: Array, labels: Array) -> dict[str, Array]:
+    return {label: mean_riemann(matrices[labels == label], tol=1e-4) for label in np.unique(labels)}
+
+
+def weighted_means(own: dict[str, Array], borrowed: dict[str, Array], source_share: float) -> _NearestMean:
+    """A class that only one side has takes that side's mean."""
+    classes, either = sorted(own | borrowed), borrowed | own
+    means = [geodesic_riemann(either[label], borrowed.get(label, either[label]), source_share) for label in classes]
+    return _NearestMean(np.array(classes), np.stack(means))
+
+
+class MDWM(Baseline):
+    """The nearest of the recentred class means, each moved towards the sources'."""
+
+    def fit_head(self, cohort: Cohort, target: Features) -> Head:
+        borrowed, y = {}, target.y
+        if sources := cohort.labelled(without=target).values():
+            matrices = np.concatenate([own.labelled("recentred") for own in sources])
+            borrowed = class_means(matrices, np.concatenate([own.y for own in sources]))
+        if not len(y):
+            return Head(weighted_means({}, borrowed, 0), "recentred")
+        X = target.labelled("recentred")
+
+        def predict(train: Array, test: Array) -> list[Array]:
+            own = class_means(X[train], y[train])
+            heads = [weighted_means(own, borrowed, share) for share in _SOURCE_SHARES]
+            return [head.classes_[head.predict_proba(X[test]).argmax(axis=1)] for head in heads]
+
+        share = choose(_SOURCE_SHARES, y, predict) if sources else 0
+        return Head(weighted_means(class_means(X, y), borrowed, share), "recentred")

@@ -1,0 +1,179 @@
+"""The contract of every EEG method: fit on a cohort, calibrate on a person, and predict through a session."""
+
+import copy
+import itertools
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import group_name, positions_in
+from bci_mtml.core.reuse import reused
+from bci_mtml.core.types import Array
+from bci_mtml.data.acquisition import Acquisition
+from bci_mtml.data.inputs import as_trials, check_orientation, only_subject, training_classes
+from bci_mtml.data.trials import UNNAMED, Trials
+
+TARGET_ARGUMENTS = ("X_target_unlabeled", "X_target_labeled", "y_target_labeled")  # MOABB's
+
+
+class Predictions(NamedTuple):
+    chosen: Array  # positions in `classes_`; a user's estimator need not choose its most probable class
+    probabilities: Array
+
+
+class Session(ABC):
+    """One person's model, whose centre can follow drift. The estimator that it came from stays as it was."""
+
+    def __init__(self, classes: Array, acquisition: Acquisition) -> None:
+        self.classes_, self._acquisition = classes, acquisition
+
+    def predict_proba(self, X: Any, *, adapt: bool = False) -> Array:
+        """With `adapt`, trials are taken in order, and each moves the centre after its own prediction."""
+        return self.classify(X, adapt=adapt).probabilities
+
+    def predict(self, X: Any, *, adapt: bool = False) -> Array:
+        return self.classes_[self.classify(X, adapt=adapt).chosen]
+
+    def classify(self, X: Any, *, adapt: bool = False) -> Predictions:
+        return self._classify(self._acquisition.read(X), adapt)
+
+    @abstractmethod
+    def _classify(self, trials: Trials, adapt: bool) -> Predictions: ...
+
+
+class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
+    """A scikit-learn classifier of band-passed epochs, covariances, `mne.Epochs` or `Trials`."""
+
+    # A pipeline built from YAML cannot call set_fit_request, so all that can be offered is requested by default.
+    __metadata_request__fit = dict.fromkeys(["subjects", "runs", *TARGET_ARGUMENTS], True)
+    __metadata_request__predict = {"subjects": True}
+    __metadata_request__predict_proba = {"subjects": True}
+    __metadata_request__score = {"subjects": True}
+    _parameter_constraints: dict[str, list[Any]] = {}
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether the method is meant for people whose own labels it has."""
+        return False
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+        runs: ArrayLike | None = None,
+        X_target_unlabeled: Any = None,
+        X_target_labeled: Any = None,
+        y_target_labeled: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from a cohort, or from one person. Given `runs`, a method may compare trials within their run.
+
+        The target arguments are MOABB's: the model is then calibrated on them.
+        """
+        self._validate_params()
+        trials = as_trials(X, y, subjects, runs)
+        check_orientation(trials)
+        self.classes_, self._acquisition = training_classes(trials, y), Acquisition.of(trials)
+        cohort = {name or "0": own for name, own in reused(Trials.by_subject, trials).items()}
+        self.subjects_: list[str] = list(cohort)
+        self.subject_: str | None = self.subjects_[0] if len(cohort) == 1 else None
+        self._fit(cohort)
+        if X_target_labeled is not None and y_target_labeled is None:
+            raise InputError("X_target_labeled came without y_target_labeled. Give both.")
+        # They come as raw epochs, whatever steps precede ours in a pipeline.
+        targets = [] if X_target_labeled is None else [self._acquisition.read(X_target_labeled, y_target_labeled)]
+        if X_target_unlabeled is not None:
+            targets.append(self._acquisition.read(X_target_unlabeled).without_labels())
+        if targets:
+            self._add(Trials.joined(targets), None)
+        return self
+
+    def calibrate(
+        self, X: Any, y: ArrayLike | None = None, *, runs: ArrayLike | None = None, subject: object = None
+    ) -> Self:
+        """A new model that also knows one more person, and assumes them.
+
+        Classes may be missing, and so may labels. A `subject` name that the model has already is taken over
+        by the new calibration.
+        """
+        check_is_fitted(self)
+        trials, personal = self._acquisition.read(X, y, runs=runs), copy.copy(self)
+        named = only_subject(trials)
+        personal._add(trials, named if subject is None else group_name(subject))
+        return personal
+
+    def predict_proba(self, X: Any, subjects: ArrayLike | None = None) -> Array:
+        """Each trial's class probabilities, which never depend on the other trials in the call."""
+        return self._classify(X, subjects).probabilities
+
+    def predict(self, X: Any, subjects: ArrayLike | None = None) -> Array:
+        chosen = self._classify(X, subjects).chosen
+        return self.classes_[chosen]
+
+    def score(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, subjects: ArrayLike | None = None
+    ) -> float:
+        return accuracy_score(y, self.predict(X, subjects), sample_weight=sample_weight)
+
+    def start_session(self, subject: object = None, *, memory: float = 100, unknown: bool = False) -> Session:
+        """A copy of one person's model that can adapt causally, forgetting over `memory` trials.
+
+        With `unknown`, or if the model assumes no one, the person starts from the shared part alone.
+        """
+        check_is_fitted(self)
+        if not memory >= 2:
+            raise InputError(f"memory is {memory}; give 2 trials or more.")
+        return self._session(None if unknown else self._known(subject), memory)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        return tags
+
+    @abstractmethod
+    def _fit(self, cohort: dict[str, Trials]) -> None: ...
+
+    @abstractmethod
+    def _calibrate(self, trials: Trials, subject: str) -> None:
+        """Replace, never change, what `_fit` left: the uncalibrated model shares it."""
+
+    @abstractmethod
+    def _session(self, subject: str | None, memory: float) -> Session:
+        """For one of `subjects_`, or for an unknown person."""
+
+    def _add(self, trials: Trials, subject: str | None) -> None:
+        trials.codes(self.classes_)
+        unused = (name for name in (f"new{n or ''}" for n in itertools.count()) if name not in self.subjects_)
+        subject = next(unused) if subject is None else subject
+        self._calibrate(trials, subject)
+        self.subjects_, self.subject_ = list(dict.fromkeys([*self.subjects_, subject])), subject
+
+    def _known(self, subject: object) -> str | None:
+        if subject is None:
+            return self.subject_
+        remedy = "Add them with calibrate, or leave `subjects` out to use the shared part alone."
+        return self.subjects_[positions_in(np.array([subject]), self.subjects_, "subject", remedy)[0]]
+
+    def _models_for(self, names: list[str], told: bool) -> list[str | None]:
+        """Whose model each of these subjects gets; None is an unknown person's."""
+        # A recording's own idea of its subject need not match the name given at calibration.
+        if names == [UNNAMED] or (not told and len(names) == 1 and names[0] not in self.subjects_):
+            return [self.subject_]
+        return [self._known(name) for name in names]
+
+    def _classify(self, X: Any, subjects: ArrayLike | None) -> Predictions:
+        check_is_fitted(self)
+        trials = self._acquisition.read(X, subjects=subjects)
+        parts = trials.by_subject()
+        found = Predictions(np.empty(len(trials), int), np.empty((len(trials), len(self.classes_))))
+        for (name, own), model in zip(parts.items(), self._models_for(list(parts), subjects is not None), strict=True):
+            rows = trials.subject == name
+            found.chosen[rows], found.probabilities[rows] = self._session(model, np.inf)._classify(own, False)
+        return found

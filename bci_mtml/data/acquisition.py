@@ -1,0 +1,67 @@
+"""How a model's training trials were recorded and prepared, which later trials have to match."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.data.channels import match_channels
+from bci_mtml.data.inputs import TRANSPOSE, as_trials
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import Trials
+
+
+@dataclass(frozen=True, kw_only=True)
+class Acquisition:
+    n_channels: int
+    ch_names: tuple[str, ...] | None
+    sfreq: float | None
+    preparation: Preparation | None
+    band: tuple[float, float] | None
+    simulated: bool
+
+    @classmethod
+    def of(cls, trials: Trials) -> "Acquisition":
+        return cls(
+            n_channels=trials.X.shape[1],
+            ch_names=trials.ch_names,
+            sfreq=trials.sfreq,
+            preparation=trials.preparation,
+            band=trials.passband,
+            simulated=trials.simulated,
+        )
+
+    def read(
+        self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None, runs: ArrayLike | None = None
+    ) -> Trials:
+        """Any input as trials with these channels in this order: by name if both have names."""
+        trials = as_trials(X, y, subjects, runs, self.ch_names)
+        self._check_preparation(trials)
+        if self.ch_names and trials.ch_names and self.ch_names != trials.ch_names:
+            return trials.pick(match_channels(self.ch_names, trials.ch_names, trials.source))
+        if (found := trials.X.shape[1]) != self.n_channels:
+            remedy = TRANSPOSE if trials.X.shape[2] == self.n_channels else "Give the same channels in the same order."
+            raise InputError(f"{trials.source} has {found} channels, and the model has {self.n_channels}. {remedy}")
+        return trials
+
+    def _check_preparation(self, trials: Trials) -> None:
+        """A band that mostly misses the model's holds other rhythms, and is refused. Other differences cost less."""
+        ours, theirs = self.preparation, trials.preparation
+        remedy = "Prepare them as the model's were (its `preparation_`), or fit a model on trials like these."
+        for what, unit, own, other in (
+            ("band", "Hz", self.band, trials.passband),
+            ("window", "s", ours and ours.window, theirs and theirs.window),
+        ):
+            if own and other and tuple(own) != tuple(other):
+                spans = [f"{low:g} to {high:g} {unit}" for low, high in (other, own)]
+                problem = f"{trials.source}: the trials' {what} is {spans[0]}, and the model's is {spans[1]}."
+                overlap = min(own[1], other[1]) - max(own[0], other[0])
+                if what == "band" and overlap < min(own[1] - own[0], other[1] - other[0]) / 2:
+                    raise InputError(f"{problem} {remedy}")
+                warnings.warn(f"{problem} {remedy}", stacklevel=5)
+        if ours and theirs and ours.causal != theirs.causal:
+            how = ["both ways", "forwards only"]
+            problem = f"the trials were filtered {how[theirs.causal]}, and the model's {how[ours.causal]}"
+            warnings.warn(f"{trials.source}: {problem}. {remedy}", stacklevel=5)

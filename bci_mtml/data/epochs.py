@@ -1,0 +1,52 @@
+"""What `mne.Epochs` say of their trials, read the same way from a file and from memory."""
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import as_text
+from bci_mtml.core.types import Array
+from bci_mtml.data.channels import is_eeg
+
+if TYPE_CHECKING:
+    import mne
+
+logger = logging.getLogger(__name__)
+
+
+def eeg_channels(signal: Any, where: str) -> list[str]:
+    """Of a recording or epochs: by type, and by name too, since most formats store no type."""
+    types = dict(zip(signal.ch_names, signal.get_channel_types(), strict=True))
+    if not (names := [name for name, kind in types.items() if kind in ("eeg", "csd") and is_eeg(name)]):
+        found = ", ".join(f"{name} ({kind})" for name, kind in list(types.items())[:30])
+        raise InputError(f"{where} has no EEG channels, only {found}. Mark them with set_channel_types.")
+    return names
+
+
+def good_channels(signal: Any, where: str) -> list[str]:
+    names = eeg_channels(signal, where)
+    if bads := [name for name in names if name in signal.info["bads"]]:
+        logger.warning("%s: leaving out %s, marked as bad.", where, ", ".join(bads))
+    if len(bads) == len(names):
+        raise InputError(f"{where}: every EEG channel is marked as bad. Unmark some, or name them (`channels=`).")
+    return [name for name in names if name not in bads]
+
+
+def event_names(epochs: "mne.BaseEpochs") -> list[str]:
+    names = {code: name for name, code in epochs.event_id.items()}
+    return [names[code] for code in epochs.events[:, 2]]
+
+
+def metadata_groups(epochs: "mne.BaseEpochs", where: str) -> dict[str, Array]:
+    """Those of `subject`, `session` and `run` that the metadata has, whatever the case of their titles."""
+    groups = {}
+    for title, column in {} if epochs.metadata is None else epochs.metadata.items():
+        if (name := str(title).strip().lower()) in ("subject", "session", "run"):
+            if name in groups:
+                raise InputError(f"{where}: the metadata has two columns for the {name}. Remove one.")
+            if (blank := np.flatnonzero(column.isna())).size:
+                raise InputError(f"{where}: epoch {blank[0]} has no {name} in the metadata. Fill it in.")
+            groups[name] = as_text(np.array(column.tolist()))
+    return groups

@@ -1,0 +1,1 @@
+"""The multitask decoder: its estimator, its fitted parts and its model file."""

@@ -1,0 +1,30 @@
+"""The decoder's tuned constants. A model file stores them, so a later change does not alter a saved model."""
+
+from dataclasses import dataclass
+
+from bci_mtml.preprocessing.recentring import SHRINKAGE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hyperparameters:
+    shrinkage: float = SHRINKAGE
+    global_power: float = 0.5  # the share of a trial's overall log-power that is removed
+    longest: float = 2.5  # times the median: a longer tangent vector is an artefact, and is cut back to this
+
+    own_class: float = 0.8  # of a class's scatter; the rest is the mean over classes
+    own_subject: float = 0.3  # of the scatter behind a personal metric; the rest is the cohort's
+    diagonal_weight: float = 1.5  # of log-powers, against couplings between channels
+
+    rbf_gamma: float = 0.25
+    # Variances are relative to that of the personal kernel term.
+    noise: float = 1.5
+    run_offset: float = 1.5
+    shared_head: float = 0.15
+    residual: float = 0.17  # the absolute variance of a class indicator about its score
+    # The prior on the sources' weights: its mean, and its spread for all together and for each alone.
+    source_weight_prior: float = 1.3
+    common_weight_spread: float = 0.4
+    source_weight_spread: float = 0.7
+    # The log-normal prior on the inverse temperature; its median is this times the number of classes.
+    inverse_temperature: float = 1.5
+    temperature_spread: float = 0.5

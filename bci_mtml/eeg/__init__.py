@@ -1,1 +1,0 @@
-"""From trials to decisions: covariances, alignment, the decoder, its peers and model files."""

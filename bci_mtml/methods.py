@@ -1,0 +1,70 @@
+"""Each method, under the one name that the command line, `pipelines/` and the reports use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pyriemann.classification import MDM
+
+from bci_mtml.baselines.adapters import PerSubject, Pooled
+from bci_mtml.baselines.csp import TunedCSP
+from bci_mtml.baselines.logistic import PooledLogistic, RunCentredLogistic, logistic
+from bci_mtml.baselines.neighbours import LEML, Boosted, Neighbours
+from bci_mtml.baselines.transfer import MDWM, Procrustes, WeightedTransfer
+from bci_mtml.classifier import TrialClassifier
+from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.kernel import KernelLearner, TraceSSIKDR
+
+_BOOSTED_RANK, _KERNEL_RANK = 8, 10
+
+
+@dataclass(frozen=True)
+class Method:
+    build: Callable[[int | None, int], TrialClassifier]  # from a rank and a seed
+    takes_rank: bool = False
+    needs_epochs: bool = False
+    by_default: bool = True
+
+
+def _decoder(**parameters: Any) -> Method:
+    return Method(
+        lambda *_: MultitaskDecoder(**parameters), needs_epochs="features" in parameters, by_default=not parameters
+    )
+
+
+def _kernel(learner: type, first: object, seed: int) -> PerSubject:
+    return PerSubject(Neighbours(learner(first, kernel="log-euclidean", random_state=seed)), "recentred")
+
+
+BASELINES = {
+    "mt-bml": Method(lambda *_: Boosted()),
+    "st-bml": Method(lambda *_: Boosted(multitask=False)),
+    "mt-lrbml": Method(lambda rank, _: Boosted(rank=rank or _BOOSTED_RANK), takes_rank=True),
+    "st-lrbml": Method(lambda rank, _: Boosted(multitask=False, rank=rank or _BOOSTED_RANK), takes_rank=True),
+    "euclidean": Method(lambda *_: PerSubject(Neighbours(), "covariances")),
+    "lem": Method(lambda *_: PerSubject(Neighbours(), "logs")),
+    "csp": Method(lambda *_: PerSubject(TunedCSP(), "covariances")),
+    "leml": Method(lambda rank, seed: PerSubject(LEML(rank, seed), "logs"), takes_rank=True),
+    "mdm": Method(lambda *_: PerSubject(MDM(), "covariances")),
+    "ts-lr": Method(lambda *_: PerSubject(logistic(), "tangent")),
+    "ts-lr-run-centred": Method(lambda *_: PerSubject(RunCentredLogistic(), "tangent")),
+    "ts-lr-pooled": Method(lambda *_: Pooled(PooledLogistic(), "tangent")),
+    "ts-lr-transfer": Method(lambda *_: WeightedTransfer()),
+    "mdwm": Method(lambda *_: MDWM()),
+    "rpa": Method(lambda *_: Procrustes()),
+    "logdet-kernel": Method(lambda _, seed: _kernel(KernelLearner, "logdet", seed), by_default=False),
+    "trace-ssikdr": Method(
+        lambda rank, seed: _kernel(TraceSSIKDR, rank or _KERNEL_RANK, seed), takes_rank=True, by_default=False
+    ),
+}
+METHODS = {
+    "mtml": _decoder(),
+    "mtml-filter-bank": _decoder(features="filter-bank"),
+    "mtml-time-delay": _decoder(features="time-delay"),
+    "mtml-no-shared-metric": _decoder(share_metric=False),
+    "mtml-no-personal-metric": _decoder(rank=0),
+    "mtml-no-metric": _decoder(share_metric=False, rank=0),
+    "mtml-no-shared-head": _decoder(share_head=False),
+    **BASELINES,
+}
+DEFAULT_METHODS = tuple(name for name, method in METHODS.items() if method.by_default)

@@ -1,0 +1,149 @@
+"""The decoder inside MNE, pyRiemann, scikit-learn and MOABB."""
+
+from pathlib import Path
+
+import mne
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+import yaml
+from pyriemann.estimation import Covariances
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_validate
+from sklearn.pipeline import make_pipeline
+
+from bci_mtml import InputError, MultitaskDecoder, subject_scorer
+from bci_mtml.methods import BASELINES
+from tests.cohorts import CHANNELS, CLASSES, simulate
+
+X, y, who = simulate(trials=30)
+PIPELINES = Path(__file__).parents[1] / "pipelines"
+
+
+def as_epochs(data, names, kinds="eeg"):
+    events = np.c_[np.arange(len(y)) * 200, np.zeros(len(y), int), np.searchsorted(CLASSES, y)]
+    info, ids = mne.create_info(list(names), 100.0, kinds), {name: code for code, name in enumerate(CLASSES.tolist())}
+    return mne.EpochsArray(
+        1e-6 * data, info, events, event_id=ids, metadata=pd.DataFrame({"subject": who}), verbose="error"
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_epochs_bring_labels_subjects_and_channel_names():
+    expected = MultitaskDecoder().fit(X, y, subjects=who).predict_proba(X, who)
+    model = MultitaskDecoder().fit(as_epochs(X, CHANNELS))
+    names = [f"EEG {name.upper()}." for name in CHANNELS[::-1]] + ["EOG"]
+    shuffled = as_epochs(X[:, [*range(7, -1, -1), 0]], names, ["eeg"] * 8 + ["eog"])
+    np.testing.assert_allclose(model.predict_proba(shuffled), expected, atol=1e-6)
+    with pytest.raises(InputError, match="lacks the channel Pz"):
+        model.predict(as_epochs(X[:, :7], CHANNELS[:7]))
+    scores = cross_validate(
+        MultitaskDecoder(), as_epochs(X, CHANNELS), y, cv=StratifiedKFold(2, shuffle=True, random_state=0)
+    )
+    assert scores["test_score"].min() > 0.7
+
+
+@pytest.mark.filterwarnings("error")
+def test_subjects_are_routed_through_pipelines_and_searches():
+    folds, pipeline = StratifiedKFold(2, shuffle=True, random_state=0), make_pipeline(Covariances(), MultitaskDecoder())
+    expected = [
+        MultitaskDecoder().fit(X[a], y[a], who[a]).score(X[b], y[b], subjects=who[b]) for a, b in folds.split(X, y)
+    ]
+    with sklearn.config_context(enable_metadata_routing=True):
+        for scoring in (subject_scorer(), None):
+            found = cross_validate(pipeline, X, y, cv=folds, scoring=scoring, params={"subjects": who})
+            assert found["test_score"] == pytest.approx(expected)
+        two, area = y != "feet", subject_scorer(roc_auc_score, "predict_proba")
+        search = GridSearchCV(MultitaskDecoder(), {"rank": [0, 4]}, scoring=area, cv=folds, error_score="raise")
+        assert search.fit(X[two], y[two], subjects=who[two]).best_score_ > 0.9
+
+
+def test_each_method_has_a_pipeline_file_that_moabb_builds():
+    from moabb.pipelines.utils import parse_pipelines_from_directory
+
+    found = {config["name"]: config["pipeline"] for config in parse_pipelines_from_directory(str(PIPELINES))}
+    assert found.keys() == {"mtml", *BASELINES}
+    assert isinstance(found.pop("mtml")[-1], MultitaskDecoder)
+    assert all(pipeline[-1].method == name for name, pipeline in found.items())
+
+
+def left_right(subjects):
+    from moabb.datasets import PhysionetMI
+    from moabb.paradigms import LeftRightImagery
+
+    context = yaml.safe_load((PIPELINES / "contexts/paper.yml").read_text())["LeftRightImagery"]
+    channels = ["FC3", "FC4", "C5", "C3", "C1", "Cz", "C2", "C4", "C6", "CP3", "CP4"]
+    return {"paradigm": LeftRightImagery(**context, channels=channels), "datasets": [PhysionetMI(subjects=subjects)]}
+
+
+def test_every_cross_subject_mode_on_physionet_reaches_the_decoder(physionet, tmp_path, monkeypatch):
+    from moabb.evaluations import CrossSubjectEvaluation, CrossSubjectMode
+
+    seen, predict = [], MultitaskDecoder.predict_proba
+
+    def spy(self, *args, **kwargs):
+        person = self._model.subjects.get("new")
+        seen.append((len(self.subjects_), person and len(person.support) > 0))
+        return predict(self, *args, **kwargs)
+
+    monkeypatch.setattr(MultitaskDecoder, "predict_proba", spy)
+    scores = {}
+    for mode in CrossSubjectMode:
+        seen.clear()
+        evaluation = CrossSubjectEvaluation(**left_right([1, 2, 7]), cs_mode=mode, hdf5_path=str(tmp_path / mode.value))
+        scores[mode] = evaluation.process({"mtml": make_pipeline(Covariances(), MultitaskDecoder())})["score"].mean()
+        assert set(seen) == {(3, mode.calibration_labeled) if mode.calibration_size else (2, None)}
+    assert scores[CrossSubjectMode.TRAIN_AND_TARGET_LABELED_50P] > 0.7
+    assert np.isfinite(list(scores.values())).all()
+
+
+def test_within_session_on_physionet(physionet, tmp_path):
+    from moabb.evaluations import WithinSessionEvaluation
+
+    evaluation = WithinSessionEvaluation(**left_right([7]), hdf5_path=str(tmp_path), random_state=0)
+    assert evaluation.process({"mtml": make_pipeline(MultitaskDecoder())})["score"].min() > 0.8
+
+
+def test_cross_session_on_physionet_runs_taken_as_sessions(physionet, tmp_path, monkeypatch):
+    from moabb.datasets import PhysionetMI
+    from moabb.evaluations import CrossSessionEvaluation
+
+    read = PhysionetMI._get_single_subject_data
+
+    def by_run(self, subject):
+        runs = list(read(self, subject)["0"].values())[:3]
+        return {str(index): {"0": raw} for index, raw in enumerate(runs)}
+
+    monkeypatch.setattr(PhysionetMI, "_get_single_subject_data", by_run)
+    setting = left_right([7])
+    setting["datasets"][0].n_sessions = 3
+    results = CrossSessionEvaluation(**setting, hdf5_path=str(tmp_path)).process(
+        {"mtml": make_pipeline(MultitaskDecoder())}
+    )
+    assert len(results) == 3
+    assert results["score"].mean() > 0.8
+
+
+def test_moabb_benchmark_runs_the_files_as_they_are(physionet, tmp_path, monkeypatch):
+    import moabb
+    from moabb.datasets import PhysionetMI
+
+    # benchmark() makes its own instance of the data set, so this is the only way to keep it to files at hand.
+    build = PhysionetMI.__init__
+    monkeypatch.setattr(PhysionetMI, "__init__", lambda self, *_, **__: build(self, subjects=[2, 7]))
+    contexts = yaml.safe_load((PIPELINES / "contexts/paper.yml").read_text())
+    contexts["LeftRightImagery"]["channels"] = ["C3", "Cz", "C4", "CP3", "CP4"]
+    (tmp_path / "contexts.yml").write_text(yaml.safe_dump(contexts))
+    results = moabb.benchmark(
+        pipelines=str(PIPELINES),
+        evaluations=["CrossSubject"],
+        paradigms=["LeftRightImagery"],
+        include_datasets=["PhysionetMotorImagery"],
+        contexts=str(tmp_path / "contexts.yml"),
+        results=str(tmp_path / "results"),
+        output=str(tmp_path / "output"),
+        n_jobs=1,
+    )
+    assert set(results["pipeline"]) == {"mtml", *BASELINES}
+    assert results["score"].notna().all()
