@@ -13,14 +13,14 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.inputs import as_trials, check_orientation
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order
-from bci_mtml.eeg.covariances import covariances_of
-from bci_mtml.eeg.decoder import MultitaskDecoder
-from bci_mtml.eeg.patterns import Patterns
+from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.decoder.patterns import Patterns
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.protocols import SIZE_COLUMN, Split
 from bci_mtml.evaluation.split_runner import SplitRunner
 from bci_mtml.evaluation.study import SETTING_COLUMNS, Row
 from bci_mtml.methods import DEFAULT_METHODS, METHODS
+from bci_mtml.preprocessing.covariances import covariances_of
 
 logger = logging.getLogger(__name__)
 
