@@ -26,7 +26,7 @@ from bci_mtml import MultitaskDecoder
 from bci_mtml.core.types import Array
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import Trials, load_trials
-from bci_mtml.datasets.recordings import read_recording
+from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import Decision, OnlineDecoder
 
 SUBJECTS, RUNS = range(1, 9), (4, 8, 12)

@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bci_mtml.datasets.describe import describe, describe_vectors
     from bci_mtml.decoder.model_file import is_model_file
+    from bci_mtml.report.data_text import describe, describe_vectors
 
     if is_model_file(args.data):
         _inspect_model(args.data, args.out)

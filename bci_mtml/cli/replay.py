@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     load_lsl()
     from bci_mtml.datasets.demo import SOURCE, simulate_recording
-    from bci_mtml.datasets.recordings import read_recording
+    from bci_mtml.datasets.files.recordings import read_recording
 
     is_demo = args.recording.casefold() == "demo"
     raw = simulate_recording(_DEMO_SUBJECT) if is_demo else read_recording(Path(args.recording).expanduser())

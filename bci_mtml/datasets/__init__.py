@@ -7,14 +7,14 @@ from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.datasets.loading import load_trials
 
 if TYPE_CHECKING:
-    from bci_mtml.datasets.competition_iiia import BCICompetitionIIIa
+    from bci_mtml.datasets.public.competition_iiia import BCICompetitionIIIa
 
 __all__ = ["UNLABELLED", "BCICompetitionIIIa", "Preparation", "Trials", "load_trials"]
 
 
 def __getattr__(name: str) -> type:
     if name == "BCICompetitionIIIa":
-        from bci_mtml.datasets.competition_iiia import BCICompetitionIIIa
+        from bci_mtml.datasets.public.competition_iiia import BCICompetitionIIIa
 
         return BCICompetitionIIIa
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

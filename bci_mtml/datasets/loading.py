@@ -11,7 +11,7 @@ from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles, cached
 from bci_mtml.datasets.events import parse_events
-from bci_mtml.datasets.npz import load_npz
+from bci_mtml.datasets.files.npz import load_npz
 from bci_mtml.datasets.request import Names, Request, as_names
 
 
@@ -99,12 +99,12 @@ def _data_folder_settings() -> list[tuple[str, str]]:
 
 
 def _load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
-    from bci_mtml.datasets.moabb_sets import load_data_set
+    from bci_mtml.datasets.public.moabb_sets import load_data_set
 
     return load_data_set(name, request, files)
 
 
 def _load_files(path: Path, request: Request, files: SourceFiles) -> Trials:
-    from bci_mtml.datasets.own_files import load_files
+    from bci_mtml.datasets.files.loading import load_files
 
     return load_files(path, request, files)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from bci_mtml.core.types import Array
-from bci_mtml.datasets.describe import fact_lines, signal_facts, table_lines
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.model_file import VERSION
 from bci_mtml.decoder.patterns import Patterns
+from bci_mtml.report.data_text import fact_lines, signal_facts, table_lines
 
 
 def describe_model(model: Model, patterns: Patterns) -> str:

@@ -5,9 +5,10 @@ import pytest
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.datasets import cache, load_trials, own_files
+from bci_mtml.datasets import cache, load_trials
 from bci_mtml.datasets.events import parse_events
-from bci_mtml.datasets.manifest import Entry, read_manifest
+from bci_mtml.datasets.files import loading
+from bci_mtml.datasets.files.manifest import Entry, read_manifest
 from tests.datasets.eeg_files import SMALL_ROWS, assert_bursts, save, small_raw
 
 CLEAN = "file,subject,session,events\neeg/a.edf,01,été,T1=left T2=right\neeg/b.edf,02,été,T1=left T2=right\n"
@@ -124,8 +125,8 @@ def test_a_run_may_lack_a_class(write, tmp_path, caplog):
 @pytest.fixture
 def reads(monkeypatch):
     """The recordings that were really opened."""
-    opened, read_signal = [], own_files.read_signal
-    monkeypatch.setattr(own_files, "read_signal", lambda *args: opened.append(args[0]) or read_signal(*args))
+    opened, read_signal = [], loading.read_signal
+    monkeypatch.setattr(loading, "read_signal", lambda *args: opened.append(args[0]) or read_signal(*args))
     return opened
 
 

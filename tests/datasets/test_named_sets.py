@@ -14,7 +14,8 @@ from moabb.datasets.bnci import bnci_2014
 from moabb.paradigms import MotorImagery
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.datasets import BCICompetitionIIIa, competition_iiia, downloads, load_trials
+from bci_mtml.datasets import BCICompetitionIIIa, load_trials
+from bci_mtml.datasets.public import competition_iiia, downloads
 from tests.datasets import eeg_files
 from tests.datasets.eeg_files import CLASSES, assert_bursts
 

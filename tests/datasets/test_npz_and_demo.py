@@ -13,7 +13,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.datasets import UNLABELLED, load_trials
 from bci_mtml.datasets.demo import simulate_recording
-from bci_mtml.datasets.describe import describe
+from bci_mtml.report.data_text import describe
 
 EPOCHS = np.random.default_rng(0).normal(0, 10, (6, 3, 40))
 COVARIANCES = EPOCHS @ EPOCHS.transpose(0, 2, 1) / 40

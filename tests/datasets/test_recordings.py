@@ -9,7 +9,7 @@ from scipy.io import savemat
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.datasets import UNLABELLED, load_trials
-from bci_mtml.datasets.recordings import read_recording
+from bci_mtml.datasets.files.recordings import read_recording
 from tests.datasets import eeg_files
 from tests.datasets.eeg_files import CLASSES, SMALL_ROWS, assert_bursts, save, small_raw
 

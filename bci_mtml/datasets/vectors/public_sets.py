@@ -13,7 +13,7 @@ import pooch
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
 from bci_mtml.core.types import Array
-from bci_mtml.datasets.downloads import fetch
+from bci_mtml.datasets.public.downloads import fetch
 from bci_mtml.datasets.vectors.user_files import check_vectors
 
 FOLDER_VARIABLE = "BCI_MTML_DATA"

@@ -7,7 +7,7 @@ from pathlib import Path
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
 from bci_mtml.datasets.csv_text import Rows, find_header, folded
-from bci_mtml.datasets.manifest import is_manifest_header
+from bci_mtml.datasets.files.manifest import is_manifest_header
 
 _BYTES_PER_CHARACTER = 40  # a short cell as a Python string, and its float
 

@@ -17,9 +17,9 @@ from bci_mtml.datasets.cache import SourceFiles
 from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run
 from bci_mtml.datasets.events import cue_classes
-from bci_mtml.datasets.manifest import Entry, read_manifest
+from bci_mtml.datasets.files.manifest import Entry, read_manifest
+from bci_mtml.datasets.files.recordings import companions, read_signal
 from bci_mtml.datasets.names import choose, listing
-from bci_mtml.datasets.recordings import companions, read_signal
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def load_files(path: Path, request: Request, files: SourceFiles) -> Trials:
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save the manifest as CSV (File > Save As), and give that.")
     if path.is_dir():
-        from bci_mtml.datasets.bids import read_bids
+        from bci_mtml.datasets.files.bids import read_bids
 
         entries = read_bids(path)
         files.add(path.glob("sub-*"))

@@ -23,14 +23,14 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles
 from bci_mtml.datasets.cohort import gather
-from bci_mtml.datasets.competition_iiia import BCICompetitionIIIa
 from bci_mtml.datasets.cutting import Run
-from bci_mtml.datasets.downloads import fetch
 from bci_mtml.datasets.events import cue_classes
+from bci_mtml.datasets.files.recordings import keep_eeg
+from bci_mtml.datasets.files.truncation import check_size
 from bci_mtml.datasets.names import choose, natural_key
-from bci_mtml.datasets.recordings import keep_eeg
+from bci_mtml.datasets.public.competition_iiia import BCICompetitionIIIa
+from bci_mtml.datasets.public.downloads import fetch
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.truncation import check_size
 
 logger = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from bci_mtml.core.limits import check_memory
 from bci_mtml.data.channels import channel_key, is_stimulus
 from bci_mtml.data.epochs import eeg_channels
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
-from bci_mtml.datasets.competition_files import competition_names, label_candidates, merge_labels, read_labels
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, is_event
-from bci_mtml.datasets.truncation import check_reading, check_size
+from bci_mtml.datasets.files.competition import competition_names, label_candidates, merge_labels, read_labels
+from bci_mtml.datasets.files.truncation import check_reading, check_size
 
 logger = logging.getLogger(__name__)
 

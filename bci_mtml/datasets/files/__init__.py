@@ -1,0 +1,1 @@
+"""People's own files: recordings, epochs, archives, manifests and BIDS roots."""

@@ -1,0 +1,1 @@
+"""Public EEG data sets, which are asked for by name and downloaded."""
