@@ -21,6 +21,7 @@ from bci_mtml.online.calibration import Calibration
 from bci_mtml.online.decision import Decision, Fault
 from bci_mtml.online.defaults import MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.faults import FaultFinder, settling_samples
+from bci_mtml.online.gaps import GapFinder
 from bci_mtml.online.history import History
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class OnlineDecoder:
     smoothing : the time constant of the running mean of the probabilities; 0 turns it off.
     threshold : abstain while no class is this probable; 0 always answers.
     memory : the time constant with which the centre follows drift; 0 keeps it fixed.
-    max_gap : time stamps that jump by more than this mark a gap.
+    max_gap : time stamps that shift by more than this, and do not catch up, mark a gap.
     """
 
     def __init__(
@@ -86,7 +87,8 @@ class OnlineDecoder:
         self._calibration = Calibration(model, subject, len(self._ch_names), self.window_samples)
         self._cues: list[tuple[float, str]] = []
         self._last: Decision | None = None
-        self._next_end, self._last_time, self._skipped = self.window_samples, math.nan, 0
+        self._gaps = GapFinder(self.sfreq, max_gap)
+        self._next_end, self._skipped = self.window_samples, 0
         self.connect(self._ch_names if ch_names is None else ch_names, self.sfreq if sfreq is None else sfreq)
 
     def connect(self, ch_names: Sequence[str], sfreq: float, where: str = "The signal") -> None:
@@ -103,7 +105,7 @@ class OnlineDecoder:
 
     def mark_gap(self) -> None:
         """Say that samples are missing before the next chunk. With time stamps, gaps are found unaided."""
-        self._gap_is_next = self._history.count > 0
+        self._gaps.mark()
 
     @property
     def n_samples(self) -> int:
@@ -162,13 +164,6 @@ class OnlineDecoder:
         elif (stamps := np.asarray(times, float)).shape != (count,) or not np.isfinite(stamps).all():
             raise InputError(f"times must hold one finite number for each of the chunk's {count} samples.")
         return samples[self._picks].astype(float, copy=False), stamps
-
-    def _gaps(self, stamps: Array) -> Array:
-        previous = np.concatenate([[self._last_time], stamps[:-1]])
-        after_gap = np.abs(stamps - previous - 1 / self.sfreq) > self._max_gap
-        after_gap[0] |= self._gap_is_next
-        self._last_time, self._gap_is_next = float(stamps[-1]), False
-        return after_gap
 
     def _on_window(self, skip: bool) -> list[Decision]:
         adapt = bool(self._memory) and (self.n_samples - self.window_samples) % self._adapt_every == 0
