@@ -1,7 +1,6 @@
 """Prepared trials kept on disk, for as long as their source files and settings stay the same."""
 
 import hashlib
-import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -10,18 +9,17 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
 from bci_mtml import __version__
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import read_arrays, write_arrays
+from bci_mtml.core.files import note_inputs, read_archive, write_archive
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 
 logger = logging.getLogger(__name__)
 
 CACHE_VARIABLE = "BCI_MTML_CACHE"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # raise it whenever a reader's results change: older entries are then never served
+_HEADER = "bci_mtml_trials"
 MAX_BYTES = 10 * 2**30
 _COLUMNS = ("X", "y", "subject", "session", "run")
 
@@ -31,15 +29,19 @@ class SourceFiles:
 
     def __init__(self) -> None:
         self.stamps: dict[str, list[int] | None] = {}
+        self.inputs: set[str] = set()
 
     def add(self, paths: Iterable[str | os.PathLike[str]]) -> None:
-        for path in map(Path, paths):
-            for item in (path, *path.rglob("*")) if path.is_dir() else (path,):
-                self.stamps.setdefault(os.path.abspath(item), _stamp(item))
+        """Files, or whole folders, that belong to the source, so that no output may replace them."""
+        items = [item for path in map(Path, paths) for item in (path, *(path.rglob("*") if path.is_dir() else ()))]
+        self.watch(items)
+        self.inputs.update(map(os.path.abspath, items))
+        note_inputs(items)
 
-    def add_listing(self, folder: Path) -> None:
-        """Notice entries coming and going, but not what happens inside them."""
-        self.stamps.setdefault(os.path.abspath(folder), _stamp(folder))
+    def watch(self, paths: Iterable[Path]) -> None:
+        """Only notice their change. Of a folder, that is entries coming and going."""
+        for path in paths:
+            self.stamps.setdefault(os.path.abspath(path), _stamp(path))
 
 
 def cache_folder() -> Path:
@@ -52,7 +54,7 @@ def cached(key: object, load: Callable[[SourceFiles], Trials]) -> Trials:
     """What `load` returned last time for this `repr(key)`, unless one of the files that it named changed."""
     identity = repr((FORMAT_VERSION, __version__, version("mne"), version("moabb"), key))
     path = cache_folder() / f"trials-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npz"
-    with suppress(InputError, OSError, KeyError, json.JSONDecodeError):  # absent or damaged: prepare anew
+    with suppress(InputError, OSError, KeyError):  # absent or damaged: prepare anew
         if (trials := _read(path)) is not None:
             return trials
     files = SourceFiles()
@@ -99,24 +101,24 @@ def _write(path: Path, trials: Trials, files: SourceFiles, messages: list[str]) 
     header = {
         "format": FORMAT_VERSION,
         "files": files.stamps,
+        "inputs": sorted(files.inputs),
         "messages": messages,
         "source": trials.source,
         "ch_names": trials.ch_names,
         "sfreq": trials.sfreq,
         "preparation": asdict(trials.preparation or Preparation()),
     }
-    columns = {name: getattr(trials, name) for name in _COLUMNS}
-    write_arrays(path, {"header": np.array(json.dumps(header, default=float)), **columns})
+    write_archive(path, _HEADER, header, {name: getattr(trials, name) for name in _COLUMNS})
 
 
 def _read(path: Path) -> Trials | None:
-    arrays = read_arrays(path)
-    header = json.loads(str(arrays["header"]))
+    header, arrays = read_archive(path, _HEADER)
     if header["format"] != FORMAT_VERSION or any(_stamp(file) != old for file, old in header["files"].items()):
         return None
     stored = header["preparation"]
     preparation = Preparation(tuple(stored["band"]), tuple(stored["window"]), bool(stored["causal"]))
     X, y, subject, session, run = (arrays[name] for name in _COLUMNS)
+    note_inputs(header["inputs"])
     for message in header["messages"]:
         logger.warning("%s", message)
     with suppress(OSError):

@@ -25,6 +25,7 @@ from bci_mtml.datasets.request import Request
 logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item", Entry, Run)
+_SIDECARS = (".tsv", ".json")
 
 
 def load_files(path: Path, request: Request, files: SourceFiles) -> Trials:
@@ -35,15 +36,18 @@ def load_files(path: Path, request: Request, files: SourceFiles) -> Trials:
         from bci_mtml.datasets.files.bids import read_bids
 
         entries = read_bids(path)
-        files.add(path.glob("sub-*"))
-        files.add_listing(path)
+        files.watch([path, *path.glob("sub-*"), *path.glob("sub-*/**/*")])
+        files.add(file for pattern in ("*", "sub-*/**/*") for file in path.glob(pattern) if file.suffix in _SIDECARS)
     elif suffix in (".csv", ".tsv", ".txt"):
         files.add([path])
         entries = read_manifest(path)
     else:
         subject = Path(path.name.removesuffix(".gz")).stem
+        files.add(companions(path))
         runs = _by_metadata(_read(Entry(path, subject, run="0"), request, files))
         return gather(lambda: _chosen(runs, request, source), request, source)
+    for entry in entries:  # those that are not chosen too
+        files.add([*companions(entry.file), *filter(None, [entry.label_file])])
     entries = _chosen(entries, request, source)
 
     def read_runs() -> Iterator[Run]:
@@ -65,7 +69,6 @@ def _chosen(items: list[Item], request: Request, source: str) -> list[Item]:
 
 
 def _read(entry: Entry, request: Request, files: SourceFiles) -> Run:
-    files.add([*companions(entry.file), *filter(None, [entry.label_file])])
     signal = read_signal(entry.file, entry.label_file)
     files.add(filter(None, getattr(signal, "filenames", ())))
     return Run(signal, str(entry.file), entry.subject, entry.session, entry.run, entry.events or request.events)

@@ -27,6 +27,11 @@ logger = logging.getLogger(__name__)
 Signal: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 
 _HEADER_SUFFIXES = {".eeg": ".vhdr", ".vmrk": ".vhdr", ".dat": ".vhdr", ".fdt": ".set"}
+# Of the formats that keep one recording in several files of one stem.
+_PART_SUFFIXES = {
+    *(*_HEADER_SUFFIXES, ".vhdr", ".ahdr", ".amrk", ".set", ".evt", ".seg", ".head", ".lay", ".21e", ".pnt"),
+    *(".cdt", ".dap", ".dpa", ".dpo", ".rs3", ".cef", ".ceo"),
+}
 _BIOSEMI_TRIGGER_BITS = 2**16 - 1  # the higher bits report on the amplifier
 
 
@@ -57,7 +62,7 @@ def read_signal(path: Path, label_file: Path | None = None) -> Signal:
             n_values *= len(signal.events) if isinstance(signal, mne.BaseEpochs) else 1
             check_memory(8 * n_values, f"{path}: its samples", "Split the recording.")
             signal.load_data()
-    except (InputError, PermissionError):
+    except (InputError, PermissionError, MemoryError):
         raise
     except Exception as error:  # MNE's readers fail on damaged files with errors of every type
         cause = " ".join(str(error).split())[:200] or type(error).__name__
@@ -79,12 +84,15 @@ def read_signal(path: Path, label_file: Path | None = None) -> Signal:
 
 
 def companions(path: Path) -> list[Path]:
-    """Every file whose change, or arrival, could change what `read_signal` gives."""
+    """Every file that is part of the recording, or whose arrival could change what `read_signal` gives."""
     path = _header_of(path)
-    stem = path.stem.removesuffix("_eeg")
     files = [path, *label_candidates(path), _bids_events(path)]
-    for pattern in (".*", "_channels.tsv"):
-        files += filter(Path.is_file, path.parent.glob(glob.escape(stem) + pattern))
+    stem = glob.escape(path.stem)
+    files += [file for file in path.parent.glob(f"{stem}.*") if file.suffix.lower() in _PART_SUFFIXES]
+    if path.suffix.lower() == ".fif":  # the later parts of a split file
+        files += path.parent.glob(f"{stem}-[0-9]*.fif")
+    if _is_bids(path):
+        files += [file for file in path.parent.iterdir() if file.suffix in (".tsv", ".json")]
     if path.suffix.lower() == ".vhdr" and path.is_file():
         names = re.findall(rb"(?im)^(?:Data|Marker)File=(.*\S)", path.read_bytes())
         files += [path.parent / os.fsdecode(name) for name in names]
@@ -118,9 +126,13 @@ def _bids_events(path: Path) -> Path:
     return path.with_name(f"{path.stem.removesuffix('_eeg')}_events.tsv")
 
 
+def _is_bids(path: Path) -> bool:
+    return path.name.startswith("sub-") and path.absolute().parent.name == "eeg" and path.stem.endswith("_eeg")
+
+
 def _open(path: Path) -> Signal:
     name = path.name.lower()
-    if name.startswith("sub-") and path.parent.name == "eeg" and path.stem.endswith("_eeg"):
+    if _is_bids(path):
         import mne_bids
 
         return mne_bids.read_raw_bids(mne_bids.get_bids_path_from_fname(path.absolute(), check=False))
