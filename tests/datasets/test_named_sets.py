@@ -1,5 +1,6 @@
 """The data sets that are loaded by name. Every URL points at a loopback port of the test's own."""
 
+import hashlib
 import socket
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from moabb.paradigms import MotorImagery
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets import BCICompetitionIIIa, load_trials
-from bci_mtml.datasets.public import competition_iiia, downloads
+from bci_mtml.datasets.public import competition_iiia, downloads, moabb_sets
 from tests.datasets import eeg_files
 from tests.datasets.eeg_files import CLASSES, assert_bursts
 
@@ -134,6 +135,23 @@ def test_error_pages_are_not_kept_as_data(site, tmp_path):
         with pytest.raises(InputError, match=message):
             downloads.fetch(site.url + name, tmp_path / name)
         assert not (tmp_path / name).exists()
+
+
+@pytest.mark.parametrize("form", ["{sha256}", "sha256:{sha256}", "md5:{md5}", "SHA1:{sha1}"])
+def test_a_known_hash_holds_for_downloads_and_for_files_that_are_there(site, tmp_path, form):
+    known = form.format(**{name: hashlib.new(name, b"right").hexdigest().upper() for name in ("sha256", "md5", "sha1")})
+    served, path = site.folder / "a.mat", tmp_path / "a.mat"
+    with moabb_sets._own_downloads():
+        retrieve = partial(download.retrieve, site.url + "a.mat", known, fname="a.mat", path=tmp_path)
+        served.write_bytes(b"wrong")
+        with pytest.raises(InputError, match="a.mat: the server sent a file whose checksum is not"):
+            retrieve()
+        assert not path.exists()
+        path.write_bytes(b"stale")
+        served.write_bytes(b"right")
+        retrieve()
+        served.unlink()
+        assert retrieve() == str(path) and path.read_bytes() == b"right"
 
 
 def test_a_silent_server_is_given_up(monkeypatch, tmp_path):

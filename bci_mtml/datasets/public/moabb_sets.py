@@ -105,7 +105,7 @@ def _read_subject(
         try:
             sessions = dataset.get_data([subject])[subject]
             files.add(used or _flattened(dataset.data_path(subject)))
-        except InputError:
+        except (InputError, MemoryError):
             raise
         except Exception as error:  # a hundred readers, each failing in its own way
             last = f" The last file opened was {used[-1]}; if it is truncated, delete it." if used else ""
@@ -131,7 +131,7 @@ def _own_downloads() -> Iterator[list[Path]]:
 
     def retrieve(url: str, known_hash: str | None, fname: str | None = None, path: str = "", **more: Any) -> str:
         headers = getattr(more.get("downloader"), "kwargs", {}).get("headers")
-        used.append(fetch(url, Path(path) / (fname or unique_file_name(url)), headers=headers))
+        used.append(fetch(url, Path(path) / (fname or unique_file_name(url)), known_hash=known_hash, headers=headers))
         check_size(used[-1])
         return str(used[-1])
 

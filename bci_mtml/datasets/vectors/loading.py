@@ -1,12 +1,11 @@
 """Telling vector sources from EEG, and sending each to its reader."""
 
 import zipfile
-import zlib
 from dataclasses import replace
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import array_header
+from bci_mtml.core.files import array_header, note_inputs
 from bci_mtml.datasets.vectors.paper_tasks import BUILDERS
 from bci_mtml.datasets.vectors.record import VectorTasks
 from bci_mtml.datasets.vectors.table import is_manifest
@@ -52,6 +51,7 @@ def load_vectors(
         for the benchmark sets, as in the paper.
     """
     path = Path(source)
+    note_inputs([path])
     if _is_benchmark(source):
         data = BUILDERS[str(source).lower()](folder)
     elif not path.is_file():
@@ -74,5 +74,5 @@ def _holds_vectors(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return len(array_header(archive, "X.npy")[0]) == 2
-    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, ValueError, NotImplementedError):
+    except Exception:
         return False

@@ -11,7 +11,7 @@ import numpy as np
 import pooch
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import read_arrays
+from bci_mtml.core.files import note_inputs, read_arrays
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.public.downloads import fetch
 from bci_mtml.datasets.vectors.user_files import check_vectors
@@ -111,9 +111,11 @@ def read_public_set(name: str, folder: str | Path | None) -> dict[str, Array]:
     if not folder:
         paths = _download(published)
     elif (packed := Path(folder).expanduser() / f"{name}.npz").is_file():
+        note_inputs([packed])
         return _checked(read_arrays(packed), published, packed)
     else:
         paths = _find(published, packed)
+    note_inputs(paths)
     try:
         arrays = published.parse(paths)
     except (ValueError, OSError, EOFError, zlib.error) as error:
@@ -138,12 +140,7 @@ def _find(published: PublicSet, packed: Path) -> list[Path]:
 
 def _download(published: PublicSet) -> list[Path]:
     cache = Path(pooch.os_cache("bci-mtml")) / published.subfolder
-    for file, sha256 in published.files.items():
-        path = fetch(url := f"{published.url}/{file}", cache / file)
-        if sha256 and pooch.file_hash(str(path)) != sha256:
-            path.replace(aside := path.with_name(f"{file}.rejected"))
-            raise InputError(f"{url} has the wrong checksum, and was set aside as {aside}. Try again.")
-    return [cache / file for file in published.files]
+    return [fetch(f"{published.url}/{file}", cache / file, known_hash=sha) for file, sha in published.files.items()]
 
 
 def _checked(arrays: dict[str, Array], published: PublicSet, path: Path) -> dict[str, Array]:
