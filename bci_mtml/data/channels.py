@@ -46,6 +46,17 @@ def match_channels(wanted: Sequence[str], found: Sequence[str], where: str) -> l
     return [_only_match(name, positions[channel_key(name)], found, where) for name in wanted]
 
 
+def present_channels(wanted: Sequence[str], found: Sequence[str], where: str) -> tuple[str, ...]:
+    """Those of `wanted` that are among `found`, which must be two or more."""
+    keys = set(map(channel_key, found))
+    if len(present := tuple(name for name in wanted if channel_key(name) in keys)) < 2:
+        raise InputError(
+            f"{where} has {f'only {present[0]}' if present else 'none'} of the channels {', '.join(wanted)}, and two "
+            f"are needed. Its usable channels are {', '.join(found)}. Give the same electrodes the same names."
+        )
+    return present
+
+
 def _only_match(name: str, candidates: list[int], found: Sequence[str], where: str) -> int:
     matches = [index for index in candidates if found[index] == name] or candidates
     if len(matches) > 1:

@@ -11,7 +11,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import MAX_CHANNELS, check_memory
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import check_trials
-from bci_mtml.data.channels import match_channels
+from bci_mtml.data.channels import match_channels, present_channels
 from bci_mtml.data.epochs import event_names, good_channels
 from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.data.trials import UNLABELLED, Trials
@@ -53,7 +53,7 @@ def cut(run: Run, request: Request) -> Trials | None:
     if not cues.size:
         return None
     y = np.array([classes[descriptions[cue]] for cue in cues])
-    picks, ch_names = _pick_channels(run, request.channels)
+    picks, ch_names = _pick_channels(run, request)
     sfreq = float(request.resample or run.signal.info["sfreq"])
     request.preparation.sections(run.signal.info["sfreq"], run.where)
     if request.preparation.n_samples(sfreq) < 2:
@@ -74,8 +74,10 @@ def cut(run: Run, request: Request) -> Trials | None:
     return Trials(X, "epochs", y, subject, session, names, run.where, ch_names, sfreq, preparation)
 
 
-def _pick_channels(run: Run, channels: tuple[str, ...] | None) -> tuple[list[int], tuple[str, ...]]:
-    found = run.signal.ch_names
+def _pick_channels(run: Run, request: Request) -> tuple[list[int], tuple[str, ...]]:
+    found, channels = run.signal.ch_names, request.channels
+    if request.optional_channels:
+        channels = present_channels(request.optional_channels, good_channels(run.signal, run.where), run.where)
     if channels is not None:
         return match_channels(channels, found, run.where), channels
     picks = list(map(found.index, good_channels(run.signal, run.where)))

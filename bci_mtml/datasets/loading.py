@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import note_inputs
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles, cached
@@ -22,6 +23,7 @@ def load_trials(
     sessions: Names = None,
     classes: Names = None,
     channels: Names = None,
+    optional_channels: Names = None,
     preparation: Preparation | None = None,
     resample: float | None = None,
     events: Mapping[str, str] | Mapping[int, str] | str | None = None,
@@ -40,6 +42,8 @@ def load_trials(
         Unlabelled trials are kept whatever `classes` says.
     channels
         Those to keep, in this order, matched by name. By default, the EEG channels that all files have.
+    optional_channels
+        In place of `channels`: those of these that all files have and none marks as bad, two at least.
     preparation
         The band and the window; 8-30 Hz and 0.5-2.5 s by default. It is not applied to an `.npz`.
     resample
@@ -58,6 +62,7 @@ def load_trials(
         sessions=as_names(sessions, "sessions"),
         classes=as_names(classes, "classes"),
         channels=as_names(channels, "channels"),
+        optional_channels=as_names(optional_channels, "channels"),
         preparation=preparation or Preparation(),
         resample=None if resample is None else float(resample),
         events={str(event): str(name) for event, name in events.items()} if events else None,
@@ -70,6 +75,7 @@ def load_trials(
 
         return load_demo(request)
     if path.suffix.lower() == ".npz":
+        note_inputs([path])
         return load_npz(path, request)
     if isinstance(source, str) and _names_data_set(name, path):
         load = partial(_load_data_set, name, request)

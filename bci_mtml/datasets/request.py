@@ -19,6 +19,7 @@ class Request:
     sessions: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
     channels: tuple[str, ...] | None = None
+    optional_channels: tuple[str, ...] | None = None
     preparation: Preparation = Preparation()
     resample: float | None = None
     events: Mapping[str, str] | None = None
@@ -27,8 +28,11 @@ class Request:
     def __post_init__(self) -> None:
         if self.resample is not None and not 0 < self.resample < math.inf:
             raise InputError(f"Cannot resample to {self.resample:g} Hz. Give a rate such as 128.")
-        keys = [channel_key(name) for name in self.channels or ()]
-        for name, key in zip(self.channels or (), keys, strict=True):
+        if self.channels and self.optional_channels:
+            raise InputError("Give `channels=` or `optional_channels=`, not both.")
+        names = self.channels or self.optional_channels or ()
+        keys = list(map(channel_key, names))
+        for name, key in zip(names, keys, strict=True):
             if keys.count(key) > 1:
                 raise InputError(f"The channel {name} is asked for twice. Name each channel once.")
 

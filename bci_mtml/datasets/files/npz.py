@@ -10,7 +10,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind, check_trials
-from bci_mtml.data.channels import is_eeg, match_channels
+from bci_mtml.data.channels import is_eeg, match_channels, present_channels
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
 from bci_mtml.datasets.names import choose, listing
@@ -25,7 +25,7 @@ _OTHER_SPELLINGS = {"subjects": "subject", "sessions": "session", "runs": "run",
 
 def load_npz(path: Path, request: Request) -> Trials:
     """Read the archive, keeping the order of its rows."""
-    trials = _read(path, request.channels)
+    trials = _read(path, request)
     if request.events is not None:
         trials = _rename_classes(trials, request)
     for what, wanted in (("subject", request.subjects), ("session", request.sessions)):
@@ -40,9 +40,12 @@ def load_npz(path: Path, request: Request) -> Trials:
     return _at_rate(_in_microvolts(trials), request.resample)
 
 
-def _read(path: Path, channels: tuple[str, ...] | None) -> Trials:
+def _read(path: Path, request: Request) -> Trials:
     arrays = _known_arrays(path)
     ch_names = tuple(_as_text(arrays["ch_names"].ravel()).tolist()) if "ch_names" in arrays else None
+    channels = request.channels or request.optional_channels
+    if request.optional_channels and ch_names:
+        channels = present_channels(request.optional_channels, ch_names, str(path))
     X, kind, ch_names = _checked_channels(arrays["X"], ch_names, channels, str(path))
     defaults = {"y": UNLABELLED, "subject": path.stem, "session": "0", "run": "0"}
     y, subject, session, run = (_column(arrays, name, default, path) for name, default in defaults.items())
