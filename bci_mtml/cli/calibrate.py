@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from bci_mtml import load
 
-    check_output(args.out, args.data)
     cohort = load(args.model)
     trials = trials_for(cohort, args)
+    check_output(args.out, args.model)
     trials = trials.without_labels() if args.no_labels else trials
     personal = cohort.calibrate(trials, subject=args.name)
     if personal.subject_ in cohort.subjects_:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import check_replaceable, note_inputs
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import Trials, load_trials
 
@@ -151,5 +152,9 @@ def trials_for(decoder: "MultitaskDecoder", args: argparse.Namespace) -> Trials:
 
 
 def check_output(out: Path, *inputs: str | Path) -> None:
-    if out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out {out} would overwrite an input. Give another name.")
+    """Refuse `out` if it is one of `inputs`, or any file of the data that this command has loaded, cached or not.
+
+    Call it after loading and before the work. Writing through `atomic_path` makes the same check, but late.
+    """
+    note_inputs(inputs)
+    check_replaceable(out)

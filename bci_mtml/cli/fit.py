@@ -19,8 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from bci_mtml import MultitaskDecoder
 
-    check_output(args.out, args.data)
     trials = trials_from(args)
+    check_output(args.out)
     decoder = MultitaskDecoder(features=args.features).fit(trials)
     decoder.save(args.out)
+    counts = (f"{name} ({(trials.y == name).sum()})" for name in decoder.classes_)
+    print(f"Classes: {', '.join(counts)}. To take others, give --events or --classes.")
     print(f"Fitted {len(decoder.subjects_)} subject(s) on {len(trials)} trials of {trials.source}. Wrote {args.out}")

@@ -11,6 +11,7 @@ from bci_mtml.cli.data_options import (
     vectors_from,
 )
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import note_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +40,7 @@ def _inspect_model(path: str, folder: Path | None) -> None:
     from bci_mtml.decoder.patterns import patterns_of
     from bci_mtml.report.model_text import describe_model
 
+    note_inputs([path])
     model = read_model(path)
     patterns = patterns_of(model)
     print(describe_model(model, patterns))

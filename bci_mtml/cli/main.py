@@ -33,9 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
+        from bci_mtml.core.files import protecting_inputs  # loads NumPy, which Ctrl-C may interrupt
+
         args = _parser(words[0] if words else "").parse_args(words)
         args.command_line = shlex.join(["bci-mtml", *words])
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), protecting_inputs():
             warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
             return args.run(args) or 0
     except (InputError, OSError) as error:

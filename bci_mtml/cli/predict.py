@@ -33,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from bci_mtml import load
 
-    check_output(args.out, args.data, args.model)
     decoder = load(args.model)
     trials, classes = trials_for(decoder, args), decoder.classes_.astype(str)
+    check_output(args.out, args.model)
     probabilities = np.empty((len(trials), len(classes)))
     for subject, name in _people(decoder, trials, args).items():
         for session in np.unique(trials.session[trials.subject == subject]):
