@@ -4,18 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bci_mtml.comparison import evaluate
     from bci_mtml.core.errors import InputError
     from bci_mtml.decoder.estimator import MultitaskDecoder, load
     from bci_mtml.reference import ReferenceDecoder
     from bci_mtml.scoring import subject_scorer
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "MultitaskDecoder", "ReferenceDecoder", "load", "subject_scorer"]
+__all__ = ["InputError", "MultitaskDecoder", "ReferenceDecoder", "evaluate", "load", "subject_scorer"]
 
 _HOMES = {
     "InputError": "core.errors",
     "MultitaskDecoder": "decoder.estimator",
     "ReferenceDecoder": "reference",
+    "evaluate": "comparison",
     "load": "decoder.estimator",
     "subject_scorer": "scoring",
 }

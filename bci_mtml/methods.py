@@ -16,6 +16,7 @@ from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.kernel import KernelLearner, TraceSSIKDR
 
 _BOOSTED_RANK, _KERNEL_RANK = 8, 10
+_DECODER_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,15 @@ class Method:
     takes_rank: bool = False
     needs_epochs: bool = False
     by_default: bool = True
+    revision: int = 1  # Raise it when the method's results change, so that a resumed run never mixes the two.
 
 
 def _decoder(**parameters: Any) -> Method:
     return Method(
-        lambda *_: MultitaskDecoder(**parameters), needs_epochs="features" in parameters, by_default=not parameters
+        lambda *_: MultitaskDecoder(**parameters),
+        needs_epochs="features" in parameters,
+        by_default=not parameters,
+        revision=_DECODER_REVISION,
     )
 
 
@@ -68,3 +73,9 @@ METHODS = {
     **BASELINES,
 }
 DEFAULT_METHODS = tuple(name for name, method in METHODS.items() if method.by_default)
+
+
+def decoder_name(decoder: MultitaskDecoder) -> str | None:
+    """The name of the method that has this decoder's parameters, if there is one."""
+    decoders = (name for name in METHODS if name not in BASELINES)
+    return next((name for name in decoders if METHODS[name].build(None, 0).get_params() == decoder.get_params()), None)

@@ -44,10 +44,14 @@ class ReferenceDecoder(Baseline):
         return self
 
     def fit_head(self, cohort: Cohort, target: Features) -> Head:
-        return self._fitted_method().fit_head(cohort, target)
+        return self.build().fit_head(cohort, target)
+
+    def build(self) -> Baseline:
+        """The method that this stands for, unfitted."""
+        return cast(Baseline, BASELINES[self.method].build(self.rank, self.seed))
 
     def _fitted_method(self) -> Baseline:
-        return cast(Baseline, BASELINES[self.method].build(self.rank, self.seed))
+        return self.build()
 
     def _models_for(self, names: list[str], told: bool) -> list[str | None]:
         return [name if told and name in self.subjects_ else self.subject_ for name in names]

@@ -1,19 +1,18 @@
 """The evaluations behind docs/results.md: `python benchmarks/accuracy.py IV2A.npz OUT [NAME ...]`.
 
-Runs those that OUT still lacks, then prints each one's mean accuracies and the decoder's paired leads.
-PhysioNet is read from MNE's data folder.
+Runs those that OUT still lacks, then prints each one's mean accuracies and the decoder's paired leads, by the
+report's test, uncorrected. PhysioNet is read from MNE's data folder.
 """
 
 import argparse
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from scipy import stats
 
 from bci_mtml.cli.main import main as bci_mtml
+from bci_mtml.evaluation.statistics import compare_gaps
 
-STRONG = "mtml,ts-lr,ts-lr-transfer,mdwm,rpa,csp,mdm,mt-bml"
+STRONG = "mtml,ts-lr,ts-lr-run-centred,ts-lr-pooled,ts-lr-transfer,mdwm,rpa,csp,mdm,mt-bml"
 ABLATIONS = "mtml,mtml-no-shared-metric,mtml-no-personal-metric,mtml-no-metric,mtml-no-shared-head"
 SECOND = "IV2A --sessions 1test"
 PHYSIONET = "PhysionetMI --subjects 1,2,3,4,5,6,7,8 --classes left_hand,right_hand,hands,feet --protocol by-run"
@@ -43,12 +42,12 @@ def summarise(folder: Path) -> str:
         means = table.mean().dropna().sort_values(ascending=False)
         lines.append(f"  {size}: " + ", ".join(f"{name} {mean:.1f}" for name, mean in means.items()))
         best = [name for name in means.index if not name.startswith("mtml")][:1]
-        for other in [name for name in means.index if name in (*best, "ts-lr") or name.startswith("mtml-")]:
-            lead = (table["mtml"] - table[other]).to_numpy()
-            low, high = stats.ttest_1samp(lead, 0).confidence_interval()
+        for other in [name for name in means.index if name in best or name.startswith(("ts-lr", "mtml-"))]:
+            lead = compare_gaps("mtml", other, (table["mtml"] - table[other]).dropna().to_numpy())
+            low, high = lead.interval
             lines.append(
-                f"      over {other}: {lead.mean():+.2f} [{low:+.1f}, {high:+.1f}], ahead on {np.sum(lead > 0)} "
-                f"of {len(lead)}, Wilcoxon p = {stats.wilcoxon(lead).pvalue:.3f}"
+                f"      over {other}: {lead.difference:+.2f} [{low:+.1f}, {high:+.1f}], ahead on {lead.wins} "
+                f"of {lead.n_subjects}, p = {lead.p:.3f}"
             )
     return "\n".join(lines)
 

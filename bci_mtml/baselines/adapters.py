@@ -4,20 +4,53 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import sklearn
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from bci_mtml.baselines.base import Baseline, Cohort, Head
-from bci_mtml.classifier import TARGET_ARGUMENTS
+from bci_mtml.baselines.base import Baseline, Cohort, Head, routing
+from bci_mtml.classifier import TARGET_ARGUMENTS, TrialClassifier
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED
 from bci_mtml.preprocessing.features import Features, Form
 
+_RESPONSES = ("predict", "predict_proba", "decision_function")
+_UNKNOWN = "unknown person"
+
 
 def requested(estimator: Any, method: str, names: Iterable[str]) -> set[str]:
     """Those of the names that an estimator asks for through metadata routing."""
-    return get_routing_for_object(estimator).consumes(method, list(names))
+    try:
+        return get_routing_for_object(estimator).consumes(method, list(names))
+    except NotImplementedError:  # AdaBoost, for one, has no routing
+        return set()
+
+
+def asks_for(estimator: Any, name: str) -> bool:
+    return any(requested(estimator, method, [name]) for method in ("fit", *_RESPONSES))
+
+
+def wants_cohort(estimator: Any) -> bool:
+    return any(asks_for(estimator, name) for name in ("subjects", *TARGET_ARGUMENTS))
+
+
+def gives_scores(estimator: Any) -> bool:
+    return hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
+
+
+def fitted(estimator: Any, X: Array, y: Array, **offered: Array) -> Any:
+    """A fitted copy, which was told as much of what is offered as it asks for."""
+    told = {name: offered[name] for name in requested(estimator, "fit", offered)}
+    classifier = clone(estimator, safe=False)
+    with routing(bool(told)):
+        classifier.fit(X, y.copy(), **told)
+    return classifier
+
+
+def head_of(classifier: Any, form: Form, y: Array, **offered: str) -> Head:
+    """Each of its predictions is told as much of what is offered as it asks for."""
+    told = {method: {name: offered[name] for name in requested(classifier, method, offered)} for method in _RESPONSES}
+    return Head(classifier, form, told, np.unique(y).tolist())
 
 
 class _Adapter(Baseline):
@@ -25,54 +58,55 @@ class _Adapter(Baseline):
         self.estimator = estimator
         self.form = form
 
-    def _fitted(self, X: Array, y: Array, **offered: Array) -> Any:
-        told = {name: offered[name] for name in requested(self.estimator, "fit", offered)}
-        classifier = clone(self.estimator)
-        # Routing that nothing needs stays off: with it on, some pipelines that work today refuse to fit.
-        with sklearn.config_context(enable_metadata_routing=bool(told) or None):
-            classifier.fit(X, y, **told)
-        return classifier
-
-    def _unlabelled(self, own: Features) -> dict[str, Array]:
-        rows = own.trials.y == UNLABELLED
-        return {"X_target_unlabeled": getattr(own, self.form)[rows]} if rows.any() else {}
-
 
 class PerSubject(_Adapter):
-    """`estimator` on the person's own labelled trials, in the given `form`."""
+    """`estimator` on the person's own labelled trials, in the given `form`. A splitter's `groups` are the runs."""
 
     @property
     def needs_labels(self) -> bool:
         return True
 
     def fit_head(self, cohort: Cohort, target: Features) -> Head:
-        fitted = self._fitted(target.labelled(self.form), target.y, runs=target.runs, **self._unlabelled(target))
-        return Head(fitted, self.form)
+        classifier = fitted(self.estimator, target.labelled(self.form), target.y, runs=target.runs, groups=target.runs)
+        return Head(classifier, self.form, labels=np.unique(target.y).tolist())
 
 
 class Pooled(_Adapter):
-    """`estimator` on everyone's labelled trials. A calibrated person's come apart if it asks for MOABB's targets."""
+    """`estimator` on everyone's labelled trials. A splitter's `groups` are the subjects.
+
+    If it asks for MOABB's target arguments, the person's trials come in those: always for a calibrated person, and
+    for a member of the cohort if it has no other way to learn whom it decodes.
+    """
 
     def fit_head(self, cohort: Cohort, target: Features) -> Head:
         name = next((name for name, own in cohort.subjects.items() if own is target), None)
-        apart = requested(self.estimator, "fit", TARGET_ARGUMENTS) if name and name == cohort.target else set()
-        members = cohort.labelled(without=target if "X_target_labeled" in apart else None)
+        offered, members = {}, cohort.labelled()
+        if name and (name == cohort.target or not requested(self.estimator, "predict", ["subjects"])):
+            offered = self._target_arguments(target, has_sources=bool(cohort.labelled(without=target)))
+        if "X_target_labeled" in offered:
+            members = cohort.labelled(without=target)
+        y = np.concatenate([own.y for own in members.values()])
 
         def fit() -> Any:
-            offered = self._unlabelled(target) if apart else {}
-            if apart and len(target.y):
-                offered |= {"X_target_labeled": target.labelled(self.form), "y_target_labeled": target.y}
-            return self._fitted(
-                np.concatenate([own.labelled(self.form) for own in members.values()]),
-                np.concatenate([own.y for own in members.values()]),
-                subjects=np.repeat(list(members), [len(own.y) for own in members.values()]),
-                runs=np.concatenate([own.runs for own in members.values()]),
-                **offered,
-            )
+            X = np.concatenate([own.labelled(self.form) for own in members.values()])
+            subjects = np.repeat(list(members), [len(own.y) for own in members.values()])
+            runs = np.concatenate([own.runs for own in members.values()])
+            return fitted(self.estimator, X, y, subjects=subjects, groups=subjects, runs=runs, **offered)
 
-        metadata = {
-            method: {"subjects": name}
-            for method in ("predict", "predict_proba", "decision_function")
-            if name in members and name and requested(self.estimator, method, ["subjects"])
-        }
-        return Head(cohort.once(("pooled", bool(apart)), fit), self.form, metadata)
+        classifier = fit() if offered else cohort.once("pooled", fit)
+        # Our own classifiers refuse a name that they lack, and assume their target when they are told none.
+        told = {} if name not in members and _ends_in_ours(classifier) else {"subjects": name or _UNKNOWN}
+        return head_of(classifier, self.form, np.r_[y, target.y], **told)
+
+    def _target_arguments(self, target: Features, has_sources: bool) -> dict[str, Array]:
+        wanted, offered = requested(self.estimator, "fit", TARGET_ARGUMENTS), {}
+        if "X_target_unlabeled" in wanted and (rows := target.trials.y == UNLABELLED).any():
+            offered["X_target_unlabeled"] = getattr(target, self.form)[rows]
+        if "X_target_labeled" in wanted and len(target.y) and has_sources:
+            offered |= {"X_target_labeled": target.labelled(self.form), "y_target_labeled": target.y}
+        return offered
+
+
+def _ends_in_ours(classifier: Any) -> bool:
+    final = getattr(classifier, "best_estimator_", classifier)
+    return _ends_in_ours(final[-1]) if isinstance(final, Pipeline) else isinstance(final, TrialClassifier)

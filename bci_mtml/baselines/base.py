@@ -1,7 +1,9 @@
 """A baseline: recentre each subject, and fit a scikit-learn classifier for the person to be decoded."""
 
+import sys
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -11,7 +13,8 @@ from scipy.special import softmax
 from sklearn.base import clone
 
 from bci_mtml.classifier import Predictions, Session, TrialClassifier
-from bci_mtml.core.groups import as_text, positions_in
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import positions_in
 from bci_mtml.core.reuse import reused
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
@@ -46,29 +49,44 @@ class Head:
     classifier: Any
     form: Form
     metadata: dict[str, dict[str, str]] = field(default_factory=dict)
+    labels: Sequence[str] = ()  # those that it was fitted on, sorted, in case it has no `classes_`
 
-    def classify(self, features: Features, classes: Array) -> Predictions:
-        X, classifier = getattr(features, self.form), self.classifier
+    def classify(self, X: Array, classes: Array) -> Predictions:
+        classifier, is_foreign = self.classifier, self.form == "signal"
 
         def ask(method: str) -> Array:
             told = {name: np.full(len(X), value) for name, value in self.metadata.get(method, {}).items()}
-            with sklearn.config_context(enable_metadata_routing=bool(told) or None):
-                return np.asarray(getattr(classifier, method)(X, **told))
+            with routing(bool(told)):
+                # A user's estimator may work in place, and the other methods get the same trials.
+                return np.asarray(getattr(classifier, method)(X.copy() if is_foreign else X, **told))
 
         def positions(labels: Array) -> Array:
             return positions_in(labels, classes, "class", "A classifier must predict the labels that it was given.")
 
-        probabilities = np.zeros((len(X), len(classes)))
-        columns = positions(np.asarray(getattr(classifier, "classes_", np.sort(as_text(classes)))))
         if hasattr(classifier, "predict_proba"):
-            probabilities[:, columns] = ask("predict_proba")
-            if self.form != "signal":
-                return Predictions(probabilities.argmax(axis=1), probabilities)
+            shares = ask("predict_proba")
         elif hasattr(classifier, "decision_function"):
-            scores = ask("decision_function")
-            probabilities[:, columns] = softmax(np.c_[-scores, scores] / 2 if scores.ndim == 1 else scores, axis=1)
-        chosen = positions(ask("predict"))
-        return Predictions(chosen, probabilities if probabilities.any() else np.eye(len(classes))[chosen])
+            # Margins of any size keep their order: a plain softmax would round the large ones to 1.
+            margins = np.arcsinh(ask("decision_function"))
+            shares = softmax(np.c_[-margins, margins] / 2 if margins.ndim == 1 else margins, axis=1)
+        else:
+            chosen = positions(ask("predict"))
+            return Predictions(chosen, np.eye(len(classes))[chosen])
+        known = getattr(classifier, "classes_", self.labels)
+        if shares.shape != (len(X), len(known)):
+            raise InputError(f"The classifier gave scores of shape {shares.shape}. Give one for each trial and class.")
+        probabilities = np.zeros((len(X), len(classes)))
+        probabilities[:, positions(np.asarray(known))] = shares
+        return Predictions(positions(ask("predict")) if is_foreign else probabilities.argmax(axis=1), probabilities)
+
+
+@contextmanager
+def routing(is_needed: bool) -> Iterator[None]:
+    """Around a call to a classifier. Routing that nothing needs is off: with it on, some pipelines refuse to fit."""
+    mne = sys.modules.get("mne")  # whose steps would print a screenful for each fit
+    quiet = mne.use_log_level("warning") if mne else nullcontext()
+    with sklearn.config_context(enable_metadata_routing=is_needed), quiet:
+        yield
 
 
 class Baseline(TrialClassifier):
@@ -123,7 +141,15 @@ class BaselineSession(Session):
                 features = Features(replace(trials, X=transports @ trials.X), self._home)
             else:
                 features = Features(reused(_transported, trials, covariances, transports), self._home)
-        return self._head.classify(features, self.classes_)
+        X = getattr(features, self._head.form)
+        if not (adapt and self._head.form == "signal"):
+            return self._head.classify(X, self.classes_)
+        # One at a time, since a user's estimator might look at the later trials of a call.
+        return joined([self._head.classify(trial[None], self.classes_) for trial in X])
+
+
+def joined(parts: Sequence[Predictions]) -> Predictions:
+    return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _transported(trials: Trials, covariances: Array, transports: Array) -> Trials:

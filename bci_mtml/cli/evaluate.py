@@ -1,7 +1,6 @@
 """`bci-mtml evaluate`"""
 
 import argparse
-import logging
 from typing import TYPE_CHECKING
 
 from bci_mtml.cli.data_options import (
@@ -13,32 +12,27 @@ from bci_mtml.cli.data_options import (
     trials_from,
     vectors_from,
 )
-from bci_mtml.cli.run_options import add_run_options, carry_out
-from bci_mtml.core.errors import InputError
+from bci_mtml.cli.run_options import add_run_options, show
 from bci_mtml.evaluation.protocols import SIZE_COLUMN
 
 if TYPE_CHECKING:
-    from bci_mtml.evaluation.study import Study
-
-logger = logging.getLogger(__name__)
-
-_DEMO_SPLITS = 3
+    from bci_mtml.evaluation.data_sets import DataSet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "data",
-        nargs="?",
-        default="demo",
+        nargs="*",
+        default=["demo"],
         metavar="DATA",
-        help=f"{DATA_HELP}; or vectors: isolet, coil, letter, usps, a CSV",
+        help=f"{DATA_HELP}; or vectors: isolet, coil, letter, usps, a CSV. Several give one report",
     )
     add(
         "--methods",
-        type=comma_list(str.lower),
+        type=comma_list(str),
         metavar="A,B",
-        help="such as mtml,ts-lr (default: the main ones)",
+        help="such as mtml,ts-lr, and your own as file.py:name, module:name or a MOABB .yml (default: the main ones)",
     )
     add("--protocol", choices=SIZE_COLUMN, default="random-split", help="default: random-split")
     add("--train-ratio", type=comma_list(float), metavar="0.1,0.2", help="for random-split (default: 0.1)")
@@ -57,38 +51,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="trials seen at calibration 0 (default: 48)",
     )
     add("--rank", type=comma_list(at_least(1)), metavar="2,4", help="for the methods of fixed rank")
+    add("--predictions", action="store_true", help="also write predictions.csv, with a row for each test trial")
     add_run_options(parser)
     add_data_options(parser)
     add_vector_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from bci_mtml.evaluation.eeg_study import EEGStudy
-    from bci_mtml.report import write_report
+    from bci_mtml.comparison import Design, compare
 
-    study = _study(args)
-    outcome = carry_out(study, args.out, args)
-    patterns = study.patterns() if isinstance(study, EEGStudy) and not outcome.failures else None
-    page = write_report(args.out, outcome.results, study.settings, patterns, outcome.failures, args.command_line)
-    print(f"\nWrote {args.out / 'results.csv'} and {page}")
+    def read(source: str) -> "DataSet":
+        own = argparse.Namespace(**vars(args) | {"data": source})
+        return vectors_from(own) or trials_from(own)
+
+    sizes = {column: getattr(args, column) for column in SIZE_COLUMN.values() if column}
+    design = Design(args.methods, args.protocol, sizes, args.unlabelled, args.rank, args.splits, args.seed)
+    studies = design.studies(args.data, read)
+    outcome = compare(studies, args.out, args.jobs, args.scheduler, args.predictions, args.command_line)
+    show(outcome)
+    tables = [args.out / "results.csv", *[args.out / "predictions.csv"] * args.predictions]
+    print(f"\nWrote {', '.join(map(str, tables))} and {args.out / 'report.html'}")
     return int(bool(outcome.failures))
-
-
-def _study(args: argparse.Namespace) -> "Study":
-    from bci_mtml.evaluation.eeg_study import EEGStudy
-    from bci_mtml.evaluation.vector_study import VectorStudy
-
-    sizes = None
-    for protocol, option in SIZE_COLUMN.items():
-        if option and protocol == args.protocol:
-            sizes = getattr(args, option)
-        elif option and getattr(args, option):
-            logger.warning("--%s is ignored: it belongs to --protocol %s.", option.replace("_", "-"), protocol)
-    ranks = args.rank or [None]
-    if (vectors := vectors_from(args)) is not None:
-        if args.protocol != "random-split":
-            raise InputError(f"{args.data} is vector data, which has no runs or sessions. Leave out --protocol.")
-        return VectorStudy(vectors, args.methods, sizes or [0.1], ranks, args.splits or 20, args.seed)
-    trials = trials_from(args)
-    splits = args.splits or (_DEMO_SPLITS if trials.simulated else 20)
-    return EEGStudy(trials, args.methods, args.protocol, sizes, ranks, splits, args.seed, args.unlabelled)

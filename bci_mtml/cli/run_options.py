@@ -30,15 +30,17 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def carry_out(study: "Study", folder: Path, args: argparse.Namespace) -> "Outcome":
-    """Run a study, print its table, and report the methods that failed."""
     from bci_mtml.evaluation.runner import run_study
+
+    outcome = run_study(study, folder, jobs=args.jobs, scheduler=args.scheduler)
+    show(outcome)
+    return outcome
+
+
+def show(outcome: "Outcome") -> None:
+    """Print a run's table, and report the methods that failed."""
     from bci_mtml.report.table import summary_table
 
-    for note in study.settings["notes"]:
-        logger.warning("Note: %s", note)
-    outcome = run_study(study, folder, jobs=args.jobs, scheduler=args.scheduler)
-    print(summary_table(outcome.results, {**study.settings, "notes": []}))
-    for variant in dict.fromkeys(failure.variant for failure in outcome.failures):
-        own = [failure for failure in outcome.failures if failure.variant == variant]
-        logger.error("%s failed on %d split(s), first on %s: %s", variant, len(own), own[0].unit, own[0].message)
-    return outcome
+    print(summary_table(outcome.results, outcome.settings))
+    for line in outcome.failure_lines():
+        logger.error("%s", line)

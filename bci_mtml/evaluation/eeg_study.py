@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from bci_mtml.classifier import Predictions
+from bci_mtml.classifier import Predictions, TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.inputs import as_trials, check_orientation
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order
 from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.decoder.patterns import Patterns
-from bci_mtml.evaluation import protocols
+from bci_mtml.evaluation import eeg_methods, metrics, protocols
+from bci_mtml.evaluation.method_names import Source, check_known, named_methods
 from bci_mtml.evaluation.protocols import SIZE_COLUMN, Split
 from bci_mtml.evaluation.split_runner import SplitRunner
-from bci_mtml.evaluation.study import SETTING_COLUMNS, Row
+from bci_mtml.evaluation.study import Row, Variant, check_request, check_whole, common_settings
 from bci_mtml.methods import DEFAULT_METHODS, METHODS
 from bci_mtml.preprocessing.covariances import covariances_of
 
@@ -33,7 +34,7 @@ class EEGStudy:
     def __init__(
         self,
         trials: Trials,
-        methods: Sequence[str] | None = None,
+        methods: Any = None,
         protocol: str = "random-split",
         sizes: Sequence[float] | None = None,
         ranks: Sequence[int | None] = (None,),
@@ -41,80 +42,84 @@ class EEGStudy:
         seed: int = 0,
         unlabelled: int = 48,
     ) -> None:
-        if protocol not in SIZE_COLUMN:
-            raise InputError(f"Unknown protocol {protocol}. Choose from {', '.join(SIZE_COLUMN)}.")
-        self._trials, self._protocol, self._seed = _checked(trials), protocol, seed
-        self._classes = np.unique(self._trials.y)
-        methods = list(dict.fromkeys(methods or DEFAULT_METHODS))
+        column = protocols.size_column(protocol)
         sizes = sorted(set(sizes or DEFAULT_SIZES.get(protocol, [])))
-        self._variants = _variants(methods, ranks, self._trials)
+        check_request(sizes if column == "train_ratio" else [], ranks, splits, seed)
+        check_whole("unlabelled", [unlabelled], 0)
+        if column in ("train_runs", "calibration"):
+            check_whole(column, sizes, 0)
+        self._trials, self._protocol, self._seed = _checked(trials), protocol, seed
+        self._classes, self._positions = np.unique(self._trials.y), np.flatnonzero(trials.y != UNLABELLED)
+        self._methods = named_methods(DEFAULT_METHODS if methods is None else methods, seed)
+        self.variants = _variants(self._methods, ranks, self._trials)
         made = self._make_splits(sizes, splits, unlabelled)
         self._splits = {f"{split.size}/{split.target_subject or split.number}": split for split in made}
+        self.units = list(self._splits)
         self._runner: SplitRunner | None = None
+        splits = 1 + max(split.number for split in made)
         self.settings: dict[str, Any] = {
-            "data": trials.source,
-            "fingerprint": _fingerprint(self._trials),
+            **common_settings(
+                trials.source, _fingerprint(self._trials), self._classes, protocol, self._methods, splits, seed
+            ),
             "simulated": trials.simulated,
             "preparation": trials.preparation and asdict(trials.preparation),
             "subjects": in_order(self._trials.subject),
             "sessions": in_order(self._trials.session),
-            "classes": self._classes.tolist(),
-            "protocol": protocol,
-            "methods": methods,
-            **({column: sizes} if (column := SIZE_COLUMN[protocol]) else {}),
+            **({column: sizes} if column else {}),
             **({"unlabelled": unlabelled} if protocol == "new-subject" else {}),
             "rank": list(ranks),
-            "splits": 1 + max(split.number for split in made),
-            "seed": seed,
-            "notes": self._notes(methods, sizes),
+            "notes": self._notes(sizes),
         }
 
-    @property
-    def units(self) -> list[str]:
-        return list(self._splits)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runner": None}
 
-    @property
-    def variants(self) -> list[str]:
-        return list(self._variants)
+    def group(self, unit: str) -> str:
+        return self._splits[unit].target_subject or unit
 
     def run(self, unit: str, variant: str) -> list[Row]:
-        split, (method, rank), runner = self._splits[unit], self._variants[variant], self._runner
-        if runner is None or runner.split is not split:
-            adapt = self._protocol.endswith("transductive")
-            runner = self._runner = SplitRunner(self._trials, self._classes, split, adapt)
-        result = runner.run(METHODS[method].build(rank, self._seed))
-        common = dict.fromkeys(SETTING_COLUMNS) | {"method": method, "protocol": self._protocol, "rank": rank}
+        split, own = self._splits[unit], self.variants[variant]
+        source = self._methods[own.method]
+        result = self._runner_for(split).run(self._build(source, own.rank), variant)
+        common = own.row(protocol=self._protocol, split=split.number, data=self._trials.source)
         if column := SIZE_COLUMN[self._protocol]:
             common[column] = split.size
         return [
             common
-            | {
-                "subject": name,
-                "split": split.number,
-                "n_train": len(split.train[name]),
-                "data": self._trials.source,
-            }
+            | {"subject": name, "n_train": len(split.train[name])}
             | {"fit_seconds": result.fit_seconds / len(result.predictions)}
-            | self._scores(split.test[name], predictions)
-            for name, predictions in result.predictions.items()
+            | self._scores(name, split.test[name], found, isinstance(source, str) or source.gives_scores)
+            for name, found in result.predictions.items()
         ]
 
     def patterns(self) -> Patterns | None:
-        """What `mtml` learns from the training trials of one of the largest splits, if it is being run."""
-        if "mtml" not in self._variants:
+        """What `mtml` finds in all the trials. No score depends on this fit."""
+        try:
+            return MultitaskDecoder().fit(self._trials).patterns()
+        except InputError as error:
+            logger.warning("The report has no scalp maps of %s: %s", self._trials.source, error)
             return None
-        split = max(self._splits.values(), key=lambda split: split.size or 0)
-        return MultitaskDecoder().fit(self._trials.select(np.concatenate(list(split.train.values())))).patterns()
 
-    def _scores(self, rows: Array, predictions: Predictions) -> Row:
-        if not np.isfinite(predictions.probabilities).all():
-            raise FloatingPointError("the method gave probabilities that are not finite")
-        confusion = np.zeros((len(self._classes),) * 2, int)
-        np.add.at(confusion, (np.searchsorted(self._classes, self._trials.y[rows]), predictions.chosen), 1)
-        accuracy = float(np.trace(confusion) / len(rows))
-        by_luck = float(confusion.sum(axis=0) @ confusion.sum(axis=1) / len(rows) ** 2)
-        kappa = (accuracy - by_luck) / (1 - by_luck) if by_luck < 1 else 0.0
-        return {"n_test": len(rows), "accuracy": accuracy, "kappa": kappa, "confusion": confusion.tolist()}
+    def _build(self, source: Source, rank: int | None = None) -> TrialClassifier:
+        return eeg_methods.build(source, rank, self._seed, self._trials.kind)
+
+    def _runner_for(self, split: Split) -> SplitRunner:
+        runner = self._runner
+        if runner and runner.split is split:
+            return runner
+        if runner and split.target_subject is not None and split.target_subject == runner.split.target_subject:
+            runner.take(split)
+            return runner
+        adapt = self._protocol.endswith("transductive")
+        self._runner = SplitRunner(self._trials, self._classes, split, adapt, self._seed)
+        return self._runner
+
+    def _scores(self, subject: str, rows: Array, found: Predictions, has_scores: bool) -> Row:
+        trials, probabilities = self._trials, found.probabilities if has_scores else None
+        labels = trials.y[trials.subject == subject]
+        row = metrics.score(self._classes, labels, trials.y[rows], found.chosen, probabilities)
+        row["predictions"] |= {"trial": self._positions[rows], "session": trials.session[rows], "run": trials.run[rows]}
+        return row
 
     def _make_splits(self, sizes: list[float], count: int, unlabelled: int) -> list[Split]:
         trials = self._trials
@@ -126,7 +131,7 @@ class EEGStudy:
             return list(protocols.new_subject_splits(trials, list(map(int, sizes)), unlabelled))
         return [protocols.session_split(trials)]
 
-    def _notes(self, methods: list[str], sizes: list[float]) -> list[str]:
+    def _notes(self, sizes: list[float]) -> list[str]:
         notes = []
         if self._protocol == "random-split" and protocols.classes_follow_runs(self._trials):
             notes.append(
@@ -136,14 +141,21 @@ class EEGStudy:
         for size in sizes if self._protocol == "by-run" else ():
             tested = [rows for split in self._splits.values() if split.size == size for rows in split.test.values()]
             if untested := ", ".join(np.setdiff1d(self._classes, self._trials.y[np.concatenate(tested)])):
-                notes.append(f"With {size} training run(s), no run of {untested} is left over: it trains, untested.")
+                notes.append(
+                    f"With {size} training run(s), no run of {untested} is left over: it trains, untested, and "
+                    "balanced accuracy and AUC are undefined."
+                )
         if self._protocol == "cross-session":
             notes.append("Nothing adapts to the new session. `protocol='cross-session-transductive'` adapts causally.")
         if self._protocol == "cross-session-transductive":
             notes.append("Every method's centre follows the test trials causally: earlier ones only, and no labels.")
-        absent = [name for name in methods if METHODS[name].build(None, 0).needs_labels]
+        absent = [name for name, source in self._methods.items() if self._build(source).needs_labels]
         if self._protocol == "new-subject" and absent and 0 in sizes:
             notes.append(f"No result without labelled trials of two classes, as at calibration 0: {', '.join(absent)}.")
+        users = {name: source for name, source in self._methods.items() if not isinstance(source, str)}
+        skipping = [name for name, source in users.items() if eeg_methods.covariance_steps(source.build(0))]
+        if skipping and self._trials.kind == "covariances":
+            notes.append(f"The data holds covariances, so the step Covariances is skipped in {', '.join(skipping)}.")
         return notes
 
 
@@ -166,18 +178,23 @@ def _checked(trials: Trials) -> Trials:
     return trials
 
 
-def _variants(methods: list[str], ranks: Sequence[int | None], trials: Trials) -> dict[str, tuple[str, int | None]]:
-    if unknown := [name for name in methods if name not in METHODS]:
-        raise InputError(f"Unknown method {', '.join(unknown)}. Choose from {', '.join(METHODS)}.")
-    if trials.kind == "covariances" and (unfit := [name for name in methods if METHODS[name].needs_epochs]):
+def _variants(methods: dict[str, Source], ranks: Sequence[int | None], trials: Trials) -> dict[str, Variant]:
+    check_known(methods, METHODS)
+    unfit = [name for name, source in methods.items() if eeg_methods.needs_epochs(source)]
+    if unfit and trials.kind == "covariances":
         raise InputError(f"{trials.source} holds covariances, and {unfit[0]} needs epochs. Leave it out of `methods=`.")
-    if any(rank is not None and not 0 < rank <= trials.X.shape[1] for rank in ranks):
+    if any(rank is not None and rank > trials.X.shape[1] for rank in ranks):
         raise InputError(f"`rank=` must lie between 1 and the number of channels, {trials.X.shape[1]}.")
-    ranked = [name for name in methods if METHODS[name].takes_rank]
-    if any(ranks) and not ranked:
+    variants = []
+    for name, source in methods.items():
+        if isinstance(source, str):
+            own = ranks if METHODS[source].takes_rank else [None]
+            variants += [Variant(name, rank, source, METHODS[source].revision) for rank in own]
+        else:
+            variants.append(Variant(name, None, source.code, source.revision))
+    if any(ranks) and not any(variant.rank for variant in variants):
         logger.warning("None of these methods takes a rank, so `rank=` is ignored.")
-    pairs = [(name, rank) for name in methods for rank in (ranks if name in ranked else [None])]
-    return {name if rank is None else f"{name}/{rank}": (name, rank) for name, rank in pairs}
+    return {own.method if own.rank is None else f"{own.method}/{own.rank}": own for own in variants}
 
 
 def _fingerprint(trials: Trials) -> str:

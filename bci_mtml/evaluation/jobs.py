@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 
 from threadpoolctl import threadpool_limits
 
-from bci_mtml.core.errors import InputError
-from bci_mtml.evaluation.study import COLUMNS, Row, Study
+from bci_mtml.evaluation.study import COLUMNS, DETAILS, Row, Study
+from bci_mtml.evaluation.user_code import explain
 
 _FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
 
 
 @dataclass(frozen=True)
 class Job:
-    """The variants that one unit still lacks. They stay together because they share preprocessing."""
+    """The (unit, variant) cells that one group still lacks, and whether each trial's prediction is wanted."""
 
-    unit: str
-    variants: tuple[str, ...]
+    cells: tuple[tuple[str, str], ...]
+    predictions: bool
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Attempt:
 def attempt_job(study: Study, job: Job) -> Iterator[Attempt]:
     # The order of BLAS's sums depends on its number of threads, so it is one everywhere.
     with threadpool_limits(1):
-        for variant in job.variants:
-            yield _attempt(study, job.unit, variant)
+        for unit, variant in job.cells:
+            yield _attempt(study, unit, variant, job.predictions)
 
 
 def finish_job(study: Study, job: Job) -> list[Attempt]:
@@ -49,23 +49,21 @@ def as_json(value: object) -> str:
     return json.dumps(value, default=lambda array: array.tolist())
 
 
-def _attempt(study: Study, unit: str, variant: str) -> Attempt:
+def _attempt(study: Study, unit: str, variant: str, predictions: bool) -> Attempt:
     rows, error = [], None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for category in _FOR_DEVELOPERS:
             warnings.simplefilter("ignore", category)
         try:
-            rows = [_checked(row) for row in study.run(unit, variant)]
-        except InputError as problem:
-            error = str(problem)
-        except Exception as problem:  # Whatever one method does, the others' results must survive it.
-            error = f"{type(problem).__name__}: {problem}"
+            rows = [_checked(row, predictions) for row in study.run(unit, variant)]
+        except (Exception, SystemExit) as problem:  # Whatever one method does, the others' results must survive it.
+            error = explain(problem)
     messages = list(dict.fromkeys(str(warning.message) for warning in caught))
     return Attempt(unit, variant, rows, messages, error)
 
 
-def _checked(row: Row) -> Row:
+def _checked(row: Row, predictions: bool) -> Row:
     if not math.isfinite(row["accuracy"]):
         raise ValueError(f"the accuracy for subject {row['subject']} is {row['accuracy']}")
-    return json.loads(as_json({name: row[name] for name in (*COLUMNS, "confusion")}))
+    return json.loads(as_json({name: row[name] for name in [*COLUMNS, *DETAILS] + ["predictions"] * predictions}))

@@ -31,14 +31,19 @@ class Split:
     unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))
 
 
+def size_column(protocol: str) -> str | None:
+    """The setting that gives a protocol's training sizes."""
+    if protocol not in SIZE_COLUMN:
+        raise InputError(f"Unknown protocol {protocol}. Choose from {', '.join(SIZE_COLUMN)}.")
+    return SIZE_COLUMN[protocol]
+
+
 def rows_by_subject(trials: Trials) -> dict[str, Array]:
     return {name: np.flatnonzero(trials.subject == name) for name in in_order(trials.subject)}
 
 
 def random_splits(trials: Trials, ratio: float, count: int, seed: int) -> Iterator[Split]:
     """The paper's: a stratified share of each subject's trials. A subject's draw ignores who else is there."""
-    if not 0 < ratio < 1:
-        raise InputError(f"`train_ratio=` is {ratio:g}; give a share between 0 and 1, such as 0.1.")
     subjects = rows_by_subject(trials)
     for number in range(count):
         train = {}

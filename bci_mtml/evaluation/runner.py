@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from tqdm import tqdm
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.evaluation.jobs import Attempt, Job
-from bci_mtml.evaluation.store import as_table, open_store
+from bci_mtml.evaluation.store import open_store
 from bci_mtml.evaluation.study import Study
 from bci_mtml.evaluation.workers import on_cluster, on_cores
 
@@ -31,16 +31,33 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """`results` has `COLUMNS` and `confusion`. It and `failures` are in the study's order."""
+    """`results` has `COLUMNS` and `DETAILS`. It and `failures` are in the study's order."""
 
     results: pd.DataFrame
     failures: list[Failure]
+    settings: dict[str, Any]  # the study's, with the run's notes too
+
+    def failure_lines(self) -> list[str]:
+        """One for each variant that failed."""
+        by_variant: dict[str, list[Failure]] = {}
+        for failure in self.failures:
+            by_variant.setdefault(failure.variant, []).append(failure)
+        return [
+            f"{variant} failed on {len(own)} split(s), first on {own[0].unit}: {own[0].message}"
+            for variant, own in by_variant.items()
+        ]
 
 
 def run_study(
-    study: Study, folder: str | Path, *, jobs: int = 1, scheduler: str | None = None, progress: bool = True
+    study: Study,
+    folder: str | Path,
+    *,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    predictions: bool = False,
+    progress: bool = True,
 ) -> Outcome:
-    """Do what `folder` still lacks of `study`, and write `results.csv` there.
+    """Do what `folder` still lacks of `study`, and write `results.csv` there, and `predictions.csv` if asked.
 
     The work runs on `jobs` cores (-1: all), or on the Dask cluster whose address is `scheduler`. A variant
     that raises an error becomes one of the outcome's failures, and is tried again by the next call.
@@ -48,29 +65,30 @@ def run_study(
     if jobs == 0:
         raise InputError("`jobs=` cannot be 0. Give a number of cores, or -1 for all of them.")
     grid = [(unit, variant) for unit in study.units for variant in study.variants]
-    with open_store(folder, study) as store:
-        done = {(attempt.unit, attempt.variant): attempt for attempt in store.finished()}
+    with open_store(folder, study, predictions) as store:
+        done, notes = store.finished()
+        settings = study.settings | {"notes": [*study.settings["notes"], *notes]}
+        for note in settings["notes"]:
+            logger.warning("Note: %s", note)
         if done:
             logger.info("Resuming in %s: %d of %d fits are already done.", folder, len(done), len(grid))
-        lacking = {
-            unit: tuple(variant for variant in study.variants if (unit, variant) not in done) for unit in study.units
-        }
-        work = [Job(unit, variants) for unit, variants in lacking.items() if variants]
+        lacking: dict[str, list[tuple[str, str]]] = {}
+        for cell in grid:
+            if cell not in done:
+                lacking.setdefault(study.group(cell[0]), []).append(cell)
+        work = [Job(tuple(cells), store.predictions) for cells in lacking.values()]
         source = on_cluster(study, work, scheduler) if scheduler and work else on_cores(study, work, jobs)
         bar = tqdm(total=len(grid), initial=len(done), unit="fit", disable=not (progress and work))
         with closing(source), bar:
             for attempt in source:
-                if attempt.error is None:
-                    store.save(attempt)
-                else:
+                if attempt.error is not None:
                     bar.set_postfix_str(f"{attempt.variant} failed", refresh=False)
-                done[attempt.unit, attempt.variant] = attempt
+                done[attempt.unit, attempt.variant] = store.save(attempt) if attempt.error is None else attempt
                 bar.update()
         attempts = [done[cell] for cell in grid]
-        results = as_table(attempts)
-        store.write_results(results)
+        results = store.write_tables([attempt for attempt in attempts if attempt.error is None])
     _warn_once_each(attempts)
-    return Outcome(results, [Failure(a.variant, a.unit, a.error) for a in attempts if a.error is not None])
+    return Outcome(results, [Failure(a.variant, a.unit, a.error) for a in attempts if a.error is not None], settings)
 
 
 def _warn_once_each(attempts: Iterable[Attempt]) -> None:

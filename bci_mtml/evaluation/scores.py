@@ -45,8 +45,13 @@ class Scores:
         means = self.accuracy.mean()
         return sorted(self.variants, key=lambda variant: (variant in self.incomplete, -means[variant]))
 
+    def variant_of(self, code: str) -> str | None:
+        """What one of our methods is called here."""
+        found = self.rows.loc[self.rows["code"] == code, "variant"]
+        return next(iter(found), None)
+
     def mean(self, column: str) -> pd.Series:
-        """A column's mean for each variant, with every subject counting the same."""
+        """A column's mean for each variant, with every subject counting the same, where it is defined."""
         return self.rows.groupby(["variant", "subject"])[column].mean().groupby("variant").mean()
 
     @property

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import clone
 
+from bci_mtml.baselines.base import Baseline
 from bci_mtml.classifier import Predictions, TrialClassifier
 from bci_mtml.core.reuse import Workspace
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.evaluation.protocols import Split
+from bci_mtml.evaluation.user_code import seeded
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,16 @@ class SplitResult:
 class SplitRunner:
     """Every method gets the same trials, and shares their preprocessing. With `adapt`, centres follow the test."""
 
-    def __init__(self, trials: Trials, classes: Array, split: Split, adapt: bool) -> None:
-        self.split, self._classes, self._adapt, self._workspace = split, classes, adapt, Workspace()
+    def __init__(self, trials: Trials, classes: Array, split: Split, adapt: bool, seed: int = 0) -> None:
+        self._trials, self._classes, self._adapt, self._seed = trials, classes, adapt, seed
         cohort = [rows for name, rows in split.train.items() if name != split.target_subject]
-        self._cohort, self._calibration = trials.select(np.concatenate(cohort)), None
+        self._cohort, self._workspace = trials.select(np.concatenate(cohort)), Workspace()
+        self._models: dict[str, tuple[TrialClassifier, float]] = {}
+        self.take(split)
+
+    def take(self, split: Split) -> None:
+        """Go on to another split with the same cohort, whose fits are kept."""
+        self.split, trials, self._calibration = split, self._trials, None
         if split.target_subject is not None:
             rows = np.r_[split.train[split.target_subject], split.unlabelled]
             hidden = np.isin(rows, split.unlabelled)
@@ -35,18 +43,28 @@ class SplitRunner:
         self._test = {name: trials.select(rows).without_labels() for name, rows in split.test.items()}
         self._with_labels = [name for name in split.test if len(set(trials.y[split.train[name]])) > 1]
 
-    def run(self, method: TrialClassifier) -> SplitResult:
+    def run(self, method: TrialClassifier, key: str | None = None) -> SplitResult:
+        """The cohort's fit is kept under `key`, and charged again whenever it is used."""
         if not (names := self._with_labels if method.needs_labels else list(self._test)):
             return SplitResult({}, 0)
-        with self._workspace.open():
+        with self._workspace.open(), seeded(self._seed):
+            model, seconds = self._models.get(key or "") or self._fit(method)
+            # A baseline's `fit` only stores the trials. Its work on them is shared, and charged, by the workspace.
+            if key and self._calibration and not isinstance(method, Baseline):
+                self._models[key] = model, seconds + self._workspace.seconds_saved
             start = time.perf_counter()
-            model = clone(method).fit(self._cohort)
             model = model.calibrate(self._calibration) if self._calibration else model
             sessions = {name: model.start_session(name) for name in names}
-            seconds = time.perf_counter() - start + self._workspace.seconds_saved
+            seconds += time.perf_counter() - start + self._workspace.seconds_saved
             found = {name: session.classify(self._test[name], adapt=self._adapt) for name, session in sessions.items()}
-        columns = np.searchsorted(self._classes, model.classes_)
-        spread = np.eye(len(self._classes))[columns]
-        return SplitResult(
-            {name: Predictions(columns[own.chosen], own.probabilities @ spread) for name, own in found.items()}, seconds
-        )
+        return SplitResult({name: among(self._classes, model, own) for name, own in found.items()}, seconds)
+
+    def _fit(self, method: TrialClassifier) -> tuple[TrialClassifier, float]:
+        start = time.perf_counter()
+        return clone(method).fit(self._cohort), time.perf_counter() - start
+
+
+def among(classes: Array, model: TrialClassifier, found: Predictions) -> Predictions:
+    """A model's predictions, as positions among the study's classes, some of which it may not have seen."""
+    columns = np.searchsorted(classes, model.classes_)
+    return Predictions(columns[found.chosen], found.probabilities @ np.eye(len(classes))[columns])

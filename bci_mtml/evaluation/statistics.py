@@ -135,8 +135,11 @@ def _gaps(scores: Scores, first: str, second: str) -> pd.Series:
 
 def _compare_pair(scores: Scores, first: str, second: str) -> Comparison | None:
     gaps = _gaps(scores, first, second).to_numpy()
-    if not len(gaps):
-        return None
+    return compare_gaps(first, second, gaps) if len(gaps) else None
+
+
+def compare_gaps(first: str, second: str, gaps: Array) -> Comparison:
+    """From each subject's difference; uncorrected."""
     p, interval = paired_p(gaps), confidence_interval(gaps)
     wins, losses = int(np.sum(gaps > _TIE)), int(np.sum(gaps < -_TIE))
     return Comparison(first, second, float(gaps.mean()), interval, wins, losses, len(gaps), p, p)

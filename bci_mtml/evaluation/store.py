@@ -1,65 +1,107 @@
-"""A run's output folder: `settings.json`, one file in `parts/` for each finished piece, and `results.csv`."""
+"""A run's output folder: one file in `parts/` for each finished fit, and the tables made of them."""
 
-import hashlib
 import json
 import logging
-import platform
-import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import metadata
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from bci_mtml import __version__
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import atomic_path, write_csv
+from bci_mtml.core.files import write_csv
 from bci_mtml.evaluation.jobs import Attempt, as_json
-from bci_mtml.evaluation.study import COLUMNS, Row, Study
+from bci_mtml.evaluation.metrics import mean_recall
+from bci_mtml.evaluation.run_record import VERSION, claim, digest, write_text
+from bci_mtml.evaluation.study import COLUMNS, DETAILS, SETTING_COLUMNS, Row, Study
 
 logger = logging.getLogger(__name__)
 
-FORMAT, VERSION = "bci-mtml run", 1
-_LIBRARIES = ("numpy", "scipy", "scikit-learn", "pyriemann", "mne", "moabb", "pandas")
-_OUTPUTS = ("results.csv", "report.html", "figures", "parts")
+Cell = tuple[str, str]  # unit and variant
 _TYPES = {
     **dict.fromkeys(("method", "protocol", "subject", "data"), str),
-    **dict.fromkeys(("train_ratio", "accuracy", "kappa", "fit_seconds"), "float64"),
+    **dict.fromkeys(("train_ratio", "accuracy", "kappa", "fit_seconds", "auc", "balanced_accuracy"), "float64"),
     **dict.fromkeys(("train_runs", "calibration", "rank"), "Int64"),
     **dict.fromkeys(("split", "n_train", "n_test"), "int64"),
 }
-_ELSEWHERE = "Choose another folder with `out=`, or remove this one."
+_OF_A_FIT = ("method", "protocol", *SETTING_COLUMNS, "data", "subject", "split")
+_OF_A_TRIAL = ("trial", "session", "run", "label", "predicted")
+
+
+class _Part(NamedTuple):
+    attempt: Attempt
+    code: str
+    revision: int
+    has_predictions: bool
 
 
 class Store:
-    """The finished pieces of the run that `record`, the content of `settings.json`, describes."""
+    """The finished fits of `study`. Each trial's predictions stay on disk, since they are most of the bytes."""
 
-    def __init__(self, folder: Path, record: dict[str, Any]) -> None:
-        self.folder, self.record = folder, record
+    def __init__(self, folder: Path, study: Study, record: dict[str, Any]) -> None:
+        self._folder, self._study, self._checksum = folder, study, record["checksum"]
+        self.predictions: bool = record["predictions"]
 
-    def save(self, attempt: Attempt) -> None:
+    def save(self, attempt: Attempt) -> Attempt:
+        """Store it, and return it without its predictions."""
+        variant = self._study.variants[attempt.variant]
         part = {"version": VERSION, "unit": attempt.unit, "variant": attempt.variant}
-        text = as_json(part | {"rows": attempt.rows, "warnings": attempt.warnings})
-        _write_text(self._path(attempt.unit, attempt.variant), text)
+        part |= {"code": variant.code, "revision": variant.revision, "rows": attempt.rows, "warnings": attempt.warnings}
+        write_text(self._path(attempt.unit, attempt.variant), as_json(part))
+        return replace(attempt, rows=list(map(_without_predictions, attempt.rows)))
 
-    def finished(self) -> list[Attempt]:
-        """In the study's order of units and variants."""
-        units, variants = self.record["units"], self.record["variants"]
-        attempts = (self._load(unit, variant) for unit in units for variant in variants)
-        return [attempt for attempt in attempts if attempt is not None]
+    def finished(self) -> tuple[dict[Cell, Attempt], list[str]]:
+        """The fits that need not be done again, and notes on them. A method's all come from the same code."""
+        done: dict[Cell, Attempt] = {}
+        notes, variants = [], self._study.variants
+        for method, current in {variant.method: variant for variant in variants.values()}.items():
+            cells = [(unit, name) for unit in self._study.units for name in variants if variants[name].method == method]
+            parts = {cell: part for cell in cells if (part := self._load(*cell))}
+            same = {cell: part for cell, part in parts.items() if part.code == current.code}
+            usable = {cell: part for cell, part in same.items() if part.has_predictions or not self.predictions}
+            revisions = {part.revision for part in usable.values()}
+            revision = revisions.pop() if len(usable) == len(cells) and len(revisions) == 1 else current.revision
+            kept = {cell: part.attempt for cell, part in usable.items() if part.revision == revision}
+            if revision != current.revision:
+                notes.append(
+                    f"The results of {method} are kept from its revision {revision}; this bci-mtml has revision "
+                    f"{current.revision}. For those, choose another `out=`."
+                )
+            if stale := len(parts) - len(kept):
+                why = "was run without `predictions=True`" if len(usable) < len(same) else "has changed"
+                logger.warning("%s %s, so its %d finished fit(s) are done again.", method, why, stale)
+            done |= kept
+        return done, notes
 
-    def write_results(self, results: pd.DataFrame) -> None:
+    def write_tables(self, attempts: Sequence[Attempt]) -> pd.DataFrame:
+        """Write `results.csv`, and `predictions.csv` if it is wanted. Return the results."""
+        results = as_table(attempts)
         cells = results[list(COLUMNS)].astype(object)
-        write_csv(self.folder / "results.csv", COLUMNS, cells.where(cells.notna(), None).to_numpy())
+        write_csv(self._folder / "results.csv", COLUMNS, cells.where(cells.notna(), None).to_numpy())
+        if self.predictions:
+            columns = [*_OF_A_TRIAL, *(f"p_{name}" for name in self._study.settings["classes"])]
+            write_csv(self._folder / "predictions.csv", [*_OF_A_FIT, *columns], self._trial_rows(attempts, columns))
+        return results
 
-    def _load(self, unit: str, variant: str) -> Attempt | None:
+    def _trial_rows(self, attempts: Sequence[Attempt], columns: list[str]) -> Iterator[list[object]]:
+        for attempt in attempts:
+            for row in json.loads(self._path(attempt.unit, attempt.variant).read_bytes())["rows"]:
+                fit, blank = [row[name] for name in _OF_A_FIT], [None] * row["n_test"]
+                for trial in zip(*(row["predictions"].get(name, blank) for name in columns), strict=True):
+                    yield [*fit, *trial]
+
+    def _load(self, unit: str, variant: str) -> _Part | None:
         path = self._path(unit, variant)
         try:
             part = json.loads(path.read_bytes())
-            return Attempt(unit, variant, part["rows"], part["warnings"])
+            if part["version"] == 1:
+                part = _from_version_1(part, self._study.variants[variant].method)
+            attempt = Attempt(unit, variant, list(map(_without_predictions, part["rows"])), part["warnings"])
+            return _Part(attempt, part["code"], part["revision"], all("predictions" in row for row in part["rows"]))
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError):
@@ -68,11 +110,11 @@ class Store:
 
     def _path(self, unit: str, variant: str) -> Path:
         # The settings are part of the name, so files copied in from another run are never read.
-        return self.folder / "parts" / f"{_digest([self.record['checksum'], unit, variant])}.json"
+        return self._folder / "parts" / f"{digest([self._checksum, unit, variant])}.json"
 
 
 @contextmanager
-def open_store(folder: str | Path, study: Study) -> Iterator[Store]:
+def open_store(folder: str | Path, study: Study, predictions: bool) -> Iterator[Store]:
     """Hold `folder` for one run of `study`. It must be free, and hold no results of anything else."""
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
@@ -86,123 +128,27 @@ def open_store(folder: str | Path, study: Study) -> Iterator[Store]:
             f"Another run is writing to {folder}. Wait for it, or choose another folder with `out=`."
         ) from None
     try:
-        record = _claim(folder, study)
-        _write_text(folder / "settings.json", json.dumps(record, indent=2) + "\n")
+        record = claim(folder, study, predictions)
         for leftover in folder.glob("parts/.*.part"):
             leftover.unlink()
-        yield Store(folder, record)
+        yield Store(folder, study, record)
     finally:
         lock.release()
 
 
-def read_results(folder: str | Path) -> pd.DataFrame:
-    """The rows finished so far in a run's folder, with `confusion`. The run may still be going."""
-    return as_table(Store(Path(folder), _read_record(Path(folder))).finished())
-
-
-def read_settings(folder: str | Path) -> dict[str, Any]:
-    """The settings of the study that was run in `folder`."""
-    return _read_record(Path(folder))["settings"]
-
-
-def read_versions(folder: str | Path) -> dict[str, list[str]]:
-    """The versions that computed a folder's results, or the installed ones if no run is recorded there."""
-    if (Path(folder) / "settings.json").exists():
-        return _read_record(Path(folder))["versions"]
-    return _installed_versions()
-
-
 def as_table(attempts: Iterable[Attempt]) -> pd.DataFrame:
     rows: list[Row] = [row for attempt in attempts for row in attempt.rows]
-    return pd.DataFrame(rows, columns=[*COLUMNS, "confusion"]).astype(_TYPES)
+    return pd.DataFrame(rows, columns=[*COLUMNS, *DETAILS]).astype(_TYPES)
 
 
-def _claim(folder: Path, study: Study) -> dict[str, Any]:
-    settings = json.loads(as_json(study.settings))
-    record = {
-        "format": FORMAT,
-        "version": VERSION,
-        "settings": settings,
-        "checksum": _digest(settings),
-        "versions": _installed_versions(),
-        "units": list(study.units),
-        "variants": list(study.variants),
-    }
-    if not (folder / "settings.json").exists():
-        if foreign := [name for name in _OUTPUTS if (folder / name).exists()]:
-            raise InputError(
-                f"{folder} already holds {' and '.join(foreign)}, but no settings.json that says "
-                f"what made them. {_ELSEWHERE}"
-            )
-        return record
-    stored = _read_record(folder)
-    if not any(folder.glob("parts/*.json")) and not _has_rows(folder / "results.csv"):
-        return record  # Nothing was finished, so there is nothing to lose.
-    if differences := _differences(stored, record):
-        raise InputError(f"{folder} holds a run with other settings: {'; '.join(differences)}. {_ELSEWHERE}")
-    for name, (installed,) in _installed_versions().items():
-        if installed not in (used := stored["versions"].setdefault(name, [])):
-            logger.warning("This run began with %s %s and resumes with %s.", name, ", ".join(used), installed)
-            used.append(installed)
-    return stored
+def _without_predictions(row: Row) -> Row:
+    return {name: row[name] for name in (*COLUMNS, *DETAILS)}
 
 
-def _has_rows(path: Path) -> bool:
-    return path.exists() and len(path.read_bytes().splitlines()) > 1
-
-
-def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    def differing(old: dict[str, Any], new: dict[str, Any], names: Iterable[str]) -> list[str]:
-        return [
-            f"{name} was {_brief(old.get(name))} and is now {_brief(new.get(name))}"
-            for name in names
-            if old.get(name) != new.get(name)
-        ]
-
-    return (
-        differing(
-            stored["settings"], wanted["settings"], sorted({*stored["settings"], *wanted["settings"]} - {"notes"})
-        )
-        or differing(stored, wanted, ["units", "variants"])
-        or differing(stored["versions"], wanted["versions"], ["bci-mtml"])
-    )
-
-
-def _brief(value: object) -> str:
-    return textwrap.shorten(json.dumps(value, ensure_ascii=False), 160, placeholder=" ...")
-
-
-def _read_record(folder: Path) -> dict[str, Any]:
-    path = folder / "settings.json"
-    if not path.is_file():
-        raise InputError(f"{folder} holds no settings.json. Give the folder that `evaluate` wrote.")
-    try:
-        record = json.loads(path.read_bytes())
-    except ValueError:
-        record = None
-    is_ours = isinstance(record, dict) and record.get("format") == FORMAT
-    if is_ours and record.get("version") != VERSION:
-        raise InputError(
-            f"{path} has format version {record.get('version')!r}, and this bci-mtml reads {VERSION}. "
-            "Upgrade bci-mtml, or choose another folder with `out=`."
-        )
-    kinds = {"settings": dict, "versions": dict, "units": list, "variants": list}
-    if not is_ours or not all(isinstance(record.get(name), kind) for name, kind in kinds.items()):
-        raise InputError(f"{path} is damaged, or was not written by bci-mtml. {_ELSEWHERE}")
-    if record.get("checksum") != _digest(record["settings"]):
-        raise InputError(f"{path} was edited and no longer describes the results beside it. {_ELSEWHERE}")
-    return record
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
-
-
-def _installed_versions() -> dict[str, list[str]]:
-    libraries = {name: [metadata.version(name)] for name in _LIBRARIES}
-    return {"bci-mtml": [__version__], "python": [platform.python_version()], **libraries}
-
-
-def _write_text(path: Path, text: str) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+def _from_version_1(part: dict[str, Any], method: str) -> dict[str, Any]:
+    """It held our methods alone, and no probabilities, so the AUC stays empty."""
+    for row in part["rows"]:
+        confusion = np.array(row["confusion"] or [[0]])
+        balanced = mean_recall(confusion) if confusion.sum(axis=1).all() else None
+        row |= {"auc": None, "balanced_accuracy": balanced, "hits": None, "code": method}
+    return part | {"code": method, "revision": 1}

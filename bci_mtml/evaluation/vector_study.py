@@ -4,22 +4,23 @@ import hashlib
 import time
 from collections.abc import Sequence
 from functools import lru_cache
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.decomposition import PCA
-from sklearn.metrics import cohen_kappa_score
 from sklearn.preprocessing import StandardScaler
 
+from bci_mtml.baselines.adapters import asks_for, fitted, head_of
+from bci_mtml.classifier import Predictions
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.vectors import VectorTasks
-from bci_mtml.evaluation.study import COLUMNS, Row
+from bci_mtml.evaluation import metrics
+from bci_mtml.evaluation.method_names import check_known, code_of, named_methods
+from bci_mtml.evaluation.study import Row, Variant, check_request, common_settings
+from bci_mtml.evaluation.user_code import seeded
 from bci_mtml.evaluation.vector_methods import DEFAULT_RANK, DEFAULT_VECTOR_METHODS, VECTOR_METHODS
 from bci_mtml.metric.triplets import has_triplets
-
-MAX_SPLITS = 1000
 
 
 class Part(NamedTuple):
@@ -32,102 +33,92 @@ class VectorStudy:
     """Every method on `splits` random splits at each training ratio; one result row a task.
 
     `ranks` applies to the fixed-rank methods, where None stands for 10 or the dimension, if that is less.
+    A user's estimator is fitted for each task, unless it asks for `tasks` through metadata routing.
     """
 
     def __init__(
         self,
         data: VectorTasks,
-        methods: Sequence[str] | None = None,
+        methods: Any = None,
         train_ratios: Sequence[float] = (0.1,),
         ranks: Sequence[int | None] = (None,),
         splits: int = 20,
         seed: int = 0,
     ) -> None:
-        self.data, self.splits, self.seed = data, splits, seed
-        self.methods = list(dict.fromkeys(DEFAULT_VECTOR_METHODS if methods is None else methods))
-        self.train_ratios = list(dict.fromkeys(map(float, train_ratios)))
-        self._check_request(ranks)
-        self._units = {
-            f"ratio-{ratio}_split-{split}": (ratio, split) for ratio in self.train_ratios for split in range(splits)
-        }
+        check_request(train_ratios, ranks, splits, seed)
+        self.data, self.seed, self._classes = data, seed, np.unique(data.y.astype(str))
+        self._methods = named_methods(DEFAULT_VECTOR_METHODS if methods is None else methods, seed)
+        check_known(self._methods, VECTOR_METHODS)
+        ratios = list(dict.fromkeys(map(float, train_ratios)))
+        self._units = {f"ratio-{ratio}_split-{split}": (ratio, split) for ratio in ratios for split in range(splits)}
         dimension = min(self._checked_dimension(*unit) for unit in self._units.values())
-        self.ranks = list(dict.fromkeys(int(rank or min(DEFAULT_RANK, dimension)) for rank in ranks))
-        if max(self.ranks) > dimension:
-            raise InputError(f"Rank {max(self.ranks)} is above the data's {dimension} dimensions. Lower it.")
-        self._variants = {
-            method if rank is None else f"{method}_rank-{rank}": (method, rank)
-            for method in self.methods
-            for rank in (self.ranks if VECTOR_METHODS[method].ranked else [None])
+        fixed = list(dict.fromkeys(int(rank or min(DEFAULT_RANK, dimension)) for rank in ranks))
+        if max(fixed) > dimension:
+            raise InputError(f"Rank {max(fixed)} is above the data's {dimension} dimensions. Lower it.")
+        self.units = list(self._units)
+        self.variants = {
+            name if rank is None else f"{name}_rank-{rank}": Variant(name, rank, code_of(source))
+            for name, source in self._methods.items()
+            for rank in (fixed if isinstance(source, str) and VECTOR_METHODS[source].ranked else [None])
         }
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        data, digest = self.data, hashlib.sha256()
-        for array in (data.X, data.y.astype(str), data.task.astype(str), data.row):
-            digest.update(str(array.shape).encode())
-            digest.update(array.tobytes())
         shared = len(np.unique(data.row)) < len(data.row)
-        return {
-            "data": data.source,
-            "fingerprint": digest.hexdigest(),
-            "simulated": False,
-            "protocol": "random-split",
-            "methods": self.methods,
-            "classes": np.unique(data.y.astype(str)).tolist(),
-            "seed": int(self.seed),
-            "splits": int(self.splits),
+        self.settings: dict[str, Any] = {
+            **common_settings(
+                data.source, _fingerprint(data), self._classes, "random-split", self._methods, splits, seed
+            ),
             "notes": ["Tasks share rows; a row is training or test for all of them."] if shared else [],
-            "train_ratios": self.train_ratios,
-            "ranks": list(dict.fromkeys(rank for _, rank in self._variants.values() if rank)),
+            "train_ratios": ratios,
+            "ranks": list(dict.fromkeys(variant.rank for variant in self.variants.values() if variant.rank)),
             "n_components": data.n_components,
             "standardise": data.standardise,
         }
 
-    @property
-    def units(self) -> list[str]:
-        return list(self._units)
-
-    @property
-    def variants(self) -> list[str]:
-        return list(self._variants)
+    def group(self, unit: str) -> str:
+        return unit
 
     def run(self, unit: str, variant: str) -> list[Row]:
-        """One row a task. `fit_seconds` is its share of the one fit, without the PCA."""
-        (ratio, split), (method, rank) = self._units[unit], self._variants[variant]
-        train, test = prepared_split(self.data, ratio, self.seed, split)
-        model = VECTOR_METHODS[method].build(rank)
+        """One row a task. `fit_seconds` is its share of the fit for all tasks, without the PCA."""
+        (ratio, split), own, data = self._units[unit], self.variants[variant], self.data
+        train, test = prepared_split(data, ratio, self.seed, split)
+        tested, source = np.flatnonzero(~training_mask(data, ratio, self.seed, split)), self._methods[own.method]
+        with seeded(self.seed):
+            if isinstance(source, str):
+                found, seconds = self._predict_ours(VECTOR_METHODS[source].build(own.rank), train, test)
+            else:
+                found, seconds = self._predict_users(source.build(self.seed), train, test)
+        rows = []
+        for task in np.unique(test.tasks):
+            mask = test.tasks == task
+            row = own.row(protocol="random-split", train_ratio=ratio, split=split, data=data.source, subject=str(task))
+            probabilities = found.probabilities[mask] if isinstance(source, str) or source.gives_scores else None
+            labels, y = data.y[data.task == task], test.y[mask].astype(str)
+            row |= metrics.score(self._classes, labels, y, found.chosen[mask], probabilities)
+            row["predictions"]["trial"] = tested[mask]
+            # Tasks need not share their classes, so the report adds up no confusion matrices.
+            row |= {"n_train": int((train.tasks == task).sum()), "confusion": None}
+            rows.append(row | {"fit_seconds": seconds / len(np.unique(test.tasks))})
+        return rows
+
+    def _predict_ours(self, model: Any, train: Part, test: Part) -> tuple[Predictions, float]:
         start = time.perf_counter()
         model.fit(train.X, train.y, train.tasks)
         seconds = time.perf_counter() - start
-        predicted = model.predict(test.X, test.tasks)
-        common = dict.fromkeys([*COLUMNS, "confusion"]) | {
-            "method": method,
-            "protocol": "random-split",
-            "train_ratio": ratio,
-            "rank": rank,
-            "split": split,
-            "fit_seconds": seconds / len(np.unique(test.tasks)),
-            "data": self.data.source,
-        }
-        return [
-            common
-            | {"subject": str(task), "n_train": int((train.tasks == task).sum())}
-            | _scores(test.y[test.tasks == task], predicted[test.tasks == task])
-            for task in np.unique(test.tasks)
-        ]
+        columns = np.searchsorted(self._classes, model.classes_.astype(str))
+        shares = model.predict_proba(test.X, test.tasks)
+        return Predictions(columns[shares.argmax(axis=1)], shares @ np.eye(len(self._classes))[columns]), seconds
 
-    def _check_request(self, ranks: Sequence[int | None]) -> None:
-        if (unknown := [name for name in self.methods if name not in VECTOR_METHODS]) or not self.methods:
-            problem = f"Unknown method {', '.join(unknown)}" if unknown else "No method is given"
-            raise InputError(f"{problem}. For vector data, choose from {', '.join(VECTOR_METHODS)}.")
-        if not self.train_ratios or not all(0 < ratio < 1 for ratio in self.train_ratios):
-            raise InputError(f"Training ratios must lie between 0 and 1, such as 0.1; got {self.train_ratios}.")
-        if not len(ranks) or not all(rank is None or _is_whole(rank, 1) for rank in ranks):
-            raise InputError(f"Ranks must be whole numbers from 1 up; got {list(ranks)}.")
-        if not _is_whole(self.splits, 1) or self.splits > MAX_SPLITS:
-            raise InputError(f"Ask for 1 to {MAX_SPLITS} splits, not {self.splits}.")
-        if not _is_whole(self.seed, 0):
-            raise InputError(f"The seed must be a whole number from 0 up, not {self.seed}.")
+    def _predict_users(self, estimator: Any, train: Part, test: Part) -> tuple[Predictions, float]:
+        found = Predictions(np.empty(len(test.X), int), np.empty((len(test.X), len(self._classes))))
+        is_pooled, model, seconds = asks_for(estimator, "tasks"), None, 0.0
+        for task in np.unique(test.tasks):
+            rows, asked = (train.tasks == task) | is_pooled, test.tasks == task
+            if model is None or not is_pooled:
+                start = time.perf_counter()
+                model = fitted(estimator, train.X[rows], train.y[rows], tasks=train.tasks[rows])
+                seconds += time.perf_counter() - start
+            head = head_of(model, "signal", train.y[rows], tasks=task)
+            found.chosen[asked], found.probabilities[asked] = head.classify(test.X[asked], self._classes)
+        return found, seconds
 
     def _checked_dimension(self, ratio: float, split: int) -> int:
         """The dimension after PCA, of a split on which every task can be fitted and scored."""
@@ -175,11 +166,9 @@ def _dimension(data: VectorTasks, n_rows: int) -> int:
     return min(data.n_components, n_rows, data.X.shape[1]) if data.n_components else data.X.shape[1]
 
 
-def _is_whole(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and int(value) >= least
-
-
-def _scores(y: Array, predicted: Array) -> Row:
-    # Kappa is 0/0 when truth and prediction are one and the same class.
-    kappa = float(cohen_kappa_score(y, predicted)) if len(np.union1d(y, predicted)) > 1 else None
-    return {"n_test": len(y), "accuracy": float(np.mean(y == predicted)), "kappa": kappa}
+def _fingerprint(data: VectorTasks) -> str:
+    digest = hashlib.sha256()
+    for array in (data.X, data.y.astype(str), data.task.astype(str), data.row):
+        digest.update(str(array.shape).encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -13,12 +13,14 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
+import cloudpickle
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
 import bci_mtml
 from bci_mtml.core.errors import InputError, import_extra
 from bci_mtml.evaluation.jobs import Attempt, Job, attempt_job, finish_job
 from bci_mtml.evaluation.study import Study
+from bci_mtml.methods import METHODS
 
 logger = logging.getLogger(__name__)
 
@@ -69,12 +71,12 @@ def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
     distributed = import_extra("distributed", "cluster")
     with _connect(distributed, address) as client:
         _advise(client.nthreads(), address)
-        parcel = import_extra("cloudpickle", "cluster").dumps(study)
+        parcel = cloudpickle.dumps(study)
         # A task, not scattered data: the scheduler can then restore it when the worker holding it dies.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             sent = client.submit(bytes, parcel, pure=False)
-        waiting = {client.submit(_finish_remotely, sent, job, bci_mtml.__version__, pure=False): job for job in jobs}
+        waiting = {client.submit(_finish_remotely, sent, job, _release(), pure=False): job for job in jobs}
         for future in distributed.as_completed(waiting, loop=client.loop):
             job = waiting.pop(future)
             try:
@@ -83,7 +85,7 @@ def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
                 raise ConnectionError(f"The Dask scheduler at {address} was lost. {_RESUME}") from error
             except distributed.KilledWorker:
                 message = "every worker that took this job died, most often for lack of memory"
-                attempts = [Attempt(job.unit, variant, error=message) for variant in job.variants]
+                attempts = [Attempt(unit, variant, error=message) for unit, variant in job.cells]
             except ImportError as error:
                 raise InputError(
                     f"The Dask workers lack a package ({error}). Start them in the same environment."
@@ -116,11 +118,15 @@ def _advise(threads: dict[str, int], address: str) -> None:
         logger.warning("A worker runs one job at a time. To use every core: `dask worker --nthreads 1`.")
 
 
-def _finish_remotely(parcel: bytes, job: Job, version: str) -> list[Attempt]:
-    if version != bci_mtml.__version__:
+def _release() -> tuple[str, dict[str, int]]:
+    return bci_mtml.__version__, {name: method.revision for name, method in METHODS.items()}
+
+
+def _finish_remotely(parcel: bytes, job: Job, release: tuple[str, dict[str, int]]) -> list[Attempt]:
+    if release != _release():
         raise InputError(
-            f"A Dask worker has bci-mtml {bci_mtml.__version__}, not {version}. "
-            "Start the workers in the same environment."
+            f"A Dask worker has another bci-mtml ({bci_mtml.__version__}) than this one ({release[0]}), or other "
+            "revisions of its methods. Start the workers in the same environment."
         )
     with _ONE_JOB_A_PROCESS:
         return finish_job(pickle.loads(parcel), job)

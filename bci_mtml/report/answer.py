@@ -8,18 +8,24 @@ from bci_mtml.evaluation.scores import Scores
 from bci_mtml.evaluation.statistics import Comparison, Saving
 from bci_mtml.report import wording
 
-DECODER, BASELINE = "mtml", "ts-lr"
+DECODER = "mtml"
+# Tangent space and logistic regression: as it is usually run, with the decoder's run labels, and with its cohort.
+BASELINES = ("ts-lr", "ts-lr-run-centred", "ts-lr-pooled")
 
 
 @dataclass(frozen=True)
 class Finding:
-    """What is known at one training size. `saver` is the best variant other than the baseline."""
+    """What is known at one training size. `saver` is the best variant that is no baseline.
+
+    `baseline` is the one that needs the fewest trials to match it, and None if none was run.
+    """
 
     scores: Scores
     comparisons: list[Comparison]
     lead: Comparison | None
     saver: str | None
     saving: Saving | None
+    baseline: str | None
 
     @property
     def leader(self) -> str:
@@ -45,11 +51,17 @@ class Finding:
 
 def reference_variant(sizes: Sequence[Scores], methods: Sequence[str]) -> str:
     """Our decoder, or else the first method asked for; at its first rank. Never chosen by its score."""
+    if decoder := _variant_of(sizes, DECODER):
+        return decoder
     found: dict[str, str] = {}
     for scores in sizes:
         for method, variant in zip(scores.rows["method"], scores.rows["variant"], strict=True):
             found.setdefault(method, variant)
-    return next(found[method] for method in (DECODER, *methods, *found) if method in found)
+    return next(found[method] for method in (*methods, *found) if method in found)
+
+
+def _variant_of(sizes: Sequence[Scores], code: str) -> str | None:
+    return next(filter(None, (scores.variant_of(code) for scores in sizes)), None)
 
 
 def find(sizes: Sequence[Scores], scores: Scores, reference: str) -> Finding:
@@ -57,9 +69,16 @@ def find(sizes: Sequence[Scores], scores: Scores, reference: str) -> Finding:
     lead = next((one for one in comparisons if {one.first, one.second} == set(scores.ranking[:2])), None)
     if lead is not None and lead.first != scores.ranking[0]:
         lead = lead.reversed()
-    saver = next((variant for variant in scores.ranking if variant != BASELINE), None)
-    saving = statistics.trials_saved(sizes, scores, saver, BASELINE) if saver else None
-    return Finding(scores, comparisons, lead, saver, saving)
+    baselines = [name for code in BASELINES if (name := _variant_of(sizes, code))]
+    saver = next((variant for variant in scores.ranking if variant not in baselines), None)
+    found = {name: statistics.trials_saved(sizes, scores, saver, name) for name in baselines if saver}
+    savings = {name: saving for name, saving in found.items() if saving}
+    baseline = min(
+        savings,
+        key=lambda name: (savings[name].needed, savings[name].bound == "more than"),
+        default=next(iter(baselines), None),
+    )
+    return Finding(scores, comparisons, lead, saver, savings.get(baseline or ""), baseline)
 
 
 def main_finding(findings: Sequence[Finding]) -> Finding:
@@ -110,23 +129,35 @@ def too_few(finding: Finding, subject: str) -> str:
     )
 
 
-def calibration_saved(finding: Finding, has_baseline: bool) -> str:
-    saver, saving = finding.saver, finding.saving
-    unknown = f"The calibration saved against {BASELINE} cannot be told"
-    if not has_baseline:
-        return f"{unknown}: {BASELINE} has no results here. Run it too, at several training sizes."
+def missing_baselines(finding: Finding) -> str:
+    """A lead of our decoder may come from what it is given rather than from what it does."""
+    scores = finding.scores
+    missing = [code for code in BASELINES[1:] if not scores.variant_of(code)]
+    if scores.variant_of(DECODER) != finding.leader or not scores.variant_of(BASELINES[0]) or not missing:
+        return ""
+    return (
+        f"Unlike {finding.leader}, {scores.variant_of(BASELINES[0])} is given neither the runs nor the other "
+        f"subjects. For a fairer test, run {' and '.join(missing)} too."
+    )
+
+
+def calibration_saved(finding: Finding) -> str:
+    saver, saving, baseline = finding.saver, finding.saving, finding.baseline
+    if baseline is None:
+        return f"The calibration saved cannot be told: none of {', '.join(BASELINES)} has results here."
+    unknown = f"The calibration saved against {baseline} cannot be told"
     if finding.scores.column is None:
         return f"{unknown}: this protocol has one training size."
     if saving is None:
-        return f"{unknown}: that takes complete results of {BASELINE} and of one other method."
+        return f"{unknown}: that takes complete results of {baseline} and of one other method."
     used, needed = wording.count(saving.used, "trial"), wording.count(saving.needed, "trial")
     if finding.saved is None:
         wider = "larger" if saving.bound == "more than" else "smaller"
         return (
-            f"{unknown}: what {saver} scores with {used} lies outside the measured curve of {BASELINE}. "
+            f"{unknown}: what {saver} scores with {used} lies outside the measured curve of {baseline}. "
             f"Add {wider} training sizes."
         )
-    matching = f"{BASELINE} needs {saving.bound} {needed} to score what {saver} scores with {used}"
+    matching = f"{baseline} needs {saving.bound} {needed} to score what {saver} scores with {used}"
     if finding.saved == "none":
         return f"No calibration is saved: {matching}."
     return f"{saver} saves {finding.saved} calibration trials a subject: {matching}."

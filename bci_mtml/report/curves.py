@@ -11,14 +11,15 @@ from matplotlib.ticker import MaxNLocator
 from bci_mtml.evaluation.scores import Scores, scores_by_size, variant_name
 from bci_mtml.evaluation.statistics import chance
 from bci_mtml.report import wording
-from bci_mtml.report.drawing import GREY, house_style, method_looks, new_figure, panels
+from bci_mtml.report.colours import method_looks
+from bci_mtml.report.drawing import GREY, house_style, new_figure, panels
 
 _DASHES = ("-", "--", "-.")
 
 
 @house_style()
 def size_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool = False) -> Figure | None:
-    """The mean over subjects against training size; None with fewer than two sizes.
+    """The mean over subjects against training size, with its standard error; None with fewer than two sizes.
 
     Of a method with more than three ranks, the lowest, the middle and the highest are drawn.
     """
@@ -26,6 +27,7 @@ def size_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool =
     if len(sizes) < 2:
         return None
     means = pd.DataFrame({scores.size: _means(scores, error) for scores in sizes})
+    errors = pd.DataFrame({scores.size: 100 * scores.accuracy.sem() for scores in sizes})
     figure = new_figure(max(4.2, 0.22 * min(len(means), 24)), simulated)
     axes = figure.add_subplot()
     for method, look in method_looks(results).items():
@@ -36,6 +38,7 @@ def size_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool =
         for rank, dashes in zip(drawn, cycle(_DASHES)):
             if (name := variant_name(method, rank)) in means.index:
                 axes.plot(means.columns, means.loc[name], linestyle=dashes, label=name, **look)
+                _draw_band(axes, means.loc[name], errors.loc[name], look["color"], len(means))
     _draw_chance(axes, sizes[0], error)
     _label_sizes(axes, sizes, *wording.nouns(results))
     axes.set_ylabel(_quantity(error))
@@ -86,6 +89,12 @@ def _means(scores: Scores, error: bool) -> pd.Series:
     if len(scores.incomplete) < len(scores.variants):
         means[scores.incomplete] = float("nan")
     return 100 * (1 - means if error else means)
+
+
+def _draw_band(axes: Axes, means: pd.Series, errors: pd.Series, colour: str, n_curves: int) -> None:
+    """Fainter among many curves, whose bands would hide the lines."""
+    alpha = min(0.16, 0.6 / n_curves)
+    axes.fill_between(means.index, means - errors, means + errors, color=colour, alpha=alpha, linewidth=0)
 
 
 def _ranks(results: pd.DataFrame, method: str) -> list[Any]:

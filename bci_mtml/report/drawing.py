@@ -1,14 +1,12 @@
-"""What all figures share: one style, colours that colour-blind readers can tell apart, and SVG files."""
+"""What all figures share: one style, panels, and SVG files."""
 
 import math
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import matplotlib.style
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -16,9 +14,7 @@ from bci_mtml.core.files import atomic_path
 
 WIDTH = 9.0
 GREY = "#6b7280"
-# Okabe and Ito's palette, without the yellow that is lost on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-_MARKERS = "osD^vPX<>ph*"
+BLUE, ORANGE = "#0072B2", "#D55E00"
 _STYLE = {
     "font.size": 9.5,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial", "sans-serif"],
@@ -49,7 +45,7 @@ def house_style() -> Iterator[None]:
 def new_figure(height: float, simulated: bool, width: float = WIDTH) -> Figure:
     figure = Figure(figsize=(width, height + 0.25 * simulated), layout="constrained")
     if simulated:
-        figure.suptitle("simulated data", x=0.01, ha="left", color=COLOURS[1], weight="bold", size=9.5)
+        figure.suptitle("simulated data", x=0.01, ha="left", color=ORANGE, weight="bold", size=9.5)
     return figure
 
 
@@ -61,14 +57,6 @@ def panels(
     n_columns = math.ceil(n_panels / n_rows)
     figure = new_figure(n_rows * size[1] + 0.3, simulated, n_columns * size[0] + extra_width)
     return figure, [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(n_panels)]
-
-
-def method_looks(results: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """A colour and a marker for each method, the same in every figure of these results."""
-    return {
-        method: {"color": COLOURS[index % len(COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
-        for index, method in enumerate(results["method"].unique())
-    }
 
 
 @house_style()

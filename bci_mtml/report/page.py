@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,43 +13,57 @@ from matplotlib.figure import Figure
 
 from bci_mtml.core.files import atomic_path
 from bci_mtml.evaluation import statistics
+from bci_mtml.evaluation.run_record import read_versions
 from bci_mtml.evaluation.scores import scores_by_size
-from bci_mtml.evaluation.store import read_versions
-from bci_mtml.report import answer, contrasts, curves, wording
-from bci_mtml.report.drawing import method_looks, save_figures
+from bci_mtml.report import across, answer, contrasts, curves, wording
+from bci_mtml.report.drawing import save_figures
 from bci_mtml.report.patterns import Patterns, pattern_figures
+
+
+@dataclass(frozen=True)
+class _Chapter:
+    """One data set's part of the page. `prefix` keeps its anchors apart from the others'."""
+
+    name: str
+    prefix: str
+    settings: Mapping[str, Any]
+    findings: list[answer.Finding]
+    main: answer.Finding | None
+    reference: str
+    images: dict[str, str]
 
 
 def write_report(
     folder: str | Path,
     results: pd.DataFrame,
     settings: Mapping[str, Any],
-    patterns: Patterns | None = None,
+    patterns: Mapping[str, Patterns | None] | None = None,
     failures: Iterable[tuple[str, str, str]] = (),
     command: str | None = None,
 ) -> Path:
-    """Write `report.html` and `figures/*.svg` in `folder`, and return the page's path.
+    """Write `report.html` and `figures/` in `folder`, and return the page's path.
 
-    `failures` are (variant, unit, message); `command` is the command line that repeats the run.
+    `patterns` are by data set; `failures` are (variant, unit, message); `command` repeats the run.
     """
-    sizes = scores_by_size(results)
-    reference = answer.reference_variant(sizes, settings["methods"]) if sizes else ""
-    findings = [answer.find(sizes, scores, reference) for scores in sizes]
-    main = answer.main_finding(findings) if findings else None
-    figures = _result_figures(results, main, settings) if main else {}
-    if patterns is not None:
-        figures |= pattern_figures(patterns, simulated=settings["simulated"])
+    names, figures, chapters = wording.data_names(settings), Path(folder) / "figures", []
+    is_several = len(names) > 1
+    for number, own in enumerate(settings.get("data_sets", [settings]), 1):
+        rows = results[results["data"] == own["data"]] if is_several else results
+        prefix = f"data-{number}" * is_several
+        chapters.append(_chapter(names[own["data"]], prefix, rows, own, (patterns or {}).get(own["data"]), figures))
+    sizes = across.across_sizes(results, settings) if is_several else []
+    overall = across.main_size(sizes) if sizes else None
+    forest = across.forest_figure(overall, settings["simulated"]) if overall else None
     subject, trial = wording.nouns(results)
     page = _templates().get_template("report.html.jinja")
     text = page.render(
         settings=settings,
         subject=subject,
         trial=trial,
-        findings=findings,
-        main=main,
-        reference=reference,
-        has_baseline=any(answer.BASELINE in scores.variants for scores in sizes),
-        images={path.stem: _data_url(path) for path in save_figures(figures, Path(folder) / "figures")},
+        chapters=chapters,
+        sizes=sizes,
+        overall=overall,
+        images=_images({"meta-analysis": forest}, figures),
         failures=_grouped(failures),
         command=command,
         versions=read_versions(folder),
@@ -59,16 +74,30 @@ def write_report(
     return path
 
 
-def _result_figures(results: pd.DataFrame, main: answer.Finding, settings: Mapping[str, Any]) -> dict[str, Figure]:
-    simulated = settings["simulated"]
-    figures = {
-        "methods": contrasts.ranking_figure(main.scores, method_looks(results), simulated),
-        "accuracy-by-size": curves.size_figure(results, simulated=simulated),
-        "accuracy-by-rank": curves.rank_figure(results, simulated=simulated),
-        "paired-subjects": contrasts.paired_figure(main.scores, main.comparisons, simulated),
-        "confusion": contrasts.confusion_figure(main.scores, settings["classes"] or (), simulated),
-    }
-    return {name: figure for name, figure in figures.items() if figure is not None}
+def _chapter(
+    name: str, prefix: str, results: pd.DataFrame, settings: Mapping[str, Any], patterns: Patterns | None, folder: Path
+) -> _Chapter:
+    sizes, simulated = scores_by_size(results), settings["simulated"]
+    reference = answer.reference_variant(sizes, settings["methods"]) if sizes else ""
+    findings = [answer.find(sizes, scores, reference) for scores in sizes]
+    main = answer.main_finding(findings) if findings else None
+    figures: dict[str, Figure | None] = {}
+    if main:
+        figures = {
+            "methods": contrasts.ranking_figure(main.scores, simulated),
+            "accuracy-by-size": curves.size_figure(results, simulated=simulated),
+            "accuracy-by-rank": curves.rank_figure(results, simulated=simulated),
+            "paired-subjects": contrasts.paired_figure(main.scores, main.comparisons, simulated),
+            "confusion": contrasts.confusion_figure(main.scores, settings["classes"] or (), simulated),
+        }
+    if patterns is not None:
+        figures |= pattern_figures(patterns, simulated=simulated)
+    return _Chapter(name, prefix, settings, findings, main, reference, _images(figures, folder / prefix))
+
+
+def _images(figures: Mapping[str, Figure | None], folder: Path) -> dict[str, str]:
+    drawn = {name: figure for name, figure in figures.items() if figure is not None}
+    return {path.stem: _data_url(path) for path in save_figures(drawn, folder)}
 
 
 def _data_url(path: Path) -> str:
@@ -100,7 +129,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(answer=answer, statistics=statistics, wording=wording)
+    templates.globals.update(across=across, answer=answer, statistics=statistics, wording=wording)
     templates.globals.update(max_panels=contrasts.MAX_PANELS)
     templates.filters.update(percent=wording.percent, points=wording.points, as_text=_as_text)
     return templates

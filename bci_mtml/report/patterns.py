@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
@@ -13,12 +14,13 @@ from matplotlib.figure import Figure
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import channel_key
 from bci_mtml.report import wording
-from bci_mtml.report.drawing import COLOURS, GREY, WIDTH, house_style, new_figure, panels
+from bci_mtml.report.drawing import GREY, WIDTH, house_style, new_figure, panels
 
 MAX_CLASSES, MAX_SUBJECTS = 6, 12
 _MIN_PLACED = 5
 _MAX_TICKS = 32
 _DIVERGING = "RdBu_r"
+_LANDMARKS = {channel_key(name): name for name in ("C3", "Cz", "C4")}
 
 
 class Patterns(Protocol):
@@ -33,7 +35,7 @@ class Patterns(Protocol):
 
     @property
     def shared(self) -> Array:
-        """(classes, channels)."""
+        """(classes, channels): power against the mean over classes, in dB."""
 
     @property
     def personal(self) -> Array:
@@ -70,42 +72,51 @@ class _Scalp:
         standard = {channel_key(name): name for name in reversed(montage.ch_names)}
         keys = [channel_key(name) for name in self.names]
         self.placed = [index for index, key in enumerate(keys) if key in standard and keys.count(key) == 1]
+        self.landmarks = [_LANDMARKS.get(keys[index], "") for index in self.placed]
         self.info: Any = None
         if len(self.placed) >= max(_MIN_PLACED, n_channels / 2):
             self.info = mne.create_info([standard[keys[index]] for index in self.placed], 1.0, "eeg")
             self.info.set_montage(montage, verbose="error")
 
-    def draw(self, axes: Axes, pattern: Array, detailed: bool) -> None:
+    def draw(self, axes: Axes, values: Array, reach: float, detailed: bool) -> None:
         import mne
 
-        values = pattern / (np.abs(pattern).max() or 1.0)
         if self.info is None:
-            self._draw_bars(axes, values, detailed)
+            self._draw_bars(axes, values, reach, detailed)
             return
         mne.viz.plot_topomap(
             values[self.placed],
             self.info,
             axes=axes,
             cmap=_DIVERGING,
-            vlim=(-1, 1),
+            vlim=(-reach, reach),
             sensors=detailed,
+            names=self.landmarks if detailed else None,
             contours=0,
             extrapolate="local",  # Far from the electrodes, a map would be invention.
             res=64 if detailed else 32,
             show=False,
         )
 
-    def _draw_bars(self, axes: Axes, values: Array, detailed: bool) -> None:
-        axes.stairs(values, np.arange(len(values) + 1) - 0.5, fill=True, color=COLOURS[0])
+    def _draw_bars(self, axes: Axes, values: Array, reach: float, detailed: bool) -> None:
+        axes.bar(range(len(values)), values, 1, color=colormaps[_DIVERGING](0.5 + values / (2 * reach)))
         axes.axhline(0, color=GREY, linewidth=0.6)
         ticks = range(0, len(values), math.ceil(len(values) / 10)) if detailed else range(0)
         axes.set_xticks(ticks, [self.names[index] for index in ticks], rotation=90, size=7)
-        axes.set(ylim=(-1.05, 1.05), yticks=[])
+        axes.set(ylim=(-1.05 * reach, 1.05 * reach), yticks=[])
         axes.spines[:].set_visible(False)
 
-    def explain(self, figure: Figure) -> None:
+    def reach(self, maps: Array) -> float:
+        """The end of a scale for all these maps. A few extreme channels may pass it, or they would pale the rest."""
+        drawn = np.abs(maps if self.info is None else maps[..., self.placed])
+        return float(min(drawn.max(), 1.25 * np.quantile(drawn, 0.98)) or drawn.max() or 1.0)
+
+    def explain(self, figure: Figure, reach: float) -> None:
+        scale, all_axes = ScalarMappable(Normalize(-reach, reach), _DIVERGING), list(figure.axes)
+        bar = figure.colorbar(scale, ax=all_axes, shrink=0.8, aspect=14, pad=0.02, extend="both")
+        bar.set_label("power change (dB)")
         if self.info is None:
-            note = "Weight by channel: too few channels have 10-05 names for a scalp map."
+            note = "Bars by channel: too few channels have 10-05 names for a scalp map."
         elif unplaced := len(self.names) - len(self.placed):
             note = f"Left out for lack of a 10-05 name: {wording.count(unplaced, 'channel')}."
         else:
@@ -115,32 +126,30 @@ class _Scalp:
 
 def _shared_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure:
     shared = patterns.shared[:MAX_CLASSES]
-    side = min(2.0, (WIDTH - 0.8) / len(shared))
-    margin = max(0.8, 4.8 - side * len(shared))
+    side = min(2.6, (WIDTH - 1.0) / len(shared))
+    margin = max(1.0, 4.8 - side * len(shared))
     figure, all_axes = panels(len(shared), MAX_CLASSES, (side, side), simulated, extra_width=margin)
+    reach = scalp.reach(shared)
     for axes, pattern, name in zip(all_axes, shared, patterns.classes, strict=False):
-        scalp.draw(axes, pattern, detailed=True)
-        axes.set_title(_short(name, int(side * 11)))
-    if scalp.info is not None:
-        scale = ScalarMappable(Normalize(-1, 1), _DIVERGING)
-        figure.colorbar(scale, ax=all_axes, shrink=0.7, aspect=12, pad=0.02, ticks=[-1, 0, 1])
-    scalp.explain(figure)
+        scalp.draw(axes, pattern, reach, detailed=True)
+        axes.set_title(wording.short(name, int(side * 11)))
+    scalp.explain(figure, reach)
     return figure
 
 
 def _personal_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure:
     personal = patterns.personal[:MAX_SUBJECTS, :MAX_CLASSES]
     n_subjects, n_classes = personal.shape[:2]
-    side = min(1.4, (WIDTH - 0.4) / n_subjects)
-    figure = new_figure(side * n_classes + 0.6, simulated, max(4.8, side * n_subjects + 0.4))
-    grid = figure.subplots(n_classes, n_subjects, squeeze=False)
+    side = min(1.4, (WIDTH - 1.2) / n_subjects)
+    figure = new_figure(side * n_classes + 0.6, simulated, max(4.8, side * n_subjects + 1.2))
+    grid, reach = figure.subplots(n_classes, n_subjects, squeeze=False), scalp.reach(personal)
     for (row, column), axes in np.ndenumerate(grid):
-        scalp.draw(axes, personal[column, row], detailed=False)
+        scalp.draw(axes, personal[column, row], reach, detailed=False)
         if row == 0:
-            axes.set_title(_short(patterns.subjects[column], int(side * 12)), size=8.5)
+            axes.set_title(wording.short(patterns.subjects[column], int(side * 12)), size=8.5)
         if column == 0:
-            axes.set_ylabel(_short(patterns.classes[row], int(side * 14)), size=8)
-    scalp.explain(figure)
+            axes.set_ylabel(wording.short(patterns.classes[row], int(side * 14)), size=8)
+    scalp.explain(figure, reach)
     if n_subjects < len(patterns.subjects):
         first = f"The first {n_subjects} of {len(patterns.subjects)} subjects."
         figure.supxlabel(f"{first} {figure.get_supxlabel()}", size=8, color=GREY)
@@ -162,7 +171,7 @@ def _likeness_figure(patterns: Patterns, simulated: bool) -> Figure:
             colour = "white" if abs(value) > 0.6 * reach else "black"
             axes.text(column, row, f"{value:z.2f}", ha="center", va="center", color=colour, size=7)
     ticks = range(0, n_subjects, math.ceil(n_subjects / _MAX_TICKS))
-    names = [_short(patterns.subjects[index], 16) for index in ticks]
+    names = [wording.short(patterns.subjects[index], 16) for index in ticks]
     axes.set_xticks(ticks, names, rotation=90 if max(map(len, names)) > 2 else 0, size=8)
     axes.set_yticks(ticks, names, size=8)
     axes.tick_params(length=0)
@@ -170,9 +179,3 @@ def _likeness_figure(patterns: Patterns, simulated: bool) -> Figure:
     axes.spines[:].set_visible(False)
     figure.colorbar(image, ax=axes, shrink=0.8, label="likeness")
     return figure
-
-
-def _short(name: str, length: int) -> str:
-    """Keeps the end, which is where names such as `participant-07` differ."""
-    text = wording.printable(name)
-    return text if len(text) <= length else "…" + text[1 - length :]

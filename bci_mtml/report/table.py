@@ -7,7 +7,7 @@ import pandas as pd
 
 from bci_mtml.evaluation.scores import Scores, scores_by_size
 from bci_mtml.evaluation.statistics import chance
-from bci_mtml.report import wording
+from bci_mtml.report import across, wording
 
 WIDTH = 110
 MAX_SUBJECT_COLUMNS = 30
@@ -17,9 +17,18 @@ Column = list[str]
 
 
 def summary_table(results: pd.DataFrame, settings: Mapping[str, Any]) -> str:
+    """Each data set's table, and then the meta-analysis of several."""
+    if "data_sets" not in settings:
+        return _table(results, settings, wording.data_name(settings))
+    names = wording.data_names(settings)
+    tables = [_table(results[results["data"] == own["data"]], own, names[own["data"]]) for own in settings["data_sets"]]
+    return "\n".join(["\n\n".join(tables), *across.summary_lines(results, settings)])
+
+
+def _table(results: pd.DataFrame, settings: Mapping[str, Any], name: str) -> str:
     """For each training size, the methods from best to worst, with mean, spread and each subject's figure."""
     sizes = scores_by_size(results)
-    title = f"{wording.data_name(settings)}, {settings['protocol']}"
+    title = f"{name}, {settings['protocol']}"
     if not sizes:
         return f"{title}: no method gave a result."
     subject, trial = wording.nouns(results)
@@ -49,10 +58,12 @@ def _heading(scores: Scores, subject: str, trial: str) -> str:
 
 def _columns(scores: Scores) -> tuple[Column, list[Column]]:
     accuracy = scores.accuracy[scores.ranking]
-    names = ["method", *(name + " *" * (name in scores.incomplete) for name in scores.ranking)]
+    names = ["method", *(wording.printable(name) + " *" * (name in scores.incomplete) for name in scores.ranking)]
     columns = [
         ["mean", *map(wording.percent, accuracy.mean())],
         ["sd", *map(wording.percent, accuracy.std())],
+        ["balanced", *map(wording.percent, scores.mean("balanced_accuracy")[scores.ranking])],
+        ["AUC", *map(wording.percent, scores.mean("auc")[scores.ranking])],
         ["kappa", *map(wording.kappa, scores.mean("kappa")[scores.ranking])],
         ["|"] * len(names),
     ]

@@ -22,11 +22,15 @@ def percent(share: float) -> str:
 
 
 def kappa(value: float) -> str:
-    return MISSING if math.isnan(value) else f"{value:.2f}"
+    return MISSING if math.isnan(value) else f"{value:z.2f}"
 
 
 def points(difference: float) -> str:
     return f"{100 * difference:+z.1f}".replace("-", "−")
+
+
+def effect(value: float) -> str:
+    return MISSING if math.isnan(value) else f"{value:+z.2f}".replace("-", "−").replace("inf", "∞")
 
 
 def p_value(p: float) -> str:
@@ -52,6 +56,18 @@ def nouns(results: pd.DataFrame) -> tuple[str, str]:
 def printable(name: object) -> str:
     """Control characters would steer a terminal, and are not allowed in SVG."""
     return "".join(letter if letter.isprintable() else " " for letter in str(name))
+
+
+def short(name: str, length: int) -> str:
+    """Keeps the end, which is where names such as `participant-07` differ."""
+    text = printable(name)
+    return text if len(text) <= length else "…" + text[1 - length :]
+
+
+def data_names(settings: Mapping[str, Any]) -> dict[str, str]:
+    """For each of a run's data sets, without its folder unless that tells it from another."""
+    names = {own["data"]: data_name(own) for own in settings.get("data_sets", [settings])}
+    return {data: printable(data) if list(names.values()).count(name) > 1 else name for data, name in names.items()}
 
 
 def data_name(settings: Mapping[str, Any]) -> str:

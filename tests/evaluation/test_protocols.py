@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import cohen_kappa_score
 
 from bci_mtml import InputError, MultitaskDecoder
 from bci_mtml.data.trials import Trials
@@ -152,12 +151,15 @@ def test_shuffled_labels_give_chance():
     assert np.abs(means - 1 / 3).max() < 0.09
 
 
-def test_scores_agree_with_scikit_learn():
-    row = results(EEGStudy(TRIALS, ["lem"], sizes=[0.1], splits=1)).iloc[0]
-    truth, predicted = (np.repeat(index.ravel(), np.ravel(row["confusion"])) for index in np.indices((3, 3)))
-    assert row["accuracy"] == pytest.approx(np.mean(truth == predicted))
-    assert row["kappa"] == pytest.approx(cohen_kappa_score(truth, predicted))
-    assert (row["n_train"], row["n_test"]) == (7, 65)
+def test_a_cohort_is_fitted_once_for_all_of_a_new_subjects_sizes(monkeypatch):
+    def rows(sizes):
+        study = EEGStudy(TRIALS, ["mtml", "mdwm"], "new-subject", sizes, unlabelled=12)
+        return results(study).query("calibration == 12").reset_index(drop=True)
+
+    alone, fit, calls = rows([12]), MultitaskDecoder._fit, []
+    monkeypatch.setattr(MultitaskDecoder, "_fit", lambda *arguments: calls.append(1) or fit(*arguments))
+    pd.testing.assert_frame_equal(rows([0, 6, 12])[["method", "auc"]], alone[["method", "auc"]])
+    assert len(calls) == 3
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.evaluation.run_record import read_versions
 from bci_mtml.evaluation.runner import run_study
-from bci_mtml.evaluation.store import read_results, read_settings, read_versions
-from bci_mtml.evaluation.study import COLUMNS
+from bci_mtml.evaluation.study import COLUMNS, DETAILS
 from tests.evaluation.toy_study import ToyStudy, wait_for
 
 
@@ -32,12 +32,12 @@ def out(tmp_path):
 def test_results_are_ordered_stored_and_reopened(study, out, capsys):
     results = run_study(study, out).results
     assert "12/12" in capsys.readouterr().err
-    assert list(results.columns) == [*COLUMNS, "confusion"]
+    assert list(results.columns) == [*COLUMNS, *DETAILS]
     assert list(zip(results.split, results.method, strict=True))[::3] == [
         (split, variant) for split in range(6) for variant in study.variants
     ]
-    assert_frame_equal(read_results(out), results)
-    assert read_settings(out)["seed"] == 0
+    assert_frame_equal(run_study(study, out).results, results)
+    assert len(study.calls()) == 12
     rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
     assert [row["subject"] for row in rows[:3]] == ["007", "'=A1", "NA"]
     assert (rows[0]["rank"], rows[3]["rank"], rows[0]["kappa"]) == ("", "2", "")
@@ -48,7 +48,8 @@ def test_a_failure_spares_the_others_and_is_retried(study, out):
     (study.control / "fail").touch()
     first = run_study(study, out)
     assert set(first.results.method) == {"plain"}
-    assert first.failures == [("low rank", unit, "LinAlgError: singular") for unit in study.units]
+    assert [failure[:2] for failure in first.failures] == [("low rank", unit) for unit in study.units]
+    assert first.failures[0].message.startswith("LinAlgError: singular (toy_study.py, line ")
     (study.control / "fail").unlink()
     second = run_study(study, out)
     assert (len(second.results), second.failures) == (36, [])
@@ -77,7 +78,7 @@ def test_a_dead_worker_process_is_explained(study, out):
     (study.control / "crash").touch()
     with pytest.raises(ChildProcessError, match="same command resumes"):
         run_study(study, out, jobs=2)
-    assert len(read_results(out)) > 0
+    assert any(out.glob("parts/*.json"))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
@@ -134,7 +135,7 @@ def test_damaged_and_foreign_parts_are_not_used(study, out, tmp_path, caplog):
         ("report.html", "mine", "already holds report.html"),
         ("settings.json", '{"theme": "dark"}', "not written by bci-mtml"),
         ("settings.json", '{"format": "bci-', "damaged"),
-        ("settings.json", '{"format": "bci-mtml run", "version": 2}', "Upgrade"),
+        ("settings.json", '{"format": "bci-mtml run", "version": 3}', "Upgrade"),
     ],
 )
 def test_foreign_files_are_left_alone(study, out, name, text, message):
@@ -145,26 +146,43 @@ def test_foreign_files_are_left_alone(study, out, name, text, message):
     assert (out / name).read_text() == text
 
 
-def test_a_new_library_version_is_recorded_but_a_new_bci_mtml_is_refused(study, out, caplog):
-    def pretend(name):
-        record = json.loads((out / "settings.json").read_text())
-        record["versions"][name] = ["0.0"]
-        (out / "settings.json").write_text(json.dumps(record))
+@pytest.mark.parametrize("name", ["numpy", "bci-mtml"])
+def test_a_new_version_is_recorded(study, out, caplog, name):
+    run_study(study, out)
+    record = json.loads((out / "settings.json").read_text())
+    record["versions"][name] = ["0.0"]
+    (out / "settings.json").write_text(json.dumps(record))
+    run_study(study, out)
+    assert f"began with {name} 0.0" in caplog.text and len(read_versions(out)[name]) == 2
 
-    run_study(study, out)
-    pretend("numpy")
-    run_study(study, out)
-    assert "began with numpy 0.0" in caplog.text and len(read_versions(out)["numpy"]) == 2
-    pretend("bci-mtml")
-    with pytest.raises(InputError, match="bci-mtml was"):
-        run_study(study, out)
+
+def revised(study, **changes):
+    """Both variants are ranks of one method."""
+    changes = {"method": "toy", "code": "toy"} | changes
+    study.variants = {name: own._replace(**changes) for name, own in ToyStudy.variants.items()}
+    return study
+
+
+def test_a_method_finished_under_an_older_revision_is_kept_with_a_warning(study, out, caplog):
+    run_study(revised(study, revision=1), out)
+    outcome = run_study(revised(study, revision=2), out)
+    assert (len(study.calls()), len(outcome.results)) == (12, 36)
+    assert "toy are kept from its revision 1" in outcome.settings["notes"][0] and "revision 2" in caplog.text
+
+
+def test_two_revisions_are_never_mixed_within_a_method(study, out, caplog):
+    (study.control / "fail").touch()
+    run_study(revised(study, revision=1), out)  # finishes one rank of the two
+    (study.control / "fail").unlink()
+    assert run_study(revised(study, revision=2), out).settings["notes"] == []
+    assert len(study.calls()) == 24 and "toy has changed, so its 6 finished" in caplog.text
+    (study.control / "fail").touch()
+    assert len(run_study(revised(study, code="edited"), out).results) == 18  # no old rows stand in for the failed
 
 
 def test_bad_arguments(study, out):
     with pytest.raises(InputError, match="`jobs=`"):
         run_study(study, out, jobs=0)
-    with pytest.raises(InputError, match="no settings.json"):
-        read_results(out)
     out.touch()
     with pytest.raises(InputError, match="is a file"):
         run_study(study, out)

@@ -10,12 +10,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from pandas.testing import assert_frame_equal
 
 import bci_mtml
 from bci_mtml.core.errors import InputError
 from bci_mtml.evaluation import workers
 from bci_mtml.evaluation.runner import run_study
-from bci_mtml.evaluation.store import read_results
 from tests.evaluation.toy_study import ToyStudy, wait_for
 
 pytest.importorskip("distributed")
@@ -74,6 +74,14 @@ def test_a_killed_worker_loses_nothing(cluster, tmp_path, monkeypatch):
         run_study(study, tmp_path / "mixed", scheduler=cluster.address)
 
 
+def test_workers_need_none_of_the_users_files(cluster, home):
+    cluster.add_worker()  # in another folder
+    methods = "mine.py:Nearest,mine:Told,mine.py:forest"
+    remote, here = (bci_mtml.evaluate("a.npz", methods, splits=1, scheduler=at) for at in (cluster.address, None))
+    assert len(remote) == 9
+    assert_frame_equal(remote.drop(columns="fit_seconds"), here.drop(columns="fit_seconds"))
+
+
 def test_a_job_that_kills_its_workers_is_a_failure(cluster, tmp_path):
     (tmp_path / "crash").touch()
     for _ in range(3):
@@ -97,7 +105,7 @@ def test_a_lost_scheduler_ends_the_run_and_keeps_its_work(cluster, tmp_path, mon
             cluster.scheduler.kill()
         with pytest.raises(ConnectionError, match="same command resumes"):
             running.result(timeout=90)
-    assert 0 < len(read_results(out)) < 36
+    assert 0 < len(list(out.glob("parts/*.json"))) < 12
 
 
 @pytest.mark.parametrize("listens", [False, True])

@@ -8,9 +8,10 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets.vectors import VectorTasks, load_vectors
-from bci_mtml.evaluation.study import COLUMNS
+from bci_mtml.evaluation.study import COLUMNS, DETAILS
 from bci_mtml.evaluation.vector_methods import VECTOR_METHODS
 from bci_mtml.evaluation.vector_study import VectorStudy, prepared_split, training_mask
+from bci_mtml.metric import MultitaskMetricClassifier
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +34,8 @@ def test_every_method_learns_and_fills_the_columns(data):
             ("a", 24, 36),
             ("b", 24, 36),
         ]
-        assert set(rows[0]) == {*COLUMNS, "confusion"}
-        assert min(row["accuracy"] for row in rows) > 0.7, variant
+        assert set(rows[0]) == {*COLUMNS, *DETAILS, "predictions"}
+        assert min(row["accuracy"] for row in rows) > 0.7 < min(row["auc"] for row in rows), variant
 
 
 def test_euclidean_is_three_nearest_neighbours(data):
@@ -44,6 +45,13 @@ def test_euclidean_is_three_nearest_neighbours(data):
         seen, unseen = train.tasks == row["subject"], test.tasks == row["subject"]
         peer = KNeighborsClassifier(3).fit(train.X[seen], train.y[seen])
         assert row["accuracy"] == peer.score(test.X[unseen], test.y[unseen])
+
+
+def test_a_users_estimator_is_fitted_for_each_task_unless_it_asks_for_tasks(data):
+    methods = {"knn": KNeighborsClassifier(3), "euclidean": "euclidean"}
+    study = VectorStudy(data, methods | {"own": MultitaskMetricClassifier(), "mtml": "mtml"}, (0.2,), splits=1)
+    found = {name: [row["accuracy"] for row in study.run(study.units[0], name)] for name in study.variants}
+    assert found["knn"] == found["euclidean"] != found["own"] == found["mtml"]
 
 
 def test_splits_are_stratified_differ_and_keep_shared_rows_together(data):
@@ -71,7 +79,7 @@ def test_nothing_is_fitted_on_test_rows(data):
         ({"train_ratios": (0.9999,)}, "no test row"),
         ({"ranks": (4,)}, "3 dimensions"),
         ({"ranks": (0,)}, "whole numbers"),
-        ({"splits": 0}, "splits"),
+        ({"splits": 0}, "`splits=`"),
         ({"seed": -1}, "seed"),
     ],
 )

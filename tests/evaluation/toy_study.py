@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from bci_mtml.evaluation.study import COLUMNS
+from bci_mtml.evaluation.study import Variant
 
 
 @dataclass
@@ -19,11 +19,14 @@ class ToyStudy:
     seed: int = 0
     subjects: tuple = ("007", "=A1", "NA")
     units = [f"split {index}" for index in range(6)]
-    variants = ["plain", "low rank"]
+    variants = {"plain": Variant("plain", None, "plain"), "low rank": Variant("low rank", 2, "low rank")}
 
     @property
     def settings(self):
-        return {"seed": self.seed, "subjects": self.subjects}
+        return {"seed": self.seed, "subjects": self.subjects, "notes": []}
+
+    def group(self, unit):
+        return unit
 
     def run(self, unit, variant):
         with (self.control / "calls").open("a") as calls:
@@ -36,12 +39,12 @@ class ToyStudy:
         assert all(pool["num_threads"] == 1 for pool in threadpool_info())
         split = self.units.index(unit)
         random = np.random.default_rng([self.seed, split, len(variant)])
-        shared = {"method": variant, "protocol": "random-split", "train_ratio": 0.1, "split": split}
-        shared |= {"rank": 2 if variant == "low rank" else None, "n_train": np.int64(8), "n_test": 40}
+        shared = {"protocol": "random-split", "train_ratio": 0.1, "split": split}
+        shared |= {"n_train": np.int64(8), "n_test": 40}
         shared |= {"fit_seconds": 0.5, "data": "toy", "confusion": np.eye(2, dtype=int)}
         accuracies = random.random(len(self.subjects)) * (np.nan if (self.control / "nan").exists() else 1)
         return [
-            dict.fromkeys(COLUMNS) | shared | {"subject": subject, "accuracy": accuracy}
+            self.variants[variant].row(**shared, subject=subject, accuracy=accuracy)
             for subject, accuracy in zip(self.subjects, accuracies, strict=True)
         ]
 

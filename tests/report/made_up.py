@@ -33,8 +33,9 @@ def results(subjects="123456789", sizes=(10, 30, 50), skill=SKILL, column="calib
                     accuracy = 0.5 + bonus + 0.004 * size + own
                     hits = round(50 * accuracy)
                     row = dict.fromkeys(COLUMNS) | ({column: size} if column else {})
-                    row |= {"method": method, "rank": rank, "subject": subject, "split": split}
+                    row |= {"method": method, "code": method, "rank": rank, "subject": subject, "split": split}
                     row |= {"n_train": size, "n_test": 100, "accuracy": accuracy, "kappa": 2 * accuracy - 1}
+                    row |= {"balanced_accuracy": accuracy - 0.01, "auc": accuracy + 0.1}
                     row |= {"protocol": "new-subject", "data": "cohort.npz", "fit_seconds": 0.1}
                     rows.append(row | {"confusion": [[hits, 50 - hits], [50 - hits, hits]]})
     return as_table([Attempt("", "", rows)])

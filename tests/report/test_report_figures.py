@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 from bci_mtml.evaluation.scores import scores_by_size
+from bci_mtml.evaluation.vector_methods import VECTOR_METHODS
+from bci_mtml.methods import METHODS
+from bci_mtml.report.colours import method_looks
 from bci_mtml.report.contrasts import confusion_figure
 from bci_mtml.report.curves import rank_figure, size_figure
 from bci_mtml.report.patterns import pattern_figures
@@ -15,6 +18,34 @@ def test_curves_draw_the_means_as_accuracy_or_error():
     np.testing.assert_allclose(by_rank.lines[-1].get_xydata(), [[2, 56], [6, 42]])
     assert by_rank.lines[-1].get_color() == lines["mt-lrbml (rank 2)"].get_color()
     assert size_figure(results(sizes=[10])) is None
+
+
+def test_a_band_reaches_one_standard_error_over_subjects():
+    (band,) = size_figure(results("abc", skill={("mtml", None): 0})).axes[0].collections
+    corners = band.get_paths()[0].vertices
+    np.testing.assert_allclose(np.unique(corners[corners[:, 0] == 10, 1]), 54 + np.array([-10, 10]) / np.sqrt(3))
+
+
+def test_a_method_has_its_own_colour_whatever_else_is_run():
+    def looks(*names):
+        return method_looks(results("a", [10], {(name, None): 0 for name in names}))
+
+    names = [*dict.fromkeys([*METHODS, *VECTOR_METHODS]), "mine.py:pipeline", "mine.py:other"]
+    together = looks(*names)
+    assert len({look["color"] for look in together.values()}) == len(names)
+    assert all(looks(name) == {name: together[name]} for name in ("csp", "mine.py:other"))
+    assert method_looks(results("a", [10], {("ours", None): 0}).assign(code="mtml"))["ours"] == together["mtml"]
+
+
+def test_maps_keep_their_sign_and_size_on_one_labelled_scale():
+    model = patterns(["1"])
+    model.shared = np.outer([-2, 0.5], [name == "C4" for name in CHANNELS])
+    *maps, bar = pattern_figures(model)["shared-patterns"].axes
+    strong, weak = (axes.images[0] for axes in maps)
+    assert strong.get_clim() == weak.get_clim() == bar.get_ylim() and sum(bar.get_ylim()) == 0
+    assert np.nanmin(strong.get_array()) == pytest.approx(-4 * np.nanmax(weak.get_array()))
+    red, _, blue, _ = strong.to_rgba(-2.0)
+    assert blue > red and "dB" in bar.get_ylabel()
 
 
 def test_confusion_rows_are_the_true_classes():
@@ -44,7 +75,7 @@ def test_one_row_of_electrodes_makes_a_map():
 @pytest.mark.parametrize("names", [None, ("C3", "Cz", "C4"), tuple("abcdefgh")])
 def test_channels_without_places_are_drawn_as_bars(names):
     figure = pattern_figures(patterns(ch_names=names, k=1))["shared-patterns"]
-    assert not figure.axes[0].images and "Weight by channel" in figure.get_supxlabel()
+    assert not figure.axes[0].images and "Bars by channel" in figure.get_supxlabel()
 
 
 def test_a_large_cohort_says_whom_it_shows():

@@ -10,7 +10,7 @@ def said(table):
     sizes = scores_by_size(table)
     reference = answer.reference_variant(sizes, SETTINGS["methods"])
     main = answer.main_finding([answer.find(sizes, scores, reference) for scores in sizes])
-    saved = answer.calibration_saved(main, "ts-lr" in set(table.method))
+    saved = answer.calibration_saved(main)
     return " ".join([answer.headline(main, "subject"), answer.confidence(main, "subject", "trial"), saved])
 
 
@@ -33,7 +33,15 @@ def one_outlier():
         (duel(0.1, subjects="123"), ["too few subjects", "no corrected p can fall below 0.250"]),
         (duel(0.1, sizes=[10]), ["cannot be told", "Add larger training sizes"]),
         (duel(0.1, sizes=[10, 20]), ["saves more than 10 calibration trials"]),
-        (results(skill={("mdm", None): 0}), ["nothing to compare", "ts-lr has no results here"]),
+        (
+            results(skill={("mtml", None): 0.1, ("ts-lr", None): 0, ("ts-lr-pooled", None): 0.06}),
+            ["saves about 10 calibration trials a subject: ts-lr-pooled needs about 20"],
+        ),
+        (
+            duel(0.1).assign(code=lambda rows: rows.method, method=lambda rows: "my " + rows.method),
+            ["my mtml saves about 25 calibration trials a subject: my ts-lr needs"],
+        ),
+        (results(skill={("mdm", None): 0}), ["nothing to compare", "none of ts-lr, ts-lr-run-centred"]),
     ],
 )
 def test_the_answer_says_what_the_data_allows(table, phrases):
@@ -49,8 +57,8 @@ def test_the_answer_is_for_the_smallest_size_that_every_method_has():
 def test_the_table_gives_mean_spread_and_subjects():
     lines = summary_table(results("bca", sizes=[10]), SETTINGS).splitlines()
     assert lines[2] == "Calibration size 10 (10 training trials a subject, 3 subjects, 2 splits, chance 50.0)"
-    assert lines[3].split() == ["method", "mean", "sd", "kappa", "|", "b", "c", "a"]
-    assert lines[4].split() == ["mtml", "64.0", "12.5", "0.28", "|", "51.5", "64.0", "76.5"]
+    assert lines[3].split() == ["method", "mean", "sd", "balanced", "AUC", "kappa", "|", "b", "c", "a"]
+    assert lines[4].split() == ["mtml", "64.0", "12.5", "63.0", "74.0", "0.28", "|", "51.5", "64.0", "76.5"]
 
 
 @pytest.mark.parametrize(("n_subjects", "expected"), [(25, "participant-24"), (109, "median")])

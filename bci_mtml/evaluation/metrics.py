@@ -1,0 +1,45 @@
+"""The scores of one test set. A score that is undefined there is None."""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from bci_mtml.core.types import Array
+from bci_mtml.evaluation.study import Row
+
+
+def score(classes: Array, own: Array, y: Array, chosen: Array, probabilities: Array | None) -> Row:
+    """`chosen` are positions in the sorted `classes`. `own` are the subject's labels, tested or not.
+
+    A mean over classes is undefined if one of the subject's classes is untested.
+    """
+    if probabilities is not None and not np.isfinite(probabilities).all():
+        raise FloatingPointError("the method gave probabilities that are not finite")
+    truth, confusion = np.searchsorted(classes, y), np.zeros((len(classes),) * 2, int)
+    np.add.at(confusion, (truth, chosen), 1)
+    accuracy = float(np.trace(confusion) / len(y))
+    by_luck = float(confusion.sum(axis=0) @ confusion.sum(axis=1) / len(y) ** 2)
+    is_complete = len(np.unique(truth)) == len(np.unique(own)) > 1
+    columns = {} if probabilities is None else dict(zip(classes, probabilities.T, strict=True))
+    return {
+        "n_test": len(y),
+        "accuracy": accuracy,
+        "kappa": (accuracy - by_luck) / (1 - by_luck) if by_luck < 1 else None,
+        "balanced_accuracy": mean_recall(confusion) if is_complete else None,
+        "auc": _auc(truth, probabilities) if is_complete and probabilities is not None else None,
+        "confusion": confusion.tolist(),
+        "predictions": {"label": y, "predicted": classes[chosen], **{f"p_{name}": p for name, p in columns.items()}},
+    }
+
+
+def mean_recall(confusion: Array) -> float:
+    counts = confusion.sum(axis=1)
+    return float(np.mean(confusion.diagonal()[counts > 0] / counts[counts > 0]))
+
+
+def _auc(truth: Array, probabilities: Array) -> float:
+    """The mean over classes of one against the rest, from rank sums: `roc_auc_score` costs as much as a quick fit."""
+    tested = np.unique(truth)
+    tested = tested[1:] if probabilities.shape[1] == 2 else tested
+    members = truth[:, None] == tested
+    counts, rank_sums = members.sum(axis=0), (rankdata(probabilities[:, tested], axis=0) * members).sum(axis=0)
+    return float(np.mean((rank_sums - counts * (counts + 1) / 2) / (counts * (len(truth) - counts))))

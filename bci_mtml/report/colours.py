@@ -1,0 +1,66 @@
+"""A colour and a marker for each method, the same in every report."""
+
+import colorsys
+import zlib
+from typing import Any
+
+import pandas as pd
+from matplotlib.colors import to_hex
+
+# The methods that are compared most have Okabe and Ito's colours, and the next Paul Tol's muted ones: both sets suit
+# colour-blind readers. Beyond those, the markers have to help.
+_OURS = {
+    "mtml": ("#0072B2", "o"),
+    "ts-lr": ("#D55E00", "s"),
+    "ts-lr-run-centred": ("#E69F00", "D"),
+    "ts-lr-pooled": ("#009E73", "^"),
+    "ts-lr-transfer": ("#CC79A7", "v"),
+    "csp": ("#000000", "P"),
+    "mdm": ("#56B4E9", "X"),
+    "mdwm": ("#332288", "<"),
+    "rpa": ("#999933", ">"),
+    "mt-bml": ("#882255", "p"),
+    "st-bml": ("#CC6677", "h"),
+    "mt-lrbml": ("#117733", "*"),
+    "st-lrbml": ("#44AA99", "d"),
+    "lem": ("#AA4499", "s"),
+    "leml": ("#C2A83E", "o"),
+    "euclidean": ("#999999", "D"),
+    "logdet-kernel": ("#8C510A", "^"),
+    "trace-ssikdr": ("#7B68EE", "v"),
+    "mtml-filter-bank": ("#EE3377", "<"),
+    "mtml-time-delay": ("#0099BB", ">"),
+    "mtml-no-shared-metric": ("#EE7733", "p"),
+    "mtml-no-personal-metric": ("#228833", "h"),
+    "mtml-no-metric": ("#555555", "X"),
+    "mtml-no-shared-head": ("#AA3377", "d"),
+    "stml": ("#EE6677", "s"),
+    "nca": ("#66A61E", "^"),
+    "nca-pooled": ("#1B7837", "v"),
+    "euclidean-pooled": ("#444444", "P"),
+    "mt-frobenius": ("#762A83", "<"),
+    "mt-lmnn": ("#E08214", ">"),
+    "mt-lmnn-pooled": ("#A6611A", "X"),
+}
+_MARKERS = "osD^v<>phd"
+
+
+def method_looks(results: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """One of ours keeps its look under any name. A user's has a hollow marker, and a look drawn from its name."""
+    codes = dict(zip(results["method"], results["code"], strict=True))
+    looks: dict[str, dict[str, Any]] = {}
+    for method, code in codes.items():
+        is_twin = code != method and list(codes.values()).count(code) > 1
+        if code in _OURS and not is_twin:
+            looks[method] = dict(zip(("color", "marker"), _OURS[code], strict=True))
+        else:
+            hue, shade, marker, _ = zlib.crc32(method.encode(errors="replace")).to_bytes(4)
+            colour = to_hex(colorsys.hls_to_rgb(hue / 256, 0.3 + 0.2 * shade / 256, 0.8))
+            looks[method] = {"color": colour, "marker": _MARKERS[marker % len(_MARKERS)], "markerfacecolor": "white"}
+    return looks
+
+
+def variant_looks(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """For the rows of `Scores`, in which a method may have several ranks."""
+    looks = method_looks(rows)
+    return {variant: looks[method] for variant, method in zip(rows["variant"], rows["method"], strict=True)}

@@ -1,0 +1,148 @@
+"""`bci_mtml.evaluate`, its outputs, and several data sets."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import mne
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+
+from bci_mtml import InputError, evaluate, report
+from bci_mtml.cli.main import main
+from bci_mtml.datasets import load_trials
+from tests.evaluation.own_methods import write_cohort
+
+STORED = Path(__file__).parent / "stored"
+QUICK = {"train_ratio": 0.3, "splits": 2}
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_cohort("a.npz")
+    write_cohort("b.npz", seed=1, subjects=2, channels=4, as_covariances=True)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr(report, "write_report", lambda *_: None)
+
+
+def test_paths_trials_and_epochs_give_the_same_table_and_leave_nothing_behind(tmp_path):
+    trials = load_trials("a.npz")
+    events = np.c_[np.arange(180), np.zeros(180, int), np.unique(trials.y, return_inverse=True)[1]]
+    info, classes = mne.create_info(list(trials.ch_names), 100, "eeg"), {"feet": 0, "left": 1, "right": 2}
+    metadata = pd.DataFrame({"subject": trials.subject, "run": trials.run})
+    epochs = mne.EpochsArray(1e-6 * trials.X, info, events, event_id=classes, metadata=metadata, verbose="error")
+    chosen = {"subjects": [0, 2], "classes": ["left", "feet"], "channels": ["C3", "FC3", "FC4"]}
+    tables = [evaluate(data, "ts-lr", **QUICK, **chosen) for data in (Path("a.npz"), trials, epochs)]
+    for table in tables[1:]:
+        assert_frame_equal(*(own.drop(columns=["data", "fit_seconds"]) for own in (table, tables[0])))
+    assert list(tables[0].subject) == ["0", "2"] * 2 and set(tables[0].n_test) == {28}
+    assert {path.name for path in tmp_path.iterdir()} == {"a.npz", "b.npz"}
+
+
+def test_several_data_sets_give_their_own_rows_and_one_report(capsys):
+    line = "evaluate a.npz b.npz --methods mtml,mdm --train-ratio 0.3 --splits 2"
+    assert main(line.split()) == 0
+    table = pd.read_csv("out/results.csv", dtype={"subject": str})
+    alone = evaluate("b.npz", ["mtml", "mdm"], **QUICK)
+    assert list(alone.columns) == list(table.columns)
+    np.testing.assert_allclose(table.loc[table.data == "b.npz", "auc"], alone.auc)
+    assert "mtml - mdm: standardised difference" in capsys.readouterr().out
+    assert "Meta-analysis" in Path("out/report.html").read_text(encoding="utf-8")
+    assert len(list(Path("out/figures").glob("data-*/shared-patterns.svg"))) == 2
+    write_cohort("b.npz", seed=2)
+    assert main(line.split()) == 2 and "for b.npz, fingerprint was" in capsys.readouterr().err
+
+
+def test_data_sets_are_named_by_a_dict_or_numbered():
+    trials = load_trials("a.npz")
+    parts = [trials.select(trials.subject == name) for name in "01"]
+    assert list(evaluate(parts, "mdm", **QUICK).data.unique()) == ["a.npz (1)", "a.npz (2)"]
+    assert list(evaluate({"lab": "a.npz", "home": parts[0]}, "mdm", **QUICK).data.unique()) == ["lab", "home"]
+
+
+def test_predictions_give_every_score_again_and_name_the_trial(no_report):
+    trials = load_trials("a.npz")
+    trials = replace(trials, y=np.where(np.arange(180) % 7, np.char.add("=", trials.y), ""))
+    options = {"data": trials, "methods": ["ts-lr", "st-lrbml"], "rank": [1, 2], "out": "out", **QUICK}
+    evaluate(**options)
+    table = evaluate(**options, predictions=True)  # which has to do the fits again
+    rows = pd.read_csv("out/predictions.csv", dtype={"subject": str, "run": str})
+    assert list(rows.label) == list(np.char.add("'", trials.y[rows.trial]))
+    assert list(rows.subject + rows.run) == list(trials.subject[rows.trial] + trials.run[rows.trial])
+    groups = rows.groupby(["split", "method", "rank", "subject"], sort=False, dropna=False)
+    for row, (_, own) in zip(table.itertuples(), groups, strict=True):
+        assert (row.n_test, row.accuracy) == (len(own), np.mean(own.label == own.predicted))
+        assert row.balanced_accuracy == pytest.approx(balanced_accuracy_score(own.label, own.predicted))
+        assert row.auc == pytest.approx(roc_auc_score(own.label, own.filter(like="p_="), multi_class="ovr"), abs=1e-3)
+    next(Path("out/parts").iterdir()).unlink()
+    Path("out/predictions.csv").unlink()
+    evaluate(**options)  # Once asked for, they keep up with the results.
+    assert_frame_equal(pd.read_csv("out/predictions.csv", dtype={"subject": str, "run": str}), rows)
+
+
+def test_an_untested_class_leaves_the_means_over_classes_empty():
+    trials = load_trials("a.npz")
+    with_rest = replace(trials, y=np.where(trials.run == "2", "rest", trials.y))
+    table = evaluate(with_rest, "mdm", protocol="by-run")
+    assert table.accuracy.notna().all() and table[["auc", "balanced_accuracy"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_version_1_folder_keeps_what_is_finished_and_mixes_no_revisions(tmp_path, monkeypatch, is_whole):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    before, folder = pd.read_csv("simulated-v1-run/results.csv"), Path("simulated-v1-run")
+    if not is_whole:
+        next(path for path in folder.glob("parts/*") if json.loads(path.read_text())["variant"] == "mtml").unlink()
+    after = evaluate("simulated-cohort.npz", "mtml,ts-lr", **QUICK, out=folder)
+    is_old = np.isclose(after.fit_seconds, before.fit_seconds, rtol=1e-12)
+    assert list(is_old) == list(is_whole | (after.method == "ts-lr")) == list(after.auc.isna())
+    assert np.abs(after.balanced_accuracy - after.accuracy).max() < 0.03
+    assert ("kept from its revision 1" in (folder / "report.html").read_text(encoding="utf-8")) == is_whole
+    assert json.loads((folder / "settings.json").read_text())["version"] == 2
+
+
+def test_no_output_replaces_an_input_or_a_strangers_file(no_report):
+    rows = pd.DataFrame({"x": np.arange(40.0), "label": ["a", "b"] * 20})
+    rows.to_csv("vectors.csv", index=False)
+    options = {"methods": "euclidean", "out": "out", **QUICK}
+    evaluate("vectors.csv", **options)
+    Path("out/predictions.csv").write_text("mine")
+    with pytest.raises(InputError, match="already holds predictions.csv"):
+        evaluate("vectors.csv", **options, predictions=True)
+    Path("vectors.csv").replace("out/results.csv")
+    Path("vectors.csv").symlink_to("out/results.csv")
+    with pytest.raises(InputError, match="would overwrite an input"):
+        evaluate("vectors.csv", **options)
+    assert Path("out/predictions.csv").read_text() == "mine" and pd.read_csv("vectors.csv").equals(rows)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"data": []}, "No data"),
+        ({"data": np.zeros((9, 3, 3))}, "The data is a ndarray"),
+        ({"data": ["a.npz", "./a.npz"]}, "hold the same data"),
+        ({"methods": []}, "No method"),
+        ({"protocol": "loso"}, "Unknown protocol loso"),
+        ({"predictions": True}, "Give a folder with `out=`"),
+        ({"splits": 0}, "`splits=` takes whole numbers"),
+        ({"seed": None}, "`seed=` takes whole numbers"),
+        ({"protocol": "by-run", "train_runs": 0.5}, "`train_runs=` takes whole numbers"),
+    ],
+)
+def test_bad_requests_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(**{"data": "a.npz", "methods": "mdm"} | options)
+
+
+def test_options_that_cannot_apply_to_data_in_memory_are_refused():
+    with pytest.raises(InputError, match="`band=` applies to data that is read from files"):
+        evaluate(load_trials("a.npz"), band=(8, 13))
