@@ -25,7 +25,7 @@ _NOT_CODE = {"_abc_impl", "__slotnames__", "__firstlineno__", "__doc__", "__modu
 @cache
 def is_users_file(file: str | None) -> bool:
     """Whether code is neither Python's, nor an installed library's, nor ours."""
-    if file is None or file.startswith("<frozen"):
+    if file is None or file.startswith("<frozen") or file.endswith(".pyx"):  # Cython keeps no full path.
         return False
     path, homes = Path(file), (_PACKAGE, Path(sysconfig.get_path("stdlib")))
     return not ({"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, homes)))

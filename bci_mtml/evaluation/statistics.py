@@ -72,6 +72,16 @@ def confidence_interval(values: ArrayLike) -> tuple[float, float] | None:
     return float(sample.mean() - half), float(sample.mean() + half)
 
 
+def within_subject_error(table: pd.DataFrame) -> pd.Series:
+    """Each column's standard error over the rows, which are subjects, without their own levels (Cousineau, Morey).
+
+    Subjects differ far more than methods, and the plain error would hide what all subjects have in common.
+    """
+    if (count := table.shape[1]) < 2:
+        return table.sem()
+    return table.sub(table.mean(axis=1), axis=0).sem() * np.sqrt(count / (count - 1))
+
+
 def paired_p(differences: ArrayLike) -> float:
     """Two-sided: every flip of signs for up to `MAX_EXACT_SUBJECTS` subjects, Wilcoxon's test for more."""
     values = np.asarray(differences, dtype=float).round(12)  # Equal accuracies must tie.

@@ -55,7 +55,7 @@ def headline(across: Across) -> str:
     verdicts = {
         "ahead of": [one.second for one in across.comparisons if one.significant and one.standardised > 0],
         "behind": [one.second for one in across.comparisons if one.significant and one.standardised < 0],
-        "not told apart from": [one.second for one in across.comparisons if not one.significant],
+        "not clearly different from": [one.second for one in across.comparisons if not one.significant],
     }
     parts = [
         f"{verdict} {', '.join(names) if len(names) <= 3 else wording.count(len(names), 'method')}"

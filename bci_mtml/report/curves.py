@@ -1,17 +1,18 @@
-"""Accuracy, or error, against training size and against rank."""
+"""Accuracy, or error, against training size, rank and the trials of a session."""
 
 from itertools import cycle
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bci_mtml.evaluation.scores import Scores, scores_by_size, variant_name
-from bci_mtml.evaluation.statistics import chance
+from bci_mtml.evaluation.statistics import chance, within_subject_error
 from bci_mtml.report import wording
-from bci_mtml.report.colours import method_looks
+from bci_mtml.report.colours import method_looks, variant_looks
 from bci_mtml.report.drawing import GREY, house_style, new_figure, panels
 
 _DASHES = ("-", "--", "-.")
@@ -27,7 +28,7 @@ def size_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool =
     if len(sizes) < 2:
         return None
     means = pd.DataFrame({scores.size: _means(scores, error) for scores in sizes})
-    errors = pd.DataFrame({scores.size: 100 * scores.accuracy.sem() for scores in sizes})
+    errors = 100 * within_subject_error(pd.concat({own.size: own.accuracy for own in sizes}, axis=1)).unstack(0)
     figure = new_figure(max(4.2, 0.22 * min(len(means), 24)), simulated)
     axes = figure.add_subplot()
     for method, look in method_looks(results).items():
@@ -81,6 +82,47 @@ def rank_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool =
     figure.supylabel(_quantity(error), size="medium")
     figure.legend(handles.values(), handles, loc="outside right center")
     return figure
+
+
+@house_style()
+def session_figure(results: pd.DataFrame, *, simulated: bool = False) -> Figure | None:
+    """Accuracy in a moving window against the trials seen, a panel for each size; None for other protocols.
+
+    It ends with the median session, beyond which most subjects have no trials.
+    """
+    if results["hits"].isna().all():
+        return None
+    sizes, length = scores_by_size(results), int(results["n_test"].median())
+    window = max(min(length, 10), length // 4)
+    shape = (max(6.8 / len(sizes), 6.8 / 3), 3.8 if len(sizes) <= 3 else 2.8)
+    figure, all_axes = panels(len(sizes), 3, shape, simulated, extra_width=2.2)
+    handles: dict[str, Any] = {}
+    for axes, scores in zip(all_axes, sizes, strict=True):
+        variants = [name for name in scores.variants if name not in scores.incomplete] or scores.variants
+        curves = pd.concat({name: _moving_accuracy(scores, name, window, length) for name in variants}, axis=1)
+        means, errors, looks = curves.mean(), within_subject_error(curves), variant_looks(scores.rows)
+        for name in variants:
+            (handles[name],) = axes.plot(means[name], label=name, **looks[name])
+            _draw_band(axes, means[name], errors[name], looks[name]["color"], len(variants))
+        if scores.size:
+            axes.axvspan(0, scores.size, color=GREY, alpha=0.12, linewidth=0)
+        axes.set(title=wording.count(scores.size or 0, "label"), xlabel="trials seen", xlim=(0, length))
+        axes.grid(axis="y")
+        if axes is not all_axes[0]:
+            axes.sharey(all_axes[0])
+    all_axes[0].autoscale(axis="y")
+    figure.supylabel(f"accuracy over the last {window} trials (%)", size="medium")
+    figure.legend(handles.values(), handles, loc="outside right center")
+    return figure
+
+
+def _moving_accuracy(scores: Scores, variant: str, window: int, length: int) -> pd.DataFrame:
+    """In percent, by subject and trials seen."""
+    rows = scores.rows[scores.rows["variant"] == variant]
+    hits = pd.DataFrame(rows["hits"].tolist(), rows["subject"]).T.reindex(range(length)).set_axis(np.arange(length) + 1)
+    # Windows that overlap by more than half would add jitter, and nothing else.
+    ends = np.linspace(window, length, 2 * length // window - 1).round().astype(int)
+    return 100 * hits.rolling(window).mean().loc[np.unique(ends)].T
 
 
 def _means(scores: Scores, error: bool) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from bci_mtml.core.files import atomic_path
@@ -86,6 +88,7 @@ def _chapter(
         figures = {
             "methods": contrasts.ranking_figure(main.scores, simulated),
             "accuracy-by-size": curves.size_figure(results, simulated=simulated),
+            "accuracy-by-trial": curves.session_figure(results, simulated=simulated),
             "accuracy-by-rank": curves.rank_figure(results, simulated=simulated),
             "paired-subjects": contrasts.paired_figure(main.scores, main.comparisons, simulated),
             "confusion": contrasts.confusion_figure(main.scores, settings["classes"] or (), simulated),
@@ -121,6 +124,11 @@ def _as_text(value: object) -> str:
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
+def _with_code(text: str) -> Markup:
+    """A message's `keyword=` in the font for code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("bci_mtml.report"),
@@ -131,5 +139,5 @@ def _templates() -> Environment:
     )
     templates.globals.update(across=across, answer=answer, statistics=statistics, wording=wording)
     templates.globals.update(max_panels=contrasts.MAX_PANELS)
-    templates.filters.update(percent=wording.percent, points=wording.points, as_text=_as_text)
+    templates.filters.update(percent=wording.percent, points=wording.points, as_text=_as_text, with_code=_with_code)
     return templates

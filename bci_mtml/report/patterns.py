@@ -20,7 +20,7 @@ MAX_CLASSES, MAX_SUBJECTS = 6, 12
 _MIN_PLACED = 5
 _MAX_TICKS = 32
 _DIVERGING = "RdBu_r"
-_LANDMARKS = {channel_key(name): name for name in ("C3", "Cz", "C4")}
+_LANDMARKS = {channel_key(name): f"{name}\n" for name in ("C3", "Cz", "C4")}  # above their dots
 
 
 class Patterns(Protocol):

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from bci_mtml.evaluation.scores import scores_by_size
 from bci_mtml.evaluation.vector_methods import VECTOR_METHODS
 from bci_mtml.methods import METHODS
 from bci_mtml.report.colours import method_looks
 from bci_mtml.report.contrasts import confusion_figure
-from bci_mtml.report.curves import rank_figure, size_figure
+from bci_mtml.report.curves import rank_figure, session_figure, size_figure
 from bci_mtml.report.patterns import pattern_figures
 from tests.report.made_up import CHANNELS, patterns, results
 
@@ -20,10 +21,23 @@ def test_curves_draw_the_means_as_accuracy_or_error():
     assert size_figure(results(sizes=[10])) is None
 
 
-def test_a_band_reaches_one_standard_error_over_subjects():
-    (band,) = size_figure(results("abc", skill={("mtml", None): 0})).axes[0].collections
-    corners = band.get_paths()[0].vertices
-    np.testing.assert_allclose(np.unique(corners[corners[:, 0] == 10, 1]), 54 + np.array([-10, 10]) / np.sqrt(3))
+def test_a_band_reaches_one_standard_error_within_subjects():
+    table = results("abc", [10, 30], {("mtml", None): 0})  # whose subjects differ by a constant
+    gains = {"a": 0, "b": 0.02, "c": 0.1}
+    table["accuracy"] += table.subject.map(gains) * (table.calibration == 30)
+    (band,) = size_figure(table).axes[0].collections
+    corners, error = band.get_paths()[0].vertices, 100 * stats.sem(list(gains.values())) / np.sqrt(2)
+    np.testing.assert_allclose(np.unique(corners[corners[:, 0] == 10, 1]), [54 - error, 54 + error])
+
+
+def test_the_session_curve_is_the_mean_over_subjects_of_the_latest_trials():
+    table = results("abc", [0, 5], {("mtml", None): 0}, splits=1)
+    assert session_figure(table) is None
+    table["hits"] = [[0] * 10 + [1] * 10, [1] * 20, [0] * 12] * 2
+    panels = session_figure(table.assign(n_test=table.hits.map(len))).axes
+    curve = dict(panels[0].lines[0].get_xydata())
+    assert curve == pytest.approx({10: 100 / 3, 15: 75, 20: 100})
+    assert [axes.get_title() for axes in panels] == ["0 labels", "5 labels"]
 
 
 def test_a_method_has_its_own_colour_whatever_else_is_run():

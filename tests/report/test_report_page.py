@@ -55,7 +55,12 @@ def test_the_page_holds_everything_and_needs_nothing(tmp_path):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_simulated_data_is_marked_everywhere_and_names_stay_text(tmp_path):
     names = ["<script>alert(1)</script>", "$\\x$", "被験者\x07"]
-    settings = SETTINGS | {"simulated": True, "data": "<i>demo", "classes": ["<b>left", "$\\y$ & co"]}
+    settings = SETTINGS | {
+        "notes": ["`<i>x=`"],
+        "simulated": True,
+        "data": "<i>demo",
+        "classes": ["<b>left", "$\\y$ & co"],
+    }
     path = write_report(tmp_path, results(names, sizes=(10, 30)), settings, {"<i>demo": patterns(names, k=1)})
     assert not re.search("<script|<i>|<b>left", path.read_text(encoding="utf-8"))
     text, figures = words(path), figure_words(tmp_path)
