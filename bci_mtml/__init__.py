@@ -7,11 +7,12 @@ if TYPE_CHECKING:
     from bci_mtml.comparison import evaluate
     from bci_mtml.core.errors import InputError
     from bci_mtml.decoder.estimator import MultitaskDecoder, load
+    from bci_mtml.decoder.public import public_cohort
     from bci_mtml.reference import ReferenceDecoder
     from bci_mtml.scoring import subject_scorer
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "MultitaskDecoder", "ReferenceDecoder", "evaluate", "load", "subject_scorer"]
+__all__ = ["InputError", "MultitaskDecoder", "ReferenceDecoder", "evaluate", "load", "public_cohort", "subject_scorer"]
 
 _HOMES = {
     "InputError": "core.errors",
@@ -19,6 +20,7 @@ _HOMES = {
     "ReferenceDecoder": "reference",
     "evaluate": "comparison",
     "load": "decoder.estimator",
+    "public_cohort": "decoder.public",
     "subject_scorer": "scoring",
 }
 

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Container
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,6 +24,10 @@ from bci_mtml.data.trials import UNNAMED, Trials
 TARGET_ARGUMENTS = ("X_target_unlabeled", "X_target_labeled", "y_target_labeled")  # MOABB's
 
 
+def unused_name(subjects: Container[str]) -> str:
+    return next(name for name in (f"new{n or ''}" for n in itertools.count()) if name not in subjects)
+
+
 class Predictions(NamedTuple):
     chosen: Array  # positions in `classes_`; a user's estimator need not choose its most probable class
     probabilities: Array
@@ -41,11 +46,25 @@ class Session(ABC):
     def predict(self, X: Any, *, adapt: bool = False) -> Array:
         return self.classes_[self.classify(X, adapt=adapt).chosen]
 
-    def classify(self, X: Any, *, adapt: bool = False) -> Predictions:
-        return self._classify(self._acquisition.read(X), adapt)
+    def classify(self, X: Any, *, adapt: bool = False, y: ArrayLike | None = None) -> Predictions:
+        """With `adapt` and `y`, each trial's label is learned too, after its own prediction."""
+        trials = self._acquisition.read(X, y)
+        return self._classify(trials.without_labels() if y is None and any(trials.y) else trials, adapt)
+
+    def update(self, X: Any, y: ArrayLike | None = None) -> Self:
+        """Learn from labelled trials."""
+        trials = self._acquisition.read(X, y)
+        if (trials.codes(self.classes_) < 0).all():
+            raise InputError(f"{trials.source} has no class labels. Give y, or predict with adapt=True.")
+        self._update(trials)
+        return self
 
     @abstractmethod
-    def _classify(self, trials: Trials, adapt: bool) -> Predictions: ...
+    def _classify(self, trials: Trials, adapt: bool) -> Predictions:
+        """With `adapt`, the trials' labels may be learned."""
+
+    def _update(self, trials: Trials) -> None:
+        self._classify(trials, True)
 
 
 class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
@@ -122,15 +141,18 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
     ) -> float:
         return accuracy_score(y, self.predict(X, subjects), sample_weight=sample_weight)
 
-    def start_session(self, subject: object = None, *, memory: float = 100, unknown: bool = False) -> Session:
+    def start_session(
+        self, subject: object = None, *, memory: float = 100, unknown: bool = False, learn: bool = False
+    ) -> Session:
         """A copy of one person's model that can adapt causally, forgetting over `memory` trials.
 
-        With `unknown`, or if the model assumes no one, the person starts from the shared part alone.
+        With `unknown`, or if the model assumes no one, the person starts from the shared part alone. With `learn`,
+        a method that can do so also learns from the trials that it adapts to, with no label.
         """
         check_is_fitted(self)
         if not memory >= 2:
             raise InputError(f"memory is {memory}; give 2 trials or more.")
-        return self._session(None if unknown else self._known(subject), memory)
+        return self._session(None if unknown else self._known(subject), memory, learn)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -145,13 +167,12 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         """Replace, never change, what `_fit` left: the uncalibrated model shares it."""
 
     @abstractmethod
-    def _session(self, subject: str | None, memory: float) -> Session:
+    def _session(self, subject: str | None, memory: float, learn: bool) -> Session:
         """For one of `subjects_`, or for an unknown person."""
 
     def _add(self, trials: Trials, subject: str | None) -> None:
         trials.codes(self.classes_)
-        unused = (name for name in (f"new{n or ''}" for n in itertools.count()) if name not in self.subjects_)
-        subject = next(unused) if subject is None else subject
+        subject = unused_name(self.subjects_) if subject is None else subject
         self._calibrate(trials, subject)
         self.subjects_, self.subject_ = list(dict.fromkeys([*self.subjects_, subject])), subject
 
@@ -175,5 +196,5 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         found = Predictions(np.empty(len(trials), int), np.empty((len(trials), len(self.classes_))))
         for (name, own), model in zip(parts.items(), self._models_for(list(parts), subjects is not None), strict=True):
             rows = trials.subject == name
-            found.chosen[rows], found.probabilities[rows] = self._session(model, np.inf)._classify(own, False)
+            found.chosen[rows], found.probabilities[rows] = self._session(model, np.inf, False)._classify(own, False)
         return found

@@ -107,7 +107,7 @@ class Baseline(TrialClassifier):
     def _calibrate(self, trials: Trials, subject: str) -> None:
         self._cohort = Cohort({**self._cohort.subjects, subject: Features(trials)}, subject)
 
-    def _session(self, subject: str | None, memory: float) -> Session:
+    def _session(self, subject: str | None, memory: float, learn: bool) -> Session:
         head, centre = self._cohort.once(("head", subject), lambda: self._head_and_centre(subject))
         running = reused(RunningCentre.starting_at, centre, memory, subject is not None)
         return BaselineSession(self.classes_, self._acquisition, head, running)

@@ -1,7 +1,8 @@
 """How a model's training trials were recorded and prepared, which later trials have to match."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -17,9 +18,11 @@ from bci_mtml.data.trials import Trials
 class Acquisition:
     n_channels: int
     ch_names: tuple[str, ...] | None
+    array_channels: tuple[str, ...] | None = None  # what an array holds, if that is more than the model uses
     sfreq: float | None
     preparation: Preparation | None
     band: tuple[float, float] | None
+    average_reference: bool
     simulated: bool
 
     @classmethod
@@ -30,7 +33,23 @@ class Acquisition:
             sfreq=trials.sfreq,
             preparation=trials.preparation,
             band=trials.passband,
+            average_reference=trials.average_reference,
             simulated=trials.simulated,
+        )
+
+    def pick(self, channels: Sequence[int]) -> "Acquisition":
+        names = self.ch_names and tuple(self.ch_names[index] for index in channels)
+        return replace(self, n_channels=len(channels), ch_names=names, array_channels=None)
+
+    def completed_by(self, trials: Trials) -> "Acquisition":
+        """With what a person's trials say, and a cohort that came as bare arrays did not."""
+        return replace(
+            self,
+            ch_names=self.ch_names or trials.ch_names,
+            sfreq=self.sfreq or trials.sfreq,
+            preparation=self.preparation or trials.preparation,
+            band=self.band or trials.passband,
+            simulated=self.simulated or trials.simulated,
         )
 
     def read(
@@ -39,6 +58,10 @@ class Acquisition:
         """Any input as trials with these channels in this order: by name if both have names."""
         trials = as_trials(X, y, subjects, runs, self.ch_names)
         self._check_preparation(trials)
+        if self.array_channels and not trials.ch_names and trials.X.shape[1] == len(self.array_channels):
+            trials = replace(trials, ch_names=self.array_channels)
+        if trials.average_reference != self.average_reference:
+            trials = replace(trials, average_reference=self.average_reference)
         if self.ch_names and trials.ch_names and self.ch_names != trials.ch_names:
             return trials.pick(match_channels(self.ch_names, trials.ch_names, trials.source))
         if (found := trials.X.shape[1]) != self.n_channels:

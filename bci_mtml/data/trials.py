@@ -27,7 +27,8 @@ class Trials:
     `X` holds band-passed epochs (trials, channels, samples) or covariances (trials, channels, channels).
     `y`, `subject`, `session` and `run` are arrays of text, one entry a trial; `y` is `UNLABELLED` where
     the class is hidden. `preparation` is None when the source came already cut and filtered; `band` is
-    then its pass band in Hz, if it says.
+    then its pass band in Hz, if it says. With `average_reference`, covariances are computed against the mean of the
+    channels, as trials from amplifiers with different references need.
     """
 
     X: Array
@@ -42,6 +43,7 @@ class Trials:
     preparation: Preparation | None = None
     simulated: bool = False
     band: tuple[float, float] | None = None
+    average_reference: bool = False
 
     @classmethod
     def of(cls, X: Array, kind: Kind, source: str = "X", **known: Any) -> "Trials":

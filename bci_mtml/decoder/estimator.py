@@ -1,25 +1,37 @@
 """`MultitaskDecoder`: the estimator around the shared and personal parts."""
 
+import copy
+import logging
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from bci_mtml.classifier import TrialClassifier
+from bci_mtml.classifier import TrialClassifier, unused_name
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import group_name
 from bci_mtml.core.parameters import Interval, StrOptions
-from bci_mtml.data.trials import Trials
-from bci_mtml.decoder.cohort_fit import check_size, fit_cohort, fit_population, fit_target
-from bci_mtml.decoder.head import SubjectData
+from bci_mtml.data.channels import match_channels
+from bci_mtml.data.inputs import only_subject
+from bci_mtml.data.trials import Trials, in_order
+from bci_mtml.decoder.calibration import calibrated
+from bci_mtml.decoder.cohort_fit import check_size, fit_population, fit_shared, population_sample
 from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.model_file import read_model, write_model
+from bci_mtml.decoder.montage import with_channels
 from bci_mtml.decoder.patterns import Patterns, patterns_of
 from bci_mtml.decoder.session import DecoderSession, covariances_for
+from bci_mtml.decoder.subject_data import SubjectData
+from bci_mtml.decoder.subject_fit import fit_subject
 from bci_mtml.preprocessing.covariances import FEATURES, covariances_of
+
+logger = logging.getLogger(__name__)
 
 
 class MultitaskDecoder(TrialClassifier):
@@ -69,50 +81,97 @@ class MultitaskDecoder(TrialClassifier):
         self.share_head = share_head
         self.sfreq = sfreq
 
+    def calibrate(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        *,
+        runs: ArrayLike | None = None,
+        subject: object = None,
+        extend: bool = False,
+    ) -> Self:
+        """A new decoder that also knows one more person, and assumes them. The cohort is not refitted.
+
+        Labels may be missing, for some trials (`UNLABELLED`) or all, and so may classes. With `extend`, the trials
+        are a further session of `subject`, by default the person whom the model assumes: their earlier trials
+        stay, each session under its own centre. Otherwise a known `subject` is calibrated anew.
+        """
+        check_is_fitted(self)
+        trials = self._acquisition.read(X, y, runs=runs)
+        named = only_subject(trials)
+        if extend and subject is None and named not in self.subjects_:
+            named = self.subject_ or named
+        name = (named or unused_name(self.subjects_)) if subject is None else group_name(subject)
+        if not extend and self.subject_ not in (None, *self._model.sources):
+            logger.warning(
+                "This calibration does not build on that of %s. To add to it, give `extend=True`.", self.subject_
+            )
+        personal = copy.copy(self)
+        for session in in_order(trials.session) if extend else [None]:
+            personal._calibrate(trials if session is None else trials.select(trials.session == session), name, extend)
+        return personal
+
+    def select_channels(self, ch_names: Sequence[str]) -> Self:
+        """A new decoder for some of this one's channels, in the given order."""
+        check_is_fitted(self)
+        if not self.ch_names_:
+            raise InputError("The model does not know its channels' names. Fit it on data that has them.")
+        picks = match_channels(list(ch_names), self.ch_names_, "The model")
+        if not len(set(picks)) == len(picks) > 1:
+            raise InputError(f"Give two or more different channels, not {', '.join(ch_names) or 'none'}.")
+        smaller = copy.copy(self)
+        smaller._adopt(with_channels(self._model, picks))
+        return smaller
+
     def patterns(self) -> Patterns:
         """The shared and personal scalp patterns, and how alike the subjects are."""
         check_is_fitted(self)
         return patterns_of(self._model)
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, *, shared_only: bool = False) -> None:
+        """With `shared_only`, the file holds no trial and no subject's name, and calibrates people just the same."""
         check_is_fitted(self)
-        write_model(path, self._model)
+        write_model(path, self._model.shared_part() if shared_only else self._model)
+
+    if TYPE_CHECKING:
+
+        def start_session(
+            self, subject: object = None, *, memory: float = 100, unknown: bool = False, learn: bool = False
+        ) -> DecoderSession: ...
 
     def _fit(self, cohort: dict[str, Trials]) -> None:
         if few := [name for name, own in cohort.items() if len(own) < 2]:
             raise InputError(f"Subject {few[0]} has too few trials (1; recentring needs 2).")
-        trials, hyper, n_classes = Trials.joined(list(cohort.values())), Hyperparameters(), len(self.classes_)
-        covariances, labels = covariances_of(trials, self.features, self.sfreq), trials.codes(self.classes_)
-        counts, runs = np.array(list(map(len, cohort.values()))), trials.session_runs()
-        check_size(counts, n_classes, *covariances.shape[1:3])
-        rows = np.split(np.arange(len(trials)), np.cumsum(counts)[:-1])
-        data = [SubjectData.of(covariances[own], labels[own], runs[own], n_classes, hyper) for own in rows]
-        shared, subjects = fit_cohort(data, self.rank, self.share_metric, self.share_head)
+        hyper, n_classes, data, samples = Hyperparameters(), len(self.classes_), list[SubjectData](), []
+        for own in cohort.values():
+            covariances, labels = covariances_of(own, self.features, self.sfreq), own.codes(self.classes_)
+            if not data:
+                check_size(list(map(len, cohort.values())), n_classes, *covariances.shape[1:3])
+            data.append(SubjectData.of(covariances, labels, own.session_runs(), n_classes, hyper))
+            samples.append(population_sample(covariances, labels))
+        shared = fit_shared(data, self.share_metric, self.share_head)
         model = Model(
             parameters=self.get_params(),
             hyper=hyper,
             classes=self.classes_,
-            acquisition=replace(self._acquisition, sfreq=trials.sfreq or self.sfreq),
+            acquisition=replace(self._acquisition, sfreq=self._acquisition.sfreq or self.sfreq),
             sources=list(cohort),
             shared=shared,
-            subjects=dict(zip(cohort, subjects, strict=True)),
-            population_model=fit_population(shared, covariances, labels, rows, hyper),
+            subjects={},
+            population_model=fit_population(shared, data, samples),
             default_subject=self.subject_,
         )
-        self._adopt(model)
+        pairs = zip(cohort, data, strict=True)
+        subjects = {name: fit_subject(own, shared, model.heads_for(name), self.rank) for name, own in pairs}
+        self._adopt(replace(model, subjects=subjects))
 
-    def _calibrate(self, trials: Trials, subject: str) -> None:
-        model = self._model
-        if len(trials) < 2:
-            raise InputError(f"{trials.source} has too few trials (1; recentring needs 2).")
+    def _calibrate(self, trials: Trials, subject: str, extend: bool = False) -> None:
+        model = replace(self._model, acquisition=self._acquisition.completed_by(trials))
         covariances, labels = covariances_for(model, trials), trials.codes(model.classes)
-        check_size(np.array([len(trials)]), len(model.classes), *covariances.shape[1:3])
-        data = SubjectData.of(covariances, labels, trials.session_runs(), len(model.classes), model.hyper)
-        own = fit_target(data, model.shared, model.parameters["rank"], np.array(model.sources) != subject)
-        self._adopt(replace(model, subjects={**model.subjects, subject: own}, default_subject=subject))
+        self._adopt(calibrated(model, subject, covariances, labels, trials.session_runs(), extend))
 
-    def _session(self, subject: str | None, memory: float) -> DecoderSession:
-        return DecoderSession(self._model, subject, memory)
+    def _session(self, subject: str | None, memory: float, learn: bool) -> DecoderSession:
+        return DecoderSession(self._model, subject, memory, learn, decoder_of)
 
     def _models_for(self, names: list[str], told: bool) -> list[str | None]:
         if None in (models := super()._models_for(names, told)):
@@ -130,13 +189,25 @@ class MultitaskDecoder(TrialClassifier):
         self.preparation_, self.simulated_ = model.acquisition.preparation, model.acquisition.simulated
 
 
-def load(path: str | Path) -> MultitaskDecoder:
-    """Open a model that `save` or the command wrote."""
-    model = read_model(path)
-    try:
-        decoder = MultitaskDecoder(**model.parameters)
-        decoder._validate_params()
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} is a damaged model ({error}). Copy it again, or refit.") from error
+def decoder_of(model: Model) -> MultitaskDecoder:
+    decoder = MultitaskDecoder(**model.parameters)
+    decoder._validate_params()
     decoder._adopt(model)
     return decoder
+
+
+def load(path: str | Path) -> MultitaskDecoder:
+    """Open a model that `save` or the command wrote. "public" is the public cohort, unless a file has that name."""
+    if is_public(path):
+        from bci_mtml.decoder.public import public_cohort
+
+        return public_cohort()
+    model = read_model(path)
+    try:
+        return decoder_of(model)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} is a damaged model ({error}). Copy it again, or refit.") from error
+
+
+def is_public(name: str | Path) -> bool:
+    return str(name) == "public" and not Path(name).is_file()

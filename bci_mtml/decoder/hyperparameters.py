@@ -15,16 +15,29 @@ class Hyperparameters:
     own_subject: float = 0.3  # of the scatter behind a personal metric; the rest is the cohort's
     diagonal_weight: float = 1.5  # of log-powers, against couplings between channels
 
-    rbf_gamma: float = 0.25
-    # Variances are relative to that of the personal kernel term.
-    noise: float = 1.5
-    run_offset: float = 1.5
-    shared_head: float = 0.15
-    residual: float = 0.17  # the absolute variance of a class indicator about its score
+    # A source's ridge grows with its trials: more of them do not make it more like the next person.
+    source_ridge: float = 3.0
+    source_ridge_a_trial: float = 0.02
+    # The prior on the length of the cohort's score vector, and the trials that it is worth.
+    shared_score: float = 0.3
+    shared_score_trials: float = 200
     # The prior on the sources' weights: its mean, and its spread for all together and for each alone.
     source_weight_prior: float = 1.3
     common_weight_spread: float = 0.4
-    source_weight_spread: float = 0.7
+    source_weight_spread: float = 0.5
+
+    rbf_gamma: float = 0.25
+    # Variances are relative to that of the kernel term.
+    noise: float = 1.5
+    run_offset: float = 1.5
+    residual: float = 0.17  # the absolute variance of a class indicator about its score
     # The log-normal prior on the inverse temperature; its median is this times the number of classes.
     inverse_temperature: float = 1.5
     temperature_spread: float = 0.5
+    # How far an unknown person's temperature moves to a recentred one's, as the centre becomes their own.
+    settling_confidence: float = 1.0
+
+    self_training_trials: int = 24  # with fewer, unlabelled trials count for the centre alone
+    self_training_rounds: int = 2
+    soft_label_inverse_temperature: float = 2.0  # for scores of unit spread
+    balance: float = 0.3  # how far soft labels are pushed towards equal classes, from 0 to 1

@@ -1,28 +1,45 @@
 """The model file: an `.npz` of plain arrays, one of which holds a JSON header. Never pickle."""
 
-import json
-from collections.abc import Iterator
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, replace
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from bci_mtml import __version__
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import read_arrays, write_arrays
+from bci_mtml.core.files import is_archive, read_archive, write_archive
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.preparation import FILTER_ORDER, Preparation
 from bci_mtml.decoder.hyperparameters import Hyperparameters
-from bci_mtml.decoder.model import Model, Shared, SubjectModel
+from bci_mtml.decoder.model import Model, Shared, SubjectModel, tangent_vectors
 from bci_mtml.preprocessing.recentring import Centre
 
 FORMAT = "bci-mtml model"
-VERSION = 1
+VERSION = 2
 _HEADER = "bci_mtml_model"
-_KEYS = {"inverse_temperature": "sharpness"}  # where the file's name for a field differs
-Part = TypeVar("Part", Shared, SubjectModel, Centre)
+# The file's own keys, each with the field that it fills: renaming a field must not change the format.
+_CENTRE_KEYS = {"centre.root": "root", "centre.whitener": "whitener", "centre.null": "null"}
+_SHARED_KEYS = {
+    **{key: key for key in ("contrasts", "scatter", "metric", "root", "heads", "expected")},
+    "sharpness": "inverse_temperature",
+}
+_SUBJECT_KEYS = {
+    **{key: key for key in ("offset", "contrasts", "factor", "root", "support", "labels", "runs", "support_norms")},
+    **{key: key for key in ("dual", "linear", "intercept")},
+    "sharpness": "inverse_temperature",
+}
+# The constants with which version 1 predicted, and which it did not store.
+_VERSION_1 = {
+    "shrinkage": 0.05,
+    "global_power": 0.5,
+    "diagonal_weight": 1.5,
+    "rbf_gamma": 0.25,
+    "noise": 1.5,
+    "settling_confidence": 0,
+}
 
 
 def write_model(path: str | Path, model: Model) -> None:
@@ -39,43 +56,33 @@ def write_model(path: str | Path, model: Model) -> None:
         "subjects": list(model.subjects),
         "owner": model.default_subject,
     }
-    text = json.dumps(header, default=lambda number: number.item())
-    parts = {"shared": model.shared, "stranger": model.population_model}
-    parts |= {f"subject{index}": person for index, person in enumerate(model.subjects.values())}
-    arrays = {name: array for prefix, part in parts.items() for name, array in _flatten(prefix, part)}
-    write_arrays(path, {_HEADER: np.frombuffer(text.encode(), np.uint8), **arrays})
-
-
-def _flatten(prefix: str, part: Any) -> Iterator[tuple[str, Array]]:
-    for field in fields(part):
-        name, value = f"{prefix}.{_KEYS.get(field.name, field.name)}", getattr(part, field.name)
-        yield from _flatten(name, value) if is_dataclass(value) else [(name, value)]
+    parts: dict[str, Shared | SubjectModel] = {"shared": model.shared, "stranger": model.population_model}
+    parts |= {f"subject{index}": own for index, own in enumerate(model.subjects.values())}
+    arrays = {}
+    for prefix, part in parts.items():
+        keys = _SHARED_KEYS if isinstance(part, Shared) else _SUBJECT_KEYS
+        for key, name in (keys | {key: f"centre.{name}" for key, name in _CENTRE_KEYS.items()}).items():
+            arrays[f"{prefix}.{key}"] = attrgetter(name)(part)
+    write_archive(path, _HEADER, header, arrays)
 
 
 def is_model_file(path: str | Path) -> bool:
-    """By the name of the first member, which survives truncation."""
-    if not Path(path).is_file():
-        return False
-    with open(path, "rb") as file:
-        return _HEADER.encode() in file.read(64)
+    return is_archive(path, _HEADER)
 
 
 def read_model(path: str | Path) -> Model:
-    foreign = InputError(f"{path} is not a bci-mtml model, or is truncated. Make one with `bci-mtml fit`.")
+    if Path(path).is_file() and not is_model_file(path):
+        raise InputError(f"{path} is not a bci-mtml model, or is truncated. Make one with `bci-mtml fit`.")
+    header, arrays = read_archive(path, _HEADER)
     try:
-        arrays = read_arrays(path)
-    except InputError as error:
-        raise (error if is_model_file(path) or not Path(path).is_file() else foreign) from None
-    if _HEADER not in arrays:
-        raise foreign
-    try:
-        header = json.loads(arrays[_HEADER].tobytes())
         if header["version"] > VERSION:
             raise InputError(
                 f"{path} has format version {header['version']}, and this bci-mtml reads up to {VERSION}. "
                 "Upgrade bci-mtml."
             )
-        return _assemble(header, arrays)
+        if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+            raise ValueError(f"{broken[0]} is not finite")
+        return _checked(_from_version_1(header, arrays) if header["version"] == 1 else _assemble(header, arrays))
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, IndexError) as error:
@@ -83,37 +90,65 @@ def read_model(path: str | Path) -> Model:
 
 
 def _assemble(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
-    def part(kind: type[Part], prefix: str) -> Part:
-        names = {field.name: f"{prefix}.{_KEYS.get(field.name, field.name)}" for field in fields(kind)}
-        values: dict[str, Any] = {k: part(Centre, at) if k == "centre" else arrays[at] for k, at in names.items()}
-        return kind(**values)
+    def fields(prefix: str, keys: dict[str, str]) -> dict[str, Any]:
+        centre = Centre(**{name: arrays[f"{prefix}.{key}"] for key, name in _CENTRE_KEYS.items()})
+        return {"centre": centre, **{name: arrays[f"{prefix}.{key}"] for key, name in keys.items()}}
 
-    if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
-        raise ValueError(f"{broken[0]} is not finite")
-    subjects = {name: part(SubjectModel, f"subject{index}") for index, name in enumerate(header["subjects"])}
-    population, prepared = part(SubjectModel, "stranger"), header["preparation"]
-    hyper = Hyperparameters(**header.get("hyperparameters", {}))
-    for own in [population, *subjects.values()]:  # arrays that do not fit together fail here, not in use
-        own.probabilities(own.centre.logs(own.centre.mean[None]), hyper).reshape(len(header["classes"]))
-    if header["owner"] not in (None, *subjects):
-        raise KeyError(header["owner"])
-    band = header.get("band", prepared and prepared["band"])
+    def optional_tuple(key: str) -> Any:
+        return header[key] and tuple(header[key])
+
+    prepared = header["preparation"]
     acquisition = Acquisition(
         n_channels=header["n_channels"],
-        ch_names=header["ch_names"] and tuple(header["ch_names"]),
+        ch_names=optional_tuple("ch_names"),
+        array_channels=optional_tuple("array_channels"),
         sfreq=header["sfreq"],
         preparation=prepared and Preparation(tuple(prepared["band"]), tuple(prepared["window"]), prepared["causal"]),
-        band=band and tuple(band),
+        band=optional_tuple("band"),
+        average_reference=header["average_reference"],
         simulated=header["simulated"],
     )
     return Model(
         parameters=dict(header["parameters"]),
-        hyper=hyper,
+        hyper=Hyperparameters(**header["hyperparameters"]),
         classes=np.array(header["classes"]),
         acquisition=acquisition,
         sources=header["sources"],
-        shared=part(Shared, "shared"),
-        subjects=subjects,
-        population_model=population,
+        shared=Shared(**fields("shared", _SHARED_KEYS)),
+        subjects={
+            name: SubjectModel(**fields(f"subject{index}", _SUBJECT_KEYS))
+            for index, name in enumerate(header["subjects"])
+        },
+        population_model=SubjectModel(**fields("stranger", _SUBJECT_KEYS)),
         default_subject=header["owner"],
     )
+
+
+def _from_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
+    prefixes = [f"subject{index}" for index in range(len(header["subjects"]))]
+    sources = [prefix for prefix, name in zip(prefixes, header["subjects"], strict=True) if name in header["sources"]]
+    added = {"shared.contrasts": np.mean([arrays[f"{prefix}.contrasts"] for prefix in sources], axis=0)}
+    for prefix in ["stranger", *prefixes]:
+        added[f"{prefix}.labels"] = added[f"{prefix}.runs"] = np.zeros(len(arrays[f"{prefix}.support"]), int)
+    band = header["preparation"] and header["preparation"]["band"]
+    unstored = {"hyperparameters": _VERSION_1, "band": band, "average_reference": False, "array_channels": None}
+    model = _assemble(header | unstored, arrays | added)
+
+    def with_labels(own: SubjectModel) -> SubjectModel:
+        """Version 1 kept no labels, but a head's targets are its scores plus noise times its dual weights."""
+        targets = own.scores(own.support, model.hyper) - own.intercept + model.hyper.noise * own.dual.T
+        return replace(own, labels=np.where(own.dual.any(axis=1), targets, -np.inf).argmax(axis=1))
+
+    return replace(model, subjects={name: with_labels(own) for name, own in model.subjects.items()})
+
+
+def _checked(model: Model) -> Model:
+    """Arrays that do not fit together fail here, not in use."""
+    for own in [model.population_model, *model.subjects.values()]:
+        vector = tangent_vectors(own.centre.logs(own.centre.mean[None]), model.hyper) - own.offset
+        own.probabilities(vector, model.hyper).reshape(len(model.classes))
+        np.broadcast(own.dual, own.support_norms, model.classes[own.labels], own.runs, own.support[:, 0])
+        np.broadcast(model.heads_for(None)[:, 0], own.linear, model.shared.contrasts)
+    if model.default_subject not in (None, *model.subjects):
+        raise KeyError(model.default_subject)
+    return model

@@ -34,6 +34,8 @@ def covariances_of(trials: Trials, features: str = "covariance", sfreq: float | 
             raise InputError(f"{features} features need the sampling rate. Set sfreq, or pass mne.Epochs.")
         parts = [trials.X[start : start + _CHUNK] for start in range(0, count, _CHUNK)]
         matrices = np.concatenate([_sample_covariances(part, features, rate or 0) for part in parts])
+    if trials.average_reference:
+        matrices = average_referenced(matrices, trials.X.shape[1])
     if (flat := (np.trace(matrices, axis1=2, axis2=3) <= 0).any(axis=1)).any():
         raise InputError(
             f"{trials.source}: trial {flat.argmax()} (counting from 0) has no power: it is flat on every channel"
@@ -42,13 +44,28 @@ def covariances_of(trials: Trials, features: str = "covariance", sfreq: float | 
     return matrices
 
 
+def average_referenced(covariances: Array, n_channels: int) -> Array:
+    """Against the mean of the channels. Time-delay features hold every channel twice."""
+    copies = covariances.shape[-1] // n_channels
+    blocks = covariances.reshape(*covariances.shape[:-2], copies, n_channels, copies, n_channels)
+    blocks = blocks - blocks.mean(axis=-1, keepdims=True)
+    return (blocks - blocks.mean(axis=-3, keepdims=True)).reshape(covariances.shape)
+
+
 def positive_definite(trials: Trials) -> Array:
     """(trials, d, d) as pyRiemann's users have them: by OAS, or as given, with a floor under small eigenvalues."""
     from pyriemann.geometry.covariance import covariances
 
     matrices = covariances_of(trials)[:, 0]
+    size = matrices.shape[-1]
     if trials.kind == "epochs":
-        return covariances(trials.X, estimator="oas")
+        matrices = covariances(
+            trials.X - trials.X.mean(axis=1, keepdims=True) if trials.average_reference else trials.X, estimator="oas"
+        )
+    if trials.average_reference:  # the direction that it removes gets the mean variance
+        matrices = matrices + np.einsum("nii->n", matrices)[:, None, None] / size**2
+    if trials.kind == "epochs":
+        return matrices
     weak = np.linalg.eigvalsh(matrices)[:, 0] < _FLOOR * np.einsum("nii->n", matrices) / matrices.shape[-1]
     floored = matrices.copy()
     floored[weak] = map_eigenvalues(

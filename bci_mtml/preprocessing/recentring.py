@@ -93,6 +93,11 @@ class RunningCentre:
     def starting_at(cls, centre: Centre, memory: float, known: bool) -> "RunningCentre":
         return cls(centre=centre, weight=_KNOWN_WEIGHT if known else _UNKNOWN_WEIGHT, memory=memory)
 
+    @property
+    def settled(self) -> float:
+        """From 0 at the cohort's centre to 1 with the weight of a person's own."""
+        return min(1, (self.weight - _UNKNOWN_WEIGHT) / (min(_KNOWN_WEIGHT, self.memory) - _UNKNOWN_WEIGHT))
+
     def follow(self, covariance: Array) -> tuple[Array, "RunningCentre"]:
         """One trial's logarithm at this centre, and the centre after its step towards the trial."""
         logs, weight = self.centre.logs(covariance[None], SHRINKAGE)[0], min(self.weight + 1, self.memory)

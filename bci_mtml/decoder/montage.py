@@ -1,0 +1,98 @@
+"""A model for some of its channels, without the recordings that it was fitted on.
+
+Whitened signals on fewer channels are an orthonormal projection Qᵀ of the whitened signals on all. To first order
+their logarithms are Qᵀ L Q, and scatters and linear heads project in the same way.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bci_mtml.core.spd import map_eigenvalues, psd_power, to_matrices, to_vectors
+from bci_mtml.core.types import Array
+from bci_mtml.decoder.hyperparameters import Hyperparameters
+from bci_mtml.decoder.model import Model, Shared, SubjectModel, logs_of, tangent_vectors
+from bci_mtml.decoder.subject_data import SubjectData
+from bci_mtml.decoder.subject_fit import fit_subject
+from bci_mtml.metric.scatter import shared_metric
+from bci_mtml.preprocessing.recentring import Centre
+
+
+def with_channels(model: Model, picks: Sequence[int]) -> Model:
+    """`picks` are positions among the model's channels."""
+    acquisition = model.acquisition.pick(picks)
+    mixing: Array = np.eye(model.acquisition.n_channels)[list(picks)]
+    if model.acquisition.average_reference:
+        mixing -= mixing.mean(axis=0)
+    # Time-delay features hold every channel twice.
+    mixing = np.kron(np.eye(model.shared.root.shape[-1] // mixing.shape[1]), mixing)
+    shared, projection = _shared(model.shared, mixing)
+    population = replace(
+        model.population_model,
+        centre=shared.centre,
+        offset=np.zeros(shared.heads.shape[-1]),
+        contrasts=np.zeros_like(shared.contrasts),
+        factor=np.zeros((*shared.root.shape[:-1], 0)),
+        root=shared.root,
+        support=np.zeros((0, shared.heads.shape[-1])),
+        linear=_projected(model.population_model.linear, projection),
+    )
+    smaller = replace(model, acquisition=acquisition, shared=shared, population_model=population)
+    subjects = {
+        name: fit_subject(_data(own, mixing, model.hyper), shared, smaller.heads_for(name), model.parameters["rank"])
+        if len(own.support)
+        else replace(
+            population, centre=_projection(own.centre, mixing)[0], inverse_temperature=shared.inverse_temperature
+        )
+        for name, own in model.subjects.items()
+    }
+    return replace(smaller, subjects=subjects)
+
+
+def _projection(centre: Centre, mixing: Array) -> tuple[Centre, Array]:
+    smaller = Centre.at(mixing @ centre.mean @ mixing.T)
+    return smaller, centre.root @ mixing.T @ smaller.whitener
+
+
+def _projected(vectors: Array, projection: Array) -> Array:
+    matrices = to_matrices(vectors.reshape(*vectors.shape[:-1], len(projection), -1))
+    return to_vectors(projection.mT @ matrices @ projection).reshape(*vectors.shape[:-1], -1)
+
+
+def _shared(shared: Shared, mixing: Array) -> tuple[Shared, Array]:
+    centre, projection = _projection(shared.centre, mixing)
+    scatter = projection.mT @ shared.scatter @ projection
+    metric = shared_metric(scatter)
+    # Votes are divided by a person's spread, which for noise of the same size goes with the metric's trace.
+    gains = np.sqrt(
+        (np.einsum("kvii->kv", metric) ** 2).sum(axis=1) / (np.einsum("kvii->kv", shared.metric) ** 2).sum(axis=1)
+    )
+    smaller = replace(
+        shared,
+        centre=centre,
+        contrasts=_projected(shared.contrasts, projection),
+        scatter=scatter,
+        metric=metric,
+        root=psd_power(metric, 0.5),
+        heads=_projected(shared.heads, projection) * gains[:, None, None],
+    )
+    return smaller, projection
+
+
+def _data(own: SubjectModel, mixing: Array, hyper: Hyperparameters) -> SubjectData:
+    """A subject's own trials are projected exactly, through their whitened covariances."""
+    centre, projection = _projection(own.centre, mixing)
+    whitened = map_eigenvalues(logs_of(own.support + own.offset, len(projection), hyper), np.exp)
+    logs = map_eigenvalues(projection.mT @ whitened @ projection + centre.null, np.log)
+    vectors = tangent_vectors(logs, hyper)
+    return SubjectData(
+        centre=centre,
+        offset=vectors.mean(axis=0),
+        vectors=vectors - vectors.mean(axis=0),
+        labels=own.labels,
+        runs=own.runs,
+        newest=np.ones(len(vectors), bool),
+        n_classes=len(own.linear),
+        hyper=hyper,
+    )
