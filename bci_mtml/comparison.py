@@ -18,10 +18,11 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import protecting_inputs
 from bci_mtml.datasets.vectors import VectorTasks
 from bci_mtml.evaluation import data_sets
+from bci_mtml.evaluation.cohorts import read_cohort
 from bci_mtml.evaluation.data_sets import DataSet
 from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.method_names import named_methods
-from bci_mtml.evaluation.protocols import SIZE_COLUMN, size_column
+from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, size_column
 from bci_mtml.evaluation.runner import Outcome, run_study
 from bci_mtml.evaluation.several import SeveralStudies
 from bci_mtml.evaluation.study import COLUMNS, Study, check_whole
@@ -41,6 +42,7 @@ def evaluate(
     train_runs: int | Sequence[int] | None = None,
     calibration: int | Sequence[int] | None = None,
     unlabelled: int = 48,
+    cohort: Any = None,
     rank: int | Sequence[int] | None = None,
     splits: int | None = None,
     seed: int = 0,
@@ -63,11 +65,14 @@ def evaluate(
         A list, or a dict by name, of: our methods' names, `file.py:name`, `module:name`, MOABB's YAML files,
         scikit-learn classifiers, and functions or classes that make one. By default, our main methods.
     protocol
-        "random-split", "by-run", "new-subject", "cross-session" or "cross-session-transductive".
+        "random-split", "by-run", "new-subject", "cross-session", "cross-session-transductive" or
+        "online-transductive".
     train_ratio, train_runs, calibration
         One training size or several, for the protocol that each belongs to.
     unlabelled
         The trials that a new subject shows without labels at calibration 0.
+    cohort
+        For the online protocol, in place of the other subjects: "public", or one data set as for `data`.
     rank
         One or several, for the methods of fixed rank.
     splits, seed
@@ -85,8 +90,8 @@ def evaluate(
         raise InputError("`predictions=True` writes predictions.csv. Give a folder with `out=`.")
     sizes = {"train_ratio": train_ratio, "train_runs": train_runs, "calibration": calibration}
     with protecting_inputs():
-        design = Design(methods, protocol, sizes, unlabelled, rank, splits, seed)
-        studies = design.studies(data, partial(data_sets.read, **loading))
+        design = Design(methods, protocol, sizes, unlabelled, cohort, rank, splits, seed)
+        studies = design.studies(data, partial(data_sets.read, **loading), loading)
         outcome = compare(studies, None if out is None else Path(out).expanduser(), jobs, scheduler, predictions)
     for line in outcome.failure_lines():
         warnings.warn(line, stacklevel=2)
@@ -101,16 +106,19 @@ class Design:
     protocol: str
     sizes: Mapping[str, Any]
     unlabelled: int
+    cohort: Any
     rank: Any
     splits: int | None
     seed: int
 
-    def studies(self, data: Any, read: Callable[[Any], DataSet]) -> list[Study]:
-        """The methods are loaded first, since the data can take minutes."""
+    def studies(self, data: Any, read: Callable[[Any], DataSet], loading: Mapping[str, Any]) -> list[Study]:
+        """The methods are loaded first, since the data can take minutes. The cohort takes some of `loading`."""
         column = size_column(self.protocol)
         for name in (name for name, given in self.sizes.items() if given is not None and name != column):
             owner = next(protocol for protocol, own in SIZE_COLUMN.items() if own == name)
             logger.warning("`%s=` is ignored: it belongs to `protocol='%s'`.", name, owner)
+        if self.cohort is not None and self.protocol != ONLINE:
+            raise InputError(f"`cohort=` belongs to `protocol='{ONLINE}'`. Give that, or leave it out.")
         check_whole("seed", [self.seed], 0)
         methods = None if self.methods is None else named_methods(self.methods, self.seed)
         sizes, ranks = _listed(self.sizes.get(column or "")), _listed(self.rank) or [None]
@@ -119,7 +127,10 @@ class Design:
             usual = _SPLITS if isinstance(own, VectorTasks) or not own.simulated else _SIMULATED_SPLITS
             splits = usual if self.splits is None else self.splits
             if not isinstance(own, VectorTasks):
-                studies.append(EEGStudy(own, methods, self.protocol, sizes, ranks, splits, self.seed, self.unlabelled))
+                cohort = None if self.cohort is None else read_cohort(self.cohort, own, loading)
+                studies.append(
+                    EEGStudy(own, methods, self.protocol, sizes, ranks, splits, self.seed, self.unlabelled, cohort)
+                )
             elif self.protocol == "random-split":
                 studies.append(VectorStudy(own, methods, sizes or [0.1], ranks, splits, self.seed))
             else:

@@ -8,7 +8,9 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from bci_mtml.baselines.base import Baseline, Cohort, Head, routing
+from bci_mtml.baselines.base import Baseline, Cohort
+from bci_mtml.baselines.head import Head, routing
+from bci_mtml.baselines.session import RefitPolicy
 from bci_mtml.classifier import TARGET_ARGUMENTS, TrialClassifier
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED
@@ -77,6 +79,15 @@ class Pooled(_Adapter):
     If it asks for MOABB's target arguments, the person's trials come in those: always for a calibrated person, and
     for a member of the cohort if it has no other way to learn whom it decodes.
     """
+
+    @property
+    def refit_policy(self) -> RefitPolicy:
+        """A user's estimator may take any time to fit."""
+        return RefitPolicy(growth=2 if self.form == "signal" else 1, per_class=0)
+
+    def refit_head(self, cohort: Cohort, target: Features, first: Head) -> Head:
+        """What a search has chosen on the cohort stays chosen."""
+        return Pooled(getattr(first.classifier, "best_estimator_", self.estimator), self.form).fit_head(cohort, target)
 
     def fit_head(self, cohort: Cohort, target: Features) -> Head:
         name = next((name for name, own in cohort.subjects.items() if own is target), None)

@@ -1,25 +1,20 @@
 """A baseline: recentre each subject, and fit a scikit-learn classifier for the person to be decoded."""
 
-import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-import sklearn
-from scipy.special import softmax
 from sklearn.base import clone
 
-from bci_mtml.classifier import Predictions, Session, TrialClassifier
-from bci_mtml.core.errors import InputError
-from bci_mtml.core.groups import positions_in
+from bci_mtml.baselines.head import Head
+from bci_mtml.baselines.session import BaselineSession, RefitPolicy
+from bci_mtml.classifier import Session, TrialClassifier, unused_name
 from bci_mtml.core.reuse import reused
-from bci_mtml.core.types import Array
-from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.trials import Trials
-from bci_mtml.preprocessing.features import Features, Form
+from bci_mtml.preprocessing.features import Features
 from bci_mtml.preprocessing.recentring import Centre, RunningCentre
 
 T = TypeVar("T")
@@ -32,61 +27,20 @@ class Cohort:
     subjects: dict[str, Features]
     target: str | None = None  # who was added by calibration
     _fitted: dict[object, Any] = field(default_factory=dict)
+    _of_sources: dict[object, Any] = field(default_factory=dict)
+
+    def with_target(self, name: str, target: Features) -> "Cohort":
+        return Cohort({**self.subjects, name: target}, name, _of_sources=self._of_sources)
 
     def labelled(self, *, without: Features | None = None) -> dict[str, Features]:
         return {name: own for name, own in self.subjects.items() if len(own.y) and own is not without}
 
-    def once(self, key: object, fit: Callable[[], T]) -> T:
-        if key not in self._fitted:
-            self._fitted[key] = fit()
-        return self._fitted[key]
-
-
-@dataclass(frozen=True)
-class Head:
-    """A fitted classifier of one form of the trials. `metadata` goes with each of its predictions."""
-
-    classifier: Any
-    form: Form
-    metadata: dict[str, dict[str, str]] = field(default_factory=dict)
-    labels: Sequence[str] = ()  # those that it was fitted on, sorted, in case it has no `classes_`
-
-    def classify(self, X: Array, classes: Array) -> Predictions:
-        classifier, is_foreign = self.classifier, self.form == "signal"
-
-        def ask(method: str) -> Array:
-            told = {name: np.full(len(X), value) for name, value in self.metadata.get(method, {}).items()}
-            with routing(bool(told)):
-                # A user's estimator may work in place, and the other methods get the same trials.
-                return np.asarray(getattr(classifier, method)(X.copy() if is_foreign else X, **told))
-
-        def positions(labels: Array) -> Array:
-            return positions_in(labels, classes, "class", "A classifier must predict the labels that it was given.")
-
-        if hasattr(classifier, "predict_proba"):
-            shares = ask("predict_proba")
-        elif hasattr(classifier, "decision_function"):
-            # Margins of any size keep their order: a plain softmax would round the large ones to 1.
-            margins = np.arcsinh(ask("decision_function"))
-            shares = softmax(np.c_[-margins, margins] / 2 if margins.ndim == 1 else margins, axis=1)
-        else:
-            chosen = positions(ask("predict"))
-            return Predictions(chosen, np.eye(len(classes))[chosen])
-        known = getattr(classifier, "classes_", self.labels)
-        if shares.shape != (len(X), len(known)):
-            raise InputError(f"The classifier gave scores of shape {shares.shape}. Give one for each trial and class.")
-        probabilities = np.zeros((len(X), len(classes)))
-        probabilities[:, positions(np.asarray(known))] = shares
-        return Predictions(positions(ask("predict")) if is_foreign else probabilities.argmax(axis=1), probabilities)
-
-
-@contextmanager
-def routing(is_needed: bool) -> Iterator[None]:
-    """Around a call to a classifier. Routing that nothing needs is off: with it on, some pipelines refuse to fit."""
-    mne = sys.modules.get("mne")  # whose steps would print a screenful for each fit
-    quiet = mne.use_log_level("warning") if mne else nullcontext()
-    with sklearn.config_context(enable_metadata_routing=is_needed), quiet:
-        yield
+    def once(self, key: object, fit: Callable[[], T], *, of_sources: bool = False) -> T:
+        """What is fitted on the sources alone, and has them as its key, outlasts a change of target."""
+        kept = self._of_sources if of_sources else self._fitted
+        if key not in kept:
+            kept[key] = fit()
+        return kept[key]
 
 
 class Baseline(TrialClassifier):
@@ -95,6 +49,15 @@ class Baseline(TrialClassifier):
     @abstractmethod
     def fit_head(self, cohort: Cohort, target: Features) -> Head:
         """`target` is one of the cohort, or else an unknown person who has only a centre."""
+
+    @property
+    def refit_policy(self) -> RefitPolicy:
+        """The default suits a method that is slow, or that classifies by the person's own trials alone."""
+        return RefitPolicy(growth=2, per_class=2)
+
+    def refit_head(self, cohort: Cohort, target: Features, first: Head) -> Head:
+        """With the labels of a session that began with the head `first`."""
+        return self.fit_head(cohort, target)
 
     def _fitted_method(self) -> "Baseline":
         """A copy of the parameters, which `set_params` after `fit` does not reach."""
@@ -108,9 +71,13 @@ class Baseline(TrialClassifier):
         self._cohort = Cohort({**self._cohort.subjects, subject: Features(trials)}, subject)
 
     def _session(self, subject: str | None, memory: float, learn: bool) -> Session:
-        head, centre = self._cohort.once(("head", subject), lambda: self._head_and_centre(subject))
+        """A baseline learns from labels alone, whatever `learn` says."""
+        cohort, method = self._cohort, self._method
+        head, centre = cohort.once(("head", subject), lambda: self._head_and_centre(subject))
         running = reused(RunningCentre.starting_at, centre, memory, subject is not None)
-        return BaselineSession(self.classes_, self._acquisition, head, running)
+        refit = partial(_refitted, method, cohort, unused_name(cohort.subjects) if subject is None else subject, head)
+        own = None if subject is None else cohort.subjects[subject]
+        return BaselineSession(self.classes_, self._acquisition, head, running, own, refit, method.refit_policy)
 
     def _head_and_centre(self, subject: str | None) -> tuple[Head, Centre]:
         cohort = self._cohort
@@ -126,31 +93,5 @@ class Baseline(TrialClassifier):
         return self._method.fit_head(cohort, target), target.centre
 
 
-class BaselineSession(Session):
-    def __init__(self, classes: Array, acquisition: Acquisition, head: Head, running: RunningCentre) -> None:
-        super().__init__(classes, acquisition)
-        self._head, self._home, self._running = head, running.centre, running
-
-    def _classify(self, trials: Trials, adapt: bool) -> Predictions:
-        features = Features(trials, self._home)
-        if adapt or self._running.centre is not self._home:
-            # Moving the trials back to the training centre lets any classifier follow drift.
-            covariances = features.covariances
-            transports, self._running = reused(RunningCentre.transports, self._running, covariances, self._home, adapt)
-            if self._head.form == "signal" and trials.kind == "epochs":
-                features = Features(replace(trials, X=transports @ trials.X), self._home)
-            else:
-                features = Features(reused(_transported, trials, covariances, transports), self._home)
-        X = getattr(features, self._head.form)
-        if not (adapt and self._head.form == "signal"):
-            return self._head.classify(X, self.classes_)
-        # One at a time, since a user's estimator might look at the later trials of a call.
-        return joined([self._head.classify(trial[None], self.classes_) for trial in X])
-
-
-def joined(parts: Sequence[Predictions]) -> Predictions:
-    return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _transported(trials: Trials, covariances: Array, transports: Array) -> Trials:
-    return replace(trials, X=transports @ covariances @ transports.mT, kind="covariances")
+def _refitted(method: Baseline, cohort: Cohort, name: str, first: Head, target: Features) -> Head:
+    return method.refit_head(cohort.with_target(name, target), target, first)

@@ -56,4 +56,5 @@ class PooledLogistic(_Logistic):
             Cs=_POOLED_CS, l1_ratios=(0,), cv=usable, scoring="accuracy", max_iter=1000, use_legacy_attributes=False
         )
         self.regression_ = (search if usable else logistic()).fit(X, y)
+        self.best_estimator_ = logistic(search.C_ if usable else 1.0)  # unfitted, for refits
         return self

@@ -12,6 +12,7 @@ from scipy.special import softmax
 from bci_mtml.baselines.base import Baseline, Cohort, Head
 from bci_mtml.baselines.logistic import logistic
 from bci_mtml.baselines.selection import choose, step_limit_expected
+from bci_mtml.baselines.session import RefitPolicy
 from bci_mtml.core.spd import map_eigenvalues, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.preprocessing.features import Features
@@ -25,6 +26,10 @@ _ROTATION_STEPS = 20
 
 class WeightedTransfer(Baseline):
     """Logistic regression on everyone's recentred tangent vectors, with the sources weighted down."""
+
+    @property
+    def refit_policy(self) -> RefitPolicy:
+        return super().refit_policy if self.needs_labels else RefitPolicy(growth=1, per_class=0)
 
     def fit_head(self, cohort: Cohort, target: Features) -> Head:
         sources = list(cohort.labelled(without=target).values())
@@ -74,6 +79,11 @@ def class_means(matrices: Array, labels: Array) -> dict[str, Array]:
     return {label: mean_riemann(matrices[labels == label], tol=1e-4) for label in np.unique(labels)}
 
 
+def _pooled_means(sources: tuple[Features, ...]) -> dict[str, Array]:
+    matrices = np.concatenate([own.labelled("recentred") for own in sources])
+    return class_means(matrices, np.concatenate([own.y for own in sources]))
+
+
 def weighted_means(own: dict[str, Array], borrowed: dict[str, Array], source_share: float) -> _NearestMean:
     """A class that only one side has takes that side's mean."""
     classes, either = sorted(own | borrowed), borrowed | own
@@ -84,11 +94,14 @@ def weighted_means(own: dict[str, Array], borrowed: dict[str, Array], source_sha
 class MDWM(Baseline):
     """The nearest of the recentred class means, each moved towards the sources'."""
 
+    @property
+    def refit_policy(self) -> RefitPolicy:
+        return RefitPolicy(growth=1, per_class=2)
+
     def fit_head(self, cohort: Cohort, target: Features) -> Head:
         borrowed, y = {}, target.y
-        if sources := cohort.labelled(without=target).values():
-            matrices = np.concatenate([own.labelled("recentred") for own in sources])
-            borrowed = class_means(matrices, np.concatenate([own.y for own in sources]))
+        if sources := tuple(cohort.labelled(without=target).values()):
+            borrowed = cohort.once(sources, lambda: _pooled_means(sources), of_sources=True)
         if not len(y):
             return Head(weighted_means({}, borrowed, 0), "recentred")
         X = target.labelled("recentred")

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--calibration",
         type=comma_list(int),
         metavar="0,24",
-        help="trials, for new-subject (default: 0,24,48)",
+        help="labelled trials, for new-subject (default: 0,24,48) and online-transductive (default: 0)",
     )
     add(
         "--unlabelled",
@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="trials seen at calibration 0 (default: 48)",
     )
+    add("--cohort", metavar="DATA", help="or public; for online-transductive (default: the other subjects)")
     add("--rank", type=comma_list(at_least(1)), metavar="2,4", help="for the methods of fixed rank")
     add("--predictions", action="store_true", help="also write predictions.csv, with a row for each test trial")
     add_run_options(parser)
@@ -65,8 +66,8 @@ def run(args: argparse.Namespace) -> int:
         return vectors_from(own) or trials_from(own)
 
     sizes = {column: getattr(args, column) for column in SIZE_COLUMN.values() if column}
-    design = Design(args.methods, args.protocol, sizes, args.unlabelled, args.rank, args.splits, args.seed)
-    studies = design.studies(args.data, read)
+    design = Design(args.methods, args.protocol, sizes, args.unlabelled, args.cohort, args.rank, args.splits, args.seed)
+    studies = design.studies(args.data, read, vars(args) | {"cache": not args.no_cache})
     outcome = compare(studies, args.out, args.jobs, args.scheduler, args.predictions, args.command_line)
     show(outcome)
     tables = [args.out / "results.csv", *[args.out / "predictions.csv"] * args.predictions]

@@ -19,6 +19,7 @@ from bci_mtml.datasets.request import as_names
 from bci_mtml.datasets.vectors import VectorTasks, is_vector_source, load_vectors
 
 DataSet = Trials | VectorTasks
+_TIMING = ("band", "window")
 _COLUMNS = {"subjects": ("subject", "subject"), "sessions": ("session", "session"), "classes": ("y", "class")}
 
 
@@ -46,22 +47,29 @@ def read(source: Any, **options: Any) -> DataSet:
     if isinstance(source, str | os.PathLike):
         if is_vector_source(os.fspath(source)):
             return load_vectors(os.fspath(source), **options)
-        if timing := {name: tuple(options.pop(name)) for name in ("band", "window") if name in options}:
-            options["preparation"] = replace(options.get("preparation") or Preparation(), **timing)
-        return load_trials(source, **options)
-    is_epochs = "mne" in sys.modules and isinstance(source, sys.modules["mne"].BaseEpochs)
-    if not (is_epochs or isinstance(source, Trials | VectorTasks)):
+        others = {name: value for name, value in options.items() if name not in (*_TIMING, "preparation")}
+        return load_trials(source, preparation=preparation_of(options), **others)
+    if unused := set(options) - (set() if isinstance(source, VectorTasks) else {*_COLUMNS, "channels"}):
+        raise InputError(f"`{min(unused)}=` applies to data that is read from files, and this is in memory already.")
+    return source if isinstance(source, VectorTasks) else _selected(in_memory(source), options)
+
+
+def preparation_of(options: Mapping[str, Any]) -> Preparation:
+    timing: dict[str, Any] = {name: tuple(options[name]) for name in _TIMING if options.get(name)}
+    return replace(options.get("preparation") or Preparation(), **timing)
+
+
+def in_memory(source: Any) -> Trials:
+    if not (isinstance(source, Trials) or ("mne" in sys.modules and isinstance(source, sys.modules["mne"].BaseEpochs))):
         raise InputError(
             f"The data is a {type(source).__name__}. Give a name, a path, `Trials` or `mne.Epochs`; for arrays, "
             "Trials.of(X, 'epochs', y=y, subject=subjects)."
         )
-    if unused := set(options) - (set() if isinstance(source, VectorTasks) else {*_COLUMNS, "channels"}):
-        raise InputError(f"`{min(unused)}=` applies to data that is read from files, and this is in memory already.")
-    return source if isinstance(source, VectorTasks) else _selected(as_trials(source), options)
+    trials = as_trials(source)
+    return replace(trials, subject=np.where(trials.subject == UNNAMED, "0", trials.subject))
 
 
 def _selected(trials: Trials, options: Mapping[str, Any]) -> Trials:
-    trials = replace(trials, subject=np.where(trials.subject == UNNAMED, "0", trials.subject))
     for option, (column, noun) in _COLUMNS.items():
         if wanted := as_names(options.get(option), option):
             values = getattr(trials, column)

@@ -15,9 +15,10 @@ from bci_mtml.data.inputs import as_trials, check_orientation
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order
 from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.decoder.patterns import Patterns
-from bci_mtml.evaluation import eeg_methods, metrics, protocols
+from bci_mtml.evaluation import cohorts, eeg_methods, metrics, protocols
 from bci_mtml.evaluation.method_names import Source, check_known, named_methods
-from bci_mtml.evaluation.protocols import SIZE_COLUMN, Split
+from bci_mtml.evaluation.online_runner import OnlineRunner
+from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, Split
 from bci_mtml.evaluation.split_runner import SplitRunner
 from bci_mtml.evaluation.study import Row, Variant, check_request, check_whole, common_settings
 from bci_mtml.methods import DEFAULT_METHODS, METHODS
@@ -25,11 +26,19 @@ from bci_mtml.preprocessing.covariances import covariances_of
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_SIZES: dict[str, Sequence[float]] = {"random-split": [0.1], "by-run": [1], "new-subject": [0, 24, 48]}
+DEFAULT_SIZES: dict[str, Sequence[float]] = {
+    "random-split": [0.1],
+    "by-run": [1],
+    "new-subject": [0, 24, 48],
+    ONLINE: [0],
+}
 
 
 class EEGStudy:
-    """`sizes` are training ratios, numbers of training runs or calibration trials, as the protocol has it."""
+    """`sizes` are training ratios, numbers of training runs or calibration trials, as the protocol has it.
+
+    The online protocol takes its `cohort` from the other subjects, unless one is given.
+    """
 
     def __init__(
         self,
@@ -41,6 +50,7 @@ class EEGStudy:
         splits: int = 20,
         seed: int = 0,
         unlabelled: int = 48,
+        cohort: Trials | None = None,
     ) -> None:
         column = protocols.size_column(protocol)
         sizes = sorted(set(sizes or DEFAULT_SIZES.get(protocol, [])))
@@ -50,7 +60,11 @@ class EEGStudy:
             check_whole(column, sizes, 0)
         self._trials, self._protocol, self._seed = _checked(trials), protocol, seed
         self._classes, self._positions = np.unique(self._trials.y), np.flatnonzero(trials.y != UNLABELLED)
-        self._methods = named_methods(DEFAULT_METHODS if methods is None else methods, seed)
+        fingerprint, self._online, self._cohort_notes = _fingerprint(self._trials), None, list[str]()
+        if protocol == ONLINE:
+            self._online = self._online_runner(cohort)
+        usual = [name for name in DEFAULT_METHODS if not (self._online and self._build(name).needs_labels)]
+        self._methods = named_methods(usual if methods is None else methods, seed)
         self.variants = _variants(self._methods, ranks, self._trials)
         made = self._make_splits(sizes, splits, unlabelled)
         self._splits = {f"{split.size}/{split.target_subject or split.number}": split for split in made}
@@ -58,15 +72,14 @@ class EEGStudy:
         self._runner: SplitRunner | None = None
         splits = 1 + max(split.number for split in made)
         self.settings: dict[str, Any] = {
-            **common_settings(
-                trials.source, _fingerprint(self._trials), self._classes, protocol, self._methods, splits, seed
-            ),
-            "simulated": trials.simulated,
+            **common_settings(trials.source, fingerprint, self._classes, protocol, self._methods, splits, seed),
+            "simulated": trials.simulated or bool(cohort and cohort.simulated),
             "preparation": trials.preparation and asdict(trials.preparation),
             "subjects": in_order(self._trials.subject),
             "sessions": in_order(self._trials.session),
             **({column: sizes} if column else {}),
             **({"unlabelled": unlabelled} if protocol == "new-subject" else {}),
+            **({"cohort": {"data": cohort.source, "fingerprint": _fingerprint(cohort)}} if cohort else {}),
             "rank": list(ranks),
             "notes": self._notes(sizes),
         }
@@ -80,7 +93,10 @@ class EEGStudy:
     def run(self, unit: str, variant: str) -> list[Row]:
         split, own = self._splits[unit], self.variants[variant]
         source = self._methods[own.method]
-        result = self._runner_for(split).run(self._build(source, own.rank), variant)
+        method = self._build(source, own.rank)
+        result = (
+            self._online.run(split, method, variant) if self._online else self._runner_for(split).run(method, variant)
+        )
         common = own.row(protocol=self._protocol, split=split.number, data=self._trials.source)
         if column := SIZE_COLUMN[self._protocol]:
             common[column] = split.size
@@ -103,6 +119,16 @@ class EEGStudy:
     def _build(self, source: Source, rank: int | None = None) -> TrialClassifier:
         return eeg_methods.build(source, rank, self._seed, self._trials.kind)
 
+    def _online_runner(self, cohort: Trials | None) -> OnlineRunner:
+        if cohort is None:
+            left_out = {name: [name] for name in in_order(self._trials.subject)}
+            return OnlineRunner(self._trials, self._trials, left_out, self._classes, self._seed)
+        self._trials, cohort, self._cohort_notes = cohorts.matched(self._trials, as_trials(cohort))
+        left_out = cohorts.same_people(self._trials, cohort)
+        if twice := ", ".join(name for name, own in left_out.items() if own):
+            self._cohort_notes.append(f"The cohort holds the subject(s) {twice} too: each is left out of their own.")
+        return OnlineRunner(self._trials, cohort, left_out, self._classes, self._seed)
+
     def _runner_for(self, split: Split) -> SplitRunner:
         runner = self._runner
         if runner and runner.split is split:
@@ -119,6 +145,8 @@ class EEGStudy:
         labels = trials.y[trials.subject == subject]
         row = metrics.score(self._classes, labels, trials.y[rows], found.chosen, probabilities)
         row["predictions"] |= {"trial": self._positions[rows], "session": trials.session[rows], "run": trials.run[rows]}
+        if self._online:
+            row["hits"] = (self._classes[found.chosen] == trials.y[rows]).astype(int)
         return row
 
     def _make_splits(self, sizes: list[float], count: int, unlabelled: int) -> list[Split]:
@@ -129,10 +157,12 @@ class EEGStudy:
             return [split for size in sizes for split in protocols.run_splits(trials, int(size))]
         if self._protocol == "new-subject":
             return list(protocols.new_subject_splits(trials, list(map(int, sizes)), unlabelled))
+        if self._protocol == ONLINE:
+            return list(protocols.online_splits(trials, list(map(int, sizes))))
         return [protocols.session_split(trials)]
 
     def _notes(self, sizes: list[float]) -> list[str]:
-        notes = []
+        notes = list(self._cohort_notes)
         if self._protocol == "random-split" and protocols.classes_follow_runs(self._trials):
             notes.append(
                 "Classes are confounded with runs, so a random split also scores the recognition of the run. "
@@ -152,6 +182,17 @@ class EEGStudy:
         absent = [name for name, source in self._methods.items() if self._build(source).needs_labels]
         if self._protocol == "new-subject" and absent and 0 in sizes:
             notes.append(f"No result without labelled trials of two classes, as at calibration 0: {', '.join(absent)}.")
+        if self._online:
+            notes.append(
+                "Each trial is scored, and then learned from. The accuracy is over all, the labelled ones too."
+            )
+        if self._online and absent:
+            notes.append(
+                f"No result for what cannot start without the person's labels: {', '.join(absent)}. An estimator "
+                "that asks for `subjects` is fitted on the cohort."
+            )
+            if len(absent) == len(self._methods):
+                raise InputError(f"{notes[-1]} Choose other `methods=`, or `protocol='new-subject'`.")
         users = {name: source for name, source in self._methods.items() if not isinstance(source, str)}
         skipping = [name for name, source in users.items() if eeg_methods.covariance_steps(source.build(0))]
         if skipping and self._trials.kind == "covariances":

@@ -10,12 +10,14 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials, in_order
 
+ONLINE = "online-transductive"
 SIZE_COLUMN = {
     "random-split": "train_ratio",
     "by-run": "train_runs",
     "new-subject": "calibration",
     "cross-session": None,
     "cross-session-transductive": None,
+    ONLINE: "calibration",
 }
 
 
@@ -118,7 +120,7 @@ def new_subject_splits(trials: Trials, sizes: list[int], n_unlabelled: int) -> I
         )
     seen = max(*sizes, n_unlabelled if 0 in sizes else 0)
     for name, rows in subjects.items():
-        session = rows[trials.session[rows] == trials.session[rows[0]]]
+        session = _first_session(trials, rows)
         if len(session) <= seen:
             raise InputError(
                 f"Subject {name} has {len(session)} trials in its first session, so none is left to score after "
@@ -127,6 +129,20 @@ def new_subject_splits(trials: Trials, sizes: list[int], n_unlabelled: int) -> I
         for size in sizes:
             unlabelled = session[: 0 if size else n_unlabelled]
             yield Split(size, 0, subjects | {name: session[:size]}, {name: session[seen:]}, name, unlabelled)
+
+
+def online_splits(trials: Trials, sizes: list[int]) -> Iterator[Split]:
+    """All of each subject's first session is scored in order. The first trials also train, each once it is scored."""
+    for name, rows in rows_by_subject(trials).items():
+        session = _first_session(trials, rows)
+        if len(session) < max(sizes):
+            raise InputError(f"Subject {name} has {len(session)} trials in its first session. Lower `calibration=`.")
+        for size in sizes:
+            yield Split(size, 0, {name: session[:size]}, {name: session}, name)
+
+
+def _first_session(trials: Trials, rows: Array) -> Array:
+    return rows[trials.session[rows] == trials.session[rows[0]]]
 
 
 def session_split(trials: Trials) -> Split:

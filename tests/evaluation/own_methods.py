@@ -57,8 +57,8 @@ class Told(ClassifierMixin, BaseEstimator):
     __metadata_request__fit = {"subjects": True}
 
     def fit(self, X, y, subjects):
-        assert len(set(subjects)) == 3
-        self.model_ = LogisticRegression().fit(X.std(axis=2), y)
+        assert len(set(subjects)) >= 3
+        self.model_ = LogisticRegression(max_iter=999).fit(X.std(axis=2), y)
 
     def predict(self, X):
         return self.model_.predict(X.std(axis=2))

@@ -1,0 +1,125 @@
+"""A baseline through a session: its centre follows the trials, and labels refit its head."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bci_mtml.baselines.head import Head
+from bci_mtml.classifier import Predictions, Session
+from bci_mtml.core.groups import as_text
+from bci_mtml.core.reuse import reused
+from bci_mtml.core.types import Array
+from bci_mtml.data.acquisition import Acquisition
+from bci_mtml.data.trials import UNLABELLED, Trials
+from bci_mtml.preprocessing.features import Features
+from bci_mtml.preprocessing.recentring import RunningCentre
+
+
+class RefitPolicy(NamedTuple):
+    """While labels keep coming, refit when they have grown by the factor `growth`; never with under `per_class`."""
+
+    growth: float
+    per_class: int
+
+
+class BaselineSession(Session):
+    """Trials are moved from the running centre to the training centre, which lets any classifier follow drift.
+
+    `own` are the person's training trials. `refit` makes a head of those and the session's labelled trials.
+    """
+
+    def __init__(
+        self,
+        classes: Array,
+        acquisition: Acquisition,
+        head: Head,
+        running: RunningCentre,
+        own: Features | None,
+        refit: Callable[[Features], Head],
+        policy: RefitPolicy,
+    ) -> None:
+        super().__init__(classes, acquisition)
+        self._head, self._home, self._running = head, running.centre, running
+        self._own, self._refit, self._policy = own, refit, policy
+        self._labelled: list[Trials] = []
+        self._transports: list[Array] = []  # each labelled trial's way to the training centre
+        self._seen = self._seen_at_fit = self._labels_at_fit = 0
+        self._expects_label = False
+
+    def _classify(self, trials: Trials, adapt: bool) -> Predictions:
+        trials.codes(self.classes_)
+        # One at a time if the head may change, or if it is a user's, which might look at the later trials of a call.
+        if not adapt or not (self._labelled or any(trials.y) or self._head.form == "signal"):
+            return self._predict(trials, adapt)
+        found = []
+        for trial in (trials.select(np.array([index])) for index in range(len(trials))):
+            found.append(self._predict(trial, adapt))
+            self._keep(trial)
+        return Predictions(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _update(self, trials: Trials) -> None:
+        for trial in (trials.select(np.array([index])) for index in range(len(trials))):
+            self._follow(Features(trial, self._home), adapt=True)
+            self._keep(trial)
+        self._expects_label = False
+
+    def _predict(self, trials: Trials, adapt: bool) -> Predictions:
+        if self._is_refit_due(adapt):
+            self._head = self._refit(self._target())
+            self._seen_at_fit, self._labels_at_fit = self._seen, len(self._labelled)
+        features = Features(trials, self._home)
+        if adapt or self._running.centre is not self._home:
+            features = Features(self._moved(features, self._follow(features, adapt)), self._home)
+        return self._head.classify(getattr(features, self._head.form), self.classes_)
+
+    def _follow(self, features: Features, adapt: bool) -> Array:
+        transports, self._running = reused(
+            RunningCentre.transports, self._running, features.covariances, self._home, adapt
+        )
+        self._seen += adapt * len(transports)
+        return transports
+
+    def _keep(self, trial: Trials) -> None:
+        if is_labelled := trial.y[0] != UNLABELLED:
+            self._labelled.append(trial)
+            self._transports.append(self._transport())
+        self._expects_label = is_labelled
+
+    def _transport(self) -> Array:
+        return self._home.root @ self._running.centre.whitener + self._home.null
+
+    def _is_refit_due(self, adapt: bool) -> bool:
+        count = len(self._labelled)
+        if count > self._labels_at_fit:
+            labels = Counter(label for own in (*self._labelled, self._own) if own for label in own.y)
+            if min(labels[name] for name in as_text(self.classes_)) < self._policy.per_class:
+                return False
+            return count >= self._policy.growth * self._labels_at_fit or not (adapt and self._expects_label)
+        # The first labels were centred by few trials. They are centred again as the centre settles.
+        return count > 0 and 2 * self._seen_at_fit <= self._seen <= self._running.memory
+
+    def _target(self) -> Features:
+        if self._seen <= self._running.memory:
+            self._transports = [self._transport()] * len(self._labelled)
+        parts = [
+            self._moved(Features(trial, self._home), transport[None])
+            for trial, transport in zip(self._labelled, self._transports, strict=True)
+        ]
+        if self._own:
+            parts.insert(0, self._moved(self._own, np.eye(len(self._home.root))))
+        return Features(Trials.joined(parts), self._home)
+
+    def _moved(self, features: Features, transports: Array) -> Trials:
+        trials = features.trials
+        if self._head.form != "signal":
+            return reused(_transported, trials, features.covariances, transports)
+        if trials.kind == "epochs":
+            return replace(trials, X=transports @ trials.X)
+        return _transported(trials, trials.X, transports)
+
+
+def _transported(trials: Trials, covariances: Array, transports: Array) -> Trials:
+    return replace(trials, X=transports @ covariances @ transports.mT, kind="covariances")
