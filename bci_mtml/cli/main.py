@@ -1,6 +1,7 @@
 """Parse the command line, run one subcommand, and turn bad input into one message."""
 
 import argparse
+import errno
 import importlib
 import logging
 import shlex
@@ -9,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from bci_mtml import __version__
+from bci_mtml.cli.interrupts import Interrupts
 from bci_mtml.cli.wording import FlagFormatter, with_flags
 from bci_mtml.core.errors import InputError
 
@@ -23,10 +25,15 @@ COMMANDS = {
     "replay": "play a recording as an LSL stream",
     "reproduce": "draw the paper's figures for the data at hand",
 }
+_OUT_OF_MEMORY = (
+    "Out of memory{}. Use fewer --subjects or --channels, a lower --resample or fewer --jobs, "
+    "or raise the limit of the process (ulimit) or its container."
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0 on success, 1 if a method failed, 2 on bad input and 130 on Ctrl-C."""
+    interrupts = Interrupts(is_own_process=argv is None)
     words = list(sys.argv[1:] if argv is None else argv)
     logger, handler = logging.getLogger("bci_mtml"), logging.StreamHandler()
     handler.setFormatter(FlagFormatter())
@@ -40,14 +47,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), protecting_inputs():
             warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", message)
             return args.run(args) or 0
-    except (InputError, OSError) as error:
-        print(f"bci-mtml: error: {with_flags(str(error))}", file=sys.stderr)
+    except (InputError, OSError, MemoryError) as error:
+        print(f"bci-mtml: error: {_message(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
+        interrupts.disarm()
         print("Interrupted.", file=sys.stderr)
         return 130
     finally:
+        interrupts.disarm()
         logger.removeHandler(handler)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return _OUT_OF_MEMORY.format(f" ({error})" if str(error) else "")
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return with_flags(str(error))
 
 
 def _parser(chosen: str) -> argparse.ArgumentParser:

@@ -1,0 +1,32 @@
+"""Ctrl-C, however often it is pressed, ends a command without a traceback."""
+
+import atexit
+import os
+import signal
+import time
+
+_CLEAN_UP_SECONDS = 3
+
+
+class Interrupts:
+    """The first Ctrl-C raises `KeyboardInterrupt`, and the next ones let the clean-up finish.
+
+    If that takes over three seconds, another ends the process at once. A caller's process is left alone.
+    """
+
+    def __init__(self, is_own_process: bool) -> None:
+        self._disarmed_at: float | None = None
+        if is_own_process and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, self._handle)
+            atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)  # Python drops its handlers as it shuts down
+
+    def disarm(self) -> None:
+        """From now on, nothing would catch a `KeyboardInterrupt`."""
+        self._disarmed_at = self._disarmed_at or time.monotonic()
+
+    def _handle(self, *_: object) -> None:
+        if self._disarmed_at is None:
+            self.disarm()
+            raise KeyboardInterrupt
+        if time.monotonic() - self._disarmed_at > _CLEAN_UP_SECONDS:
+            os._exit(130)
