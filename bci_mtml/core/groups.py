@@ -1,5 +1,6 @@
 """One label a sample that says which task, subject or run it belongs to."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,11 +33,12 @@ def positions_in(groups: Array, known: Sequence[object] | Array, noun: str, reme
 
 
 def as_text(groups: Array) -> Array:
-    if groups.dtype.kind == "U":
-        return groups
     names, inverse = np.unique(groups, return_inverse=True)
     return np.array(list(map(group_name, names)), dtype=str)[inverse]
 
 
 def group_name(name: object) -> str:
-    return str(name).removesuffix(".0") if isinstance(name, float | np.floating) else str(name)
+    """One spelling for 3 and 3.0, and for the two ways in which Unicode writes é."""
+    if isinstance(name, float | np.floating):
+        return str(name).removesuffix(".0")
+    return unicodedata.normalize("NFC", str(name))

@@ -74,7 +74,12 @@ def _from_epochs(parts: list[Any], channels: Sequence[str] | None) -> Trials:
 def training_classes(trials: Trials, y: ArrayLike | None) -> Array:
     """The classes, of the type that the caller's `y` has, if the trials are enough to fit on."""
     labels = trials.y if y is None else check_groups(y, len(trials), "y")
-    classes, counts = np.unique(labels[trials.y != UNLABELLED], return_counts=True)
+    spellings, counts = np.unique(labels[trials.y != UNLABELLED], return_counts=True)
+    names = as_text(spellings)
+    # A class keeps the caller's spelling, so that predictions equal `y`, unless `y` has it in two Unicode forms.
+    twins = (names[:, None] == names).sum(axis=1) > 1
+    classes, merged = np.unique(np.where(twins, names, spellings) if twins.any() else spellings, return_inverse=True)
+    counts = np.bincount(merged, counts)
     if not len(classes):
         raise InputError(f"{trials.source} has no class labels, and fitting needs them. Give y, or labelled events.")
     if len(classes) < 2:
