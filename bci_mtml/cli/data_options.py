@@ -109,6 +109,8 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         metavar="EVENT=CLASS,...",
         help="which events are cues, such as T1=left_hand,T2=right_hand",
     )
+    add("--class-column", metavar="NAME", help="of BIDS's events.tsv (default: trial_type, or else value)")
+    add("--eeg-stream", metavar="NAME", help="the stream to read, where an XDF file holds several of EEG")
     add("--drop-artefacts", action="store_true", help="drop the trials that the source marks as bad")
     add("--no-cache", action="store_true", help="neither read nor write the cache of prepared trials")
 
@@ -118,7 +120,7 @@ def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
     usual, causal = Preparation(), getattr(args, "causal", False)
     asked = Preparation(args.band or usual.band, args.window or usual.window, causal)
     names = ("subjects", "sessions", "classes", "channels", "resample", "events", "drop_artefacts")
-    settings = {name: getattr(args, name) for name in names}
+    settings = {name: getattr(args, name) for name in (*names, "class_column", "eeg_stream")}
     settings.update(preparation=asked, cache=not args.no_cache)
     trials = load_trials(args.data, **settings | overrides)
     given = [name for name in ("band", "window", "causal") if getattr(args, name, None)]
@@ -127,7 +129,7 @@ def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
         logger.warning("%s comes already filtered and cut, so %s cannot apply.", trials.source, options)
     elif trials.kind == "covariances" and args.resample:
         logger.warning("%s holds covariances, so --resample cannot apply.", trials.source)
-    if used := trials.preparation:
+    if used := overrides.get("preparation"):
         for name in given:
             if getattr(used, name) != getattr(asked, name):
                 logger.warning("--%s is ignored: the model's own, %s, is used.", name, getattr(used, name))

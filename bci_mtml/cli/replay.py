@@ -18,11 +18,13 @@ _DEMO_SUBJECT = 6  # not among the five that `fit demo` learns from
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("recording", metavar="RECORDING", help="a file that MNE reads, or demo (a simulated new person)")
+    add("recording", metavar="RECORDING", help="a continuous recording, or demo (a simulated new person)")
     add("--name", type=stream_name, default="replay", help="of the stream (default: replay)")
     add("--speed", type=positive, default=1.0, metavar="TIMES", help="against real time (default: 1)")
     add("--duration", type=positive, metavar="S", help="stop after so many seconds of signal")
     add("--loop", action="store_true", help="start over at the end")
+    add("--class-column", metavar="NAME", help="of BIDS's events.tsv (default: trial_type, or else value)")
+    add("--eeg-stream", metavar="NAME", help="the stream to play, where an XDF file holds several of EEG")
     add("--wait", action="store_true", help="start only once something listens")
 
 
@@ -30,9 +32,11 @@ def run(args: argparse.Namespace) -> None:
     load_lsl()
     from bci_mtml.datasets.demo import SOURCE, simulate_recording
     from bci_mtml.datasets.files.recordings import read_recording
+    from bci_mtml.datasets.request import Request
 
     is_demo = args.recording.casefold() == "demo"
-    raw = simulate_recording(_DEMO_SUBJECT) if is_demo else read_recording(Path(args.recording).expanduser())
+    request = Request(class_column=args.class_column, eeg_stream=args.eeg_stream)
+    raw = simulate_recording(_DEMO_SUBJECT) if is_demo else read_recording(Path(args.recording).expanduser(), request)
     player = Player(raw, args.name, simulated=raw.info["description"] == SOURCE)
     sfreq, counts = raw.info["sfreq"], Counter(player.markers)
     length = raw.n_times / sfreq

@@ -4,14 +4,24 @@ import re
 from collections.abc import Sequence
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import group_name
 
 _PREFIX = re.compile(r"^EEG[\s:_.-]+(?=\S)")
 _REFERENCE = re.compile(r"(?<=\w)[\s:_-]+(REF|LE|AVG|AV|CAR|A1|A2|M1|M2)$")
 _OLD_NAMES = {"T3": "T7", "T4": "T8", "T5": "P7", "T6": "P8"}
-_STIMULUS = re.compile(r"(sti|stim|stimulus|status|trig|trigger|trg|marker|event)s?[\W_\d]*(channel)?$", re.I)
+_STIMULUS = re.compile(
+    r"((sti|stim|stimulus|status|trig|trigger|trg|marker|event)s?[\W_\d]*)+(channel|code|in|value(int)?)?$", re.I
+)
 _OTHER_SIGNAL = re.compile(
     r"eog|emg|ecg|ekg|^(eeg\W+)?([hv]eo|[lr]oc$|exg\d|gsr|eda|erg|resp|temp(\d|$|erature)|plet"
-    r"|acc|gyro|aux|misc|[xyz]_dir)",
+    r"|acc|gyro|aux|misc|[xyz]_dir|s[ap]o2|ppg|pulse|photic|dc\d|q[0-3]$|mag[\W_]?[xyz]|(mot|pow|pm)\.|analog)"
+    # What a headset reports about itself.
+    r"|counter|interpolated|time[\W_]?stamp|battery|quality|impedance|validation|marker|packet|package|index"
+    r"|(?<![a-z])(cq|eq|imp|rssi|sync)(?![a-z])",
+    re.I,
+)
+_ELECTRODE = re.compile(
+    r"(?<![a-z\d])([a-z]{0,3}\d+h?|[a-z]{1,3}z|(eeg|chan|elec)\w*|[lr](m|pa)|ref|nose)(?![a-z\d])|ear(?![a-z])|mastoid",
     re.I,
 )
 
@@ -25,9 +35,15 @@ def is_eeg(channel: str) -> bool:
     return not is_stimulus(channel) and not _OTHER_SIGNAL.search(channel.strip())
 
 
+def electrodes(names: Sequence[str]) -> list[str]:
+    """Where most names are like `C3`, `E12` or `Channel 4`, only those: no list knows every headset's extras."""
+    usual = [name for name in names if _ELECTRODE.search(name)]
+    return usual if 2 * len(usual) >= len(names) and len(usual) > 1 else list(names)
+
+
 def channel_key(name: str) -> str:
     """What `C3`, `c3..`, `EEG C3` and `EEG C3-REF` have in common."""
-    bare = _REFERENCE.sub("", _PREFIX.sub("", name.strip().upper()))
+    bare = _REFERENCE.sub("", _PREFIX.sub("", group_name(name).strip().upper()))
     key = re.sub(r"[\s.]+", "", bare)
     return _OLD_NAMES.get(key, key)
 

@@ -1,14 +1,15 @@
 """What `mne.Epochs` say of their trials, read the same way from a file and from memory."""
 
+import html
 import logging
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.groups import as_text
+from bci_mtml.core.groups import as_text, group_name
 from bci_mtml.core.types import Array
-from bci_mtml.data.channels import is_eeg
+from bci_mtml.data.channels import electrodes, is_eeg
 
 if TYPE_CHECKING:
     import mne
@@ -26,7 +27,9 @@ def eeg_channels(signal: Any, where: str) -> list[str]:
 
 
 def good_channels(signal: Any, where: str) -> list[str]:
-    names = eeg_channels(signal, where)
+    names = electrodes(eeg := eeg_channels(signal, where))
+    if others := [name for name in eeg if name not in names]:
+        logger.warning("%s: leaving out %s, not named like electrodes (see `channels=`).", where, ", ".join(others))
     if bads := [name for name in names if name in signal.info["bads"]]:
         logger.warning("%s: leaving out %s, marked as bad.", where, ", ".join(bads))
     if len(bads) == len(names):
@@ -34,9 +37,14 @@ def good_channels(signal: Any, where: str) -> list[str]:
     return [name for name in names if name not in bads]
 
 
+def fif_text(stored: str) -> str:
+    """FIF stores what is beyond Latin-1 as `&#769;`, and MNE does not turn that back."""
+    return html.unescape(stored) if "&#" in stored else stored
+
+
 def event_names(epochs: "mne.BaseEpochs") -> list[str]:
-    names = {code: name for name, code in epochs.event_id.items()}
-    return [names[code] for code in epochs.events[:, 2]]
+    names = {code: fif_text(name) for name, code in epochs.event_id.items()}
+    return [group_name(names[code]) for code in epochs.events[:, 2]]
 
 
 def metadata_groups(epochs: "mne.BaseEpochs", where: str) -> dict[str, Array]:

@@ -1,5 +1,8 @@
 """Telling volts from microvolts."""
 
+from collections.abc import Iterable
+from statistics import mode
+
 import numpy as np
 
 from bci_mtml.core.types import Array
@@ -8,6 +11,13 @@ from bci_mtml.core.validation import Kind
 MICROVOLTS_PER_VOLT = 1e6
 # A signal that swings by more than this is in microvolts: where its file says volts, and where it names no unit.
 _MOST_DECLARED_VOLTS, _MOST_UNDECLARED_VOLTS = 0.05, 1e-3
+# Volts need no entry: they are told from microvolts by size, also where a stream names the wrong one.
+_MICROVOLTS = {"mv": 1e3, "millivolts": 1e3, "-3": 1e3, "nv": 1e-3, "nanovolts": 1e-3, "-9": 1e-3}
+
+
+def stream_scale(units: Iterable[str]) -> float:
+    """What brings an LSL stream to microvolts or volts, by the unit that most of its channels name."""
+    return _MICROVOLTS.get(mode([unit.lower() for unit in units if unit] or [""]), 1.0)
 
 
 def is_in_volts(X: Array, kind: Kind = "epochs", *, declared: bool = True) -> bool:

@@ -1,7 +1,6 @@
 """Cutting many runs and joining them into one record with one set of channels and one rate."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,18 +13,22 @@ from bci_mtml.core.limits import check_memory
 from bci_mtml.data.channels import channel_key, match_channels
 from bci_mtml.data.epochs import good_channels
 from bci_mtml.data.trials import UNLABELLED, Trials
+from bci_mtml.datasets.copies import find_copy
 from bci_mtml.datasets.cutting import Run, cut
-from bci_mtml.datasets.events import GDF_HIDDEN_CUE, cue_classes, find_event, is_event
-from bci_mtml.datasets.names import choose, listing
+from bci_mtml.datasets.events import GDF_HIDDEN_CUE, NAME_EVENTS, cue_classes, events_found, find_event
+from bci_mtml.datasets.names import choose, counted, listing
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
 
-_NAME_EVENTS = "Name the cues as in `events='T1=left_hand T2=right_hand'`, or in a manifest's events column."
 
+def gather(
+    read_runs: Callable[[], Iterable[Run]], request: Request, source: str, *, refuse_copies: bool = False
+) -> Trials:
+    """The trials of all runs, in their order. One recording at a time is held in memory.
 
-def gather(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> Trials:
-    """The trials of all runs, in their order. One recording at a time is held in memory."""
+    Two runs with the same signal give a warning, or with `refuse_copies` an error.
+    """
     with _each_warning_once():
         parts = _cut_at_one_rate(read_runs, request, source)
     for part in parts:
@@ -39,11 +42,20 @@ def gather(read_runs: Callable[[], Iterable[Run]], request: Request, source: str
         name: np.concatenate([getattr(part, name) for part in parts]) for name in ("y", "subject", "session", "run")
     }
     joined = replace(parts[0], source=source, ch_names=ch_names, **columns)
+    sources = np.repeat(np.array([part.source for part in parts], object), list(map(len, parts)))
     X, filled = np.empty((len(joined.y), len(ch_names), joined.X.shape[2])), 0
     while parts:  # letting go of each part keeps the peak near one copy of the trials
         part = parts.pop(0)
         X[filled : filled + len(part)] = part.X[:, match_channels(ch_names, part.ch_names or (), part.source)]
         filled += len(part)
+    if copy := find_copy(X, sources):
+        problem = (
+            f"{copy[1]} is a copy of {copy[0]}: they share the signal of {counted(copy[2], 'trial')}, "
+            "so a method would be tested on what it was trained on."
+        )
+        if refuse_copies:
+            raise InputError(f"{problem} Keep only one of them in {source}.")
+        logger.warning("%s", problem)
     return replace(joined, X=X)
 
 
@@ -94,7 +106,7 @@ def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Trials]
         classes.update(_classes_of(run, descriptions))
         for event in run.events or () if GDF_HIDDEN_CUE not in descriptions else ():
             if not find_event(event, descriptions):
-                missing.setdefault(event, f"{run.where} has no event {event!r}. {_found(descriptions)}")
+                missing.setdefault(event, f"{run.where} has no event {event!r}. {events_found(descriptions)}")
         part = cut(run, request)
         subjects[run.subject] = subjects.get(run.subject, False) or part is not None
         if part is not None:
@@ -104,7 +116,7 @@ def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Trials]
     for event, message in missing.items():
         # A run may well lack one class, but an event that no run has is a mistake.
         if not find_event(event, seen):
-            raise InputError(f"{message} {_NAME_EVENTS}")
+            raise InputError(f"{message} {NAME_EVENTS}")
         logger.warning("%s", message)
     if classes - {UNLABELLED} and UNLABELLED not in classes:
         choose(request.classes, classes, "class", source)
@@ -119,16 +131,11 @@ def _classes_of(run: Run, descriptions: list[str]) -> Iterable[str]:
     if classes := cue_classes(descriptions, run.events):
         return classes.values()
     if run.events:
-        raise InputError(f"{run.where} has no event {listing(run.events)}. {_found(descriptions)} {_NAME_EVENTS}")
+        raise InputError(f"{run.where} has no event {listing(run.events)}. {events_found(descriptions)} {NAME_EVENTS}")
     raise InputError(
         f"{run.where} has no events, neither as annotations nor on a stimulus channel, so it cannot be cut "
         "into trials. Export it with its markers."
     )
-
-
-def _found(descriptions: list[str]) -> str:
-    counts = Counter(filter(is_event, descriptions))
-    return f"Events found: {listing(f'{event} ({count}x)' for event, count in counts.items())}."
 
 
 def _shared_channels(parts: list[Trials]) -> tuple[str, ...]:

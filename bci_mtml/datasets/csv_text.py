@@ -10,6 +10,7 @@ from pathlib import Path
 from charset_normalizer import from_bytes
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import group_name
 
 Rows = Iterator[tuple[int, list[str]]]
 _HEADER_WITHIN = 50  # rows
@@ -32,7 +33,7 @@ def find_header(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[lis
 
 
 def folded(cells: list[str]) -> list[str]:
-    return [cell.casefold() for cell in cells]
+    return [group_name(cell).casefold() for cell in cells]
 
 
 def _with_data(rows: Rows, header: list[str]) -> Rows:

@@ -8,20 +8,26 @@ import mne
 import numpy as np
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import as_text, group_name
 from bci_mtml.core.limits import MAX_CHANNELS, check_memory
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import check_trials
-from bci_mtml.data.channels import match_channels, present_channels
+from bci_mtml.data.channels import channel_key, match_channels, present_channels
 from bci_mtml.data.epochs import event_names, good_channels
 from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
-from bci_mtml.datasets.events import GDF_NEW_RUN, GDF_REJECTED_TRIAL, cue_classes, is_artefact
+from bci_mtml.datasets.events import GDF_NEW_RUN, NAME_EVENTS, cue_classes, events_found
+from bci_mtml.datasets.marks import Marks
 from bci_mtml.datasets.names import counted, natural_key
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.signals import resampled
+from bci_mtml.datasets.stretches import fill_in, frozen_samples, overlapping, pieces, spans
 
 logger = logging.getLogger(__name__)
+
+_FROZEN = "whose signal is frozen or zeroed"
+_PADDING_SECONDS = 2  # writers fill up their last record with zeros
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ def cut(run: Run, request: Request) -> Trials | None:
     cues = np.flatnonzero([description in classes for description in descriptions])
     if not cues.size:
         return None
-    y = np.array([classes[descriptions[cue]] for cue in cues])
+    y = as_text(np.array([classes[descriptions[cue]] for cue in cues]))
     picks, ch_names = _pick_channels(run, request)
     sfreq = float(request.resample or run.signal.info["sfreq"])
     request.preparation.sections(run.signal.info["sfreq"], run.where)
@@ -60,24 +66,28 @@ def cut(run: Run, request: Request) -> Trials | None:
         raise InputError(f"At {sfreq:g} Hz the window holds under 2 samples. Widen `window=` (in seconds).")
     if isinstance(run.signal, mne.BaseEpochs):
         preparation = _covered(run, request.preparation, sfreq)
-        X, names = _cut_epochs(run, cues, picks, preparation, sfreq), np.full(len(cues), run.name)
+        X, kept = _cut_epochs(run, cues, picks, preparation, sfreq)
+        names = np.full(len(kept), run.name)
     else:
         preparation = request.preparation
         X, kept = _cut_continuous(run, cues, y, picks, request, sfreq)
-        y, names = y[kept], _run_names(run, cues[kept])
+        names = _run_names(run, cues[kept])
     if not len(X):
         return None
     X, _ = check_trials(X, run.where, ch_names, "epochs")
     if is_in_volts(X):
         X = X * MICROVOLTS_PER_VOLT
-    subject, session = np.full(len(X), run.subject), np.full(len(X), run.session)
-    return Trials(X, "epochs", y, subject, session, names, run.where, ch_names, sfreq, preparation)
+    subject, session = (np.full(len(X), group_name(name)) for name in (run.subject, run.session))
+    return Trials(X, "epochs", y[kept], subject, session, as_text(names), run.where, ch_names, sfreq, preparation)
 
 
 def _pick_channels(run: Run, request: Request) -> tuple[list[int], tuple[str, ...]]:
     found, channels = run.signal.ch_names, request.channels
     if request.optional_channels:
-        channels = present_channels(request.optional_channels, good_channels(run.signal, run.where), run.where)
+        wanted, bads = set(map(channel_key, request.optional_channels)), run.signal.info["bads"]
+        if lost := [name for name in bads if channel_key(name) in wanted]:
+            logger.warning("%s: leaving out %s, marked as bad.", run.where, ", ".join(lost))
+        channels = present_channels(request.optional_channels, [own for own in found if own not in bads], run.where)
     if channels is not None:
         return match_channels(channels, found, run.where), channels
     picks = list(map(found.index, good_channels(run.signal, run.where)))
@@ -100,74 +110,100 @@ def _band_pass(data: Array, preparation: Preparation, sfreq: float, where: str) 
 def _cut_continuous(
     run: Run, cues: Array, y: Array, picks: list[int], request: Request, sfreq: float
 ) -> tuple[Array, Array]:
-    """The epochs, and the positions of the cues that they belong to."""
-    raw, preparation = run.signal, request.preparation
-    data = raw.get_data(picks)
-    gaps = _bridge_gaps(data, run, picks, request.drop_artefacts)
-    data = resampled(data, raw.info["sfreq"], sfreq)
-    onsets = raw.annotations.onset[cues] - raw.first_time
-    samples = np.round(np.round(onsets * raw.info["sfreq"]) * (sfreq / raw.info["sfreq"])).astype(int)
-    first, length = round(preparation.window[0] * sfreq), preparation.n_samples(sfreq)
-    outside = (samples + float(first) < 0) | (samples + float(first + length) > data.shape[1])
-    reasons = {"whose window lies outside the recording": outside, "cued twice": _repeats(run, samples, y)}
+    """The epochs, and the positions of the cues that they belong to.
+
+    Each unbroken piece is filtered alone, so that nothing rings across a join or out of a frozen stretch.
+    """
+    raw, preparation, rate = run.signal, request.preparation, run.signal.info["sfreq"]
+    data, marks = raw.get_data(picks), Marks(raw, run.events, picks)
+    invalid = _bridge_gaps(data, run, picks, request.drop_artefacts)
+    frozen = _frozen(run, data) & ~invalid
+    samples = marks.starts[cues]
+    starts = samples + float(round(preparation.window[0] * rate))
+    stops = starts + preparation.n_samples(rate)
+    reasons = {
+        "whose window lies outside the recording": (starts < 0) | (stops > raw.n_times),
+        "cut by a pause in the recording": overlapping(np.minimum(starts, samples), stops, marks.pauses),
+        "cut by a join in the recording": overlapping(starts, stops, marks.joins),
+        _FROZEN: overlapping(starts, stops, spans(frozen)),
+    }
+    reasons["cued twice"] = _repeats(run, samples, y, np.any(list(reasons.values()), axis=0))
+    filled_in = overlapping(starts, stops, marks.filled_in)
     if request.drop_artefacts:
-        reasons["marked as artefacts"] = _marked(run, onsets, preparation.window)
-        start, stop = np.searchsorted(gaps, [onsets + edge for edge in preparation.window])
-        reasons["with NaN or infinite samples"] = stop > start
-    keep = np.ones(len(cues), dtype=bool)
-    for reason, dropped in reasons.items():
-        if count := int((keep & dropped).sum()):
-            logger.warning("%s: dropped %d of %s %s.", run.where, count, counted(len(cues), "trial"), reason)
-        keep &= ~dropped
-    kept = np.flatnonzero(keep)
+        reasons["with NaN or infinite samples"] = filled_in | overlapping(starts, stops, spans(invalid))
+        reasons["marked as artefacts"] = overlapping(starts, stops, marks.artefacts) | np.isin(samples, marks.rejected)
+    kept = _kept(run, reasons)
+    if count := int(filled_in[kept].sum()):
+        advice = "They were interpolated; `drop_artefacts=True` drops these trials."
+        logger.warning("%s: samples are missing (NaN) in %s. %s", run.where, counted(count, "trial"), advice)
     if not kept.size:
         return np.empty(0), kept
-    check_memory(8 * len(kept) * len(picks) * length, f"{run.where}: its trials", "Shorten `window=`.")
-    info = mne.create_info(len(picks), sfreq, "eeg")
-    filtered = mne.io.RawArray(_band_pass(data, preparation, sfreq, run.where), info, verbose="error")
-    events = np.column_stack([samples[kept] + first, np.zeros_like(kept), np.ones_like(kept)])
-    epochs = mne.Epochs(filtered, events, tmin=0, tmax=(length - 1) / sfreq, baseline=None, verbose="error")
-    return epochs.get_data(verbose="error"), kept
+    first, length = round(preparation.window[0] * sfreq), preparation.n_samples(sfreq)
+    check_memory(
+        8 * len(kept) * len(picks) * length, f"{run.where}: its trials", "Lower `resample=`, or shorten `window=`."
+    )
+    X, unbroken = np.empty((len(kept), len(picks), length)), pieces(frozen, np.r_[marks.joins, marks.pauses].ravel())
+    homes = np.searchsorted(unbroken[:, 0], starts[kept], side="right") - 1
+    for home in np.unique(homes):
+        start, stop = unbroken[home]
+        piece = _band_pass(resampled(data[:, start:stop], rate, sfreq), preparation, sfreq, run.where)
+        for trial in np.flatnonzero(homes == home):
+            X[trial] = _window(piece, round((samples[kept[trial]] - start) * (sfreq / rate)) + first, length)
+    return X, kept
+
+
+def _window(data: Array, first: int, length: int) -> Array:
+    """Rounding to another rate can overshoot an edge by a sample."""
+    first = max(0, min(first, data.shape[-1] - length))
+    return data.take(np.arange(first, first + length), axis=-1, mode="clip")
+
+
+def _kept(run: Run, reasons: Mapping[str, Array]) -> Array:
+    """The positions of the trials that no reason drops. The others are counted."""
+    keep = np.ones_like(next(iter(reasons.values())))
+    for reason, dropped in reasons.items():
+        if count := int((keep & dropped).sum()):
+            logger.warning("%s: dropped %d of %s %s.", run.where, count, counted(len(keep), "trial"), reason)
+        keep &= ~dropped
+    return np.flatnonzero(keep)
+
+
+def _frozen(run: Run, data: Array) -> Array:
+    """One flat channel is no frozen recording, even if it is the only one asked for."""
+    rate = run.signal.info["sfreq"]
+    frozen = frozen_samples(data if len(data) > 1 else np.nan_to_num(run.signal.get_data()), rate)
+    if long := [
+        f"{start:.1f} to {stop:.1f} s" for start, stop in spans(frozen) / rate if stop - start > _PADDING_SECONDS
+    ]:
+        times = ", ".join(long[:3]) + ", and more" * (len(long) > 3)
+        logger.warning("%s: all channels are frozen or zeroed from %s. Events there may be lost too.", run.where, times)
+    return frozen
 
 
 def _bridge_gaps(data: Array, run: Run, picks: list[int], allowed: bool) -> Array:
-    """Interpolate over non-finite samples, which the filter would spread everywhere. Returns their times."""
-    broken, times = ~np.isfinite(data), run.signal.times
+    """Interpolate over non-finite samples. Returns where any channel had one."""
+    broken = ~np.isfinite(data)
     for row in np.flatnonzero(broken.any(axis=1)):
         gap = broken[row]
         if not allowed or gap.all():
             raise InputError(
                 f"{run.where}: the channel {run.signal.ch_names[picks[row]]} has NaN or infinite samples, "
-                f"first at {times[gap.argmax()]:.2f} s. Leave it out (`channels=`)"
+                f"first at {run.signal.times[gap.argmax()]:.2f} s. Leave it out (`channels=`)"
                 + ("." if gap.all() else ", or drop the trials that they touch (`drop_artefacts=`).")
             )
-        data[row, gap] = np.interp(times[gap], times[~gap], data[row, ~gap])
-    return times[broken.any(axis=0)]
+        fill_in(data[row], gap)
+    return np.asarray(broken.any(axis=0))
 
 
-def _repeats(run: Run, samples: Array, y: Array) -> Array:
-    repeated = np.r_[False, np.diff(samples) == 0]
+def _repeats(run: Run, samples: Array, y: Array, dropped: Array) -> Array:
+    repeated = np.r_[False, np.diff(samples) == 0] & ~dropped
     for index in np.flatnonzero(repeated):
         if y[index] != y[index - 1]:
             raise InputError(
-                f"{run.where}: the events {y[index - 1]} and {y[index]} fall on the same sample. "
-                "Say which events are cues, as in `events='T1=left_hand T2=right_hand'`."
+                f"{run.where}: the events {y[index - 1]} and {y[index]} fall on the same sample, so they cannot "
+                f"both be cues. {events_found(run.descriptions())} {NAME_EVENTS}"
             )
     return repeated
-
-
-def _marked(run: Run, onsets: Array, window: tuple[float, float]) -> Array:
-    annotations, descriptions = run.signal.annotations, run.descriptions()
-    starts = annotations.onset - run.signal.first_time
-    classes = cue_classes(descriptions, run.events) | cue_classes(descriptions, None)
-    all_cues = starts[[description in classes for description in descriptions]]
-    marked = np.zeros(len(onsets), dtype=bool)
-    for start, duration, description in zip(starts, annotations.duration, descriptions, strict=True):
-        if is_artefact(description):
-            marked |= (start < onsets + window[1]) & (start + duration > onsets + window[0])
-        elif description == GDF_REJECTED_TRIAL:  # stands at the trial's start, before its cue
-            marked |= np.isin(onsets, all_cues[all_cues >= start][:1])
-    return marked
 
 
 def _run_names(run: Run, cues: Array) -> Array:
@@ -181,13 +217,17 @@ def _run_names(run: Run, cues: Array) -> Array:
 
 
 def _covered(run: Run, preparation: Preparation, sfreq: float) -> Preparation:
-    """The default window shrinks to what the epochs cover; any other has to fit."""
     start = float(run.signal.tmin)
     stop = start + len(run.signal.times) / run.signal.info["sfreq"]
     low, high = preparation.window
     if start - 0.5 / sfreq < low and high < stop + 0.5 / sfreq:
         return preparation
-    span = f"{run.where}: the epochs run from {start:g} to {stop:g} s"
+    return shrunk(preparation, start, stop, f"{run.where}: the epochs run from {start:g} to {stop:g} s")
+
+
+def shrunk(preparation: Preparation, start: float, stop: float, span: str) -> Preparation:
+    """The default window, cut to the times from `start` to `stop`, which `span` describes. Any other is refused."""
+    low, high = preparation.window
     window = (round(max(low, start), 6), round(min(high, stop), 6))
     if preparation.window != Preparation().window or window[1] - window[0] < (high - low) / 4:
         raise InputError(f"{span}, which does not cover {low:g} to {high:g} s. Choose a `window=` within it.")
@@ -195,13 +235,21 @@ def _covered(run: Run, preparation: Preparation, sfreq: float) -> Preparation:
     return replace(preparation, window=window)
 
 
-def _cut_epochs(run: Run, cues: Array, picks: list[int], preparation: Preparation, sfreq: float) -> Array:
-    epochs, length = run.signal, preparation.n_samples(sfreq)
+def _cut_epochs(run: Run, cues: Array, picks: list[int], preparation: Preparation, sfreq: float) -> tuple[Array, Array]:
+    epochs, rate = run.signal, run.signal.info["sfreq"]
     names = [epochs.ch_names[index] for index in picks]
-    data, _ = check_trials(epochs.get_data(picks, verbose="error"), run.where, names, "epochs")
-    data = resampled(data[cues], epochs.info["sfreq"], sfreq)
+    data = check_trials(epochs.get_data(picks, verbose="error"), run.where, names, "epochs")[0][cues]
+    first = max(0, round((preparation.window[0] - epochs.tmin) * rate))
+    window = slice(first, first + preparation.n_samples(rate))
+    frozen = np.array([frozen_samples(epoch, rate) & (len(picks) > 1) for epoch in data])
+    kept = _kept(run, {_FROZEN: frozen[:, window].sum(axis=1) > 0})
+    if not kept.size:
+        return np.empty(0), kept
+    for trial in kept[frozen[kept].any(axis=1)]:  # a step beside the window would ring into it
+        start, stop = next(piece for piece in spans(~frozen[trial]) if piece[1] > first)
+        data[trial] = data[trial][:, np.arange(data.shape[2]).clip(start, stop - 1)]
+    data = resampled(data[kept], rate, sfreq)
     if epochs.info["highpass"] < preparation.band[0] or epochs.info["lowpass"] > preparation.band[1]:
         data = _band_pass(data.reshape(-1, data.shape[2]), preparation, sfreq, run.where).reshape(data.shape)
     first = round(preparation.window[0] * sfreq) - round(epochs.tmin * sfreq)
-    first = max(0, min(first, data.shape[2] - length))  # rounding can overshoot an edge by one sample
-    return data[..., first : first + length]
+    return _window(data, first, preparation.n_samples(sfreq)), kept

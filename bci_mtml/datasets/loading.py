@@ -1,5 +1,6 @@
 """`load_trials`: telling what kind of source a name is, and handing it to its reader."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -15,6 +16,8 @@ from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.files.npz import load_npz
 from bci_mtml.datasets.request import Names, Request, as_names
 
+logger = logging.getLogger(__name__)
+
 
 def load_trials(
     source: str | os.PathLike[str] = "demo",
@@ -28,6 +31,8 @@ def load_trials(
     resample: float | None = None,
     events: Mapping[str, str] | Mapping[int, str] | str | None = None,
     drop_artefacts: bool = False,
+    class_column: str | None = None,
+    eeg_stream: str | None = None,
     cache: bool = True,
 ) -> Trials:
     """Read trials, in microvolts and in each subject's recording order.
@@ -52,6 +57,10 @@ def load_trials(
         The class of each event that is a cue, as `{"T1": "left_hand"}` or `"T1=left_hand T2=right_hand"`.
     drop_artefacts
         Drop the trials that the source marks as bad.
+    class_column
+        The column of BIDS's `events.tsv` that names the events; by default `trial_type`, or else `value`.
+    eeg_stream
+        The name or source id of the stream to read, where an XDF file holds several of EEG.
     cache
         Keep the prepared trials on disk, and use them while files and settings stay the same.
     """
@@ -67,9 +76,13 @@ def load_trials(
         resample=None if resample is None else float(resample),
         events={str(event): str(name) for event, name in events.items()} if events else None,
         drop_artefacts=drop_artefacts,
+        class_column=class_column,
+        eeg_stream=eeg_stream,
     )
     name = os.fspath(source)
     path = Path(os.path.expanduser(name))
+    if (class_column or eeg_stream) and (path.suffix.lower() == ".npz" or not path.exists()):
+        logger.warning("%s is neither BIDS nor XDF, so `class_column=` and `eeg_stream=` cannot apply.", name)
     if isinstance(source, str) and name.casefold() == "demo":
         from bci_mtml.datasets.demo import load_demo
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import group_name
 
 _NUMBER = re.compile(r"([0-9]+)")
 _MOST_LISTED = 30
@@ -11,7 +12,7 @@ _MOST_LISTED = 30
 
 def natural_key(name: str) -> list[str | int]:
     """Sorts `S2` before `S10`, and is equal for `s02` and `S2`."""
-    return [int(part) if index % 2 else part.casefold() for index, part in enumerate(_NUMBER.split(name))]
+    return [int(part) if index % 2 else part.casefold() for index, part in enumerate(_NUMBER.split(group_name(name)))]
 
 
 def listing(names: Iterable[str]) -> str:

@@ -24,6 +24,8 @@ class Request:
     resample: float | None = None
     events: Mapping[str, str] | None = None
     drop_artefacts: bool = False
+    class_column: str | None = None
+    eeg_stream: str | None = None
 
     def __post_init__(self) -> None:
         if self.resample is not None and not 0 < self.resample < math.inf:

@@ -28,9 +28,11 @@ class Player:
     def __init__(self, raw: "mne.io.BaseRaw", name: str, simulated: bool = False) -> None:
         lsl, self._raw, self._sfreq = load_lsl(), raw, float(raw.info["sfreq"])
         self._clock = lsl.local_clock
-        marks = raw.annotations[np.array([is_event(text) for text in raw.annotations.description], bool)]
-        self.markers: list[str] = [str(text) for text in marks.description]
-        self._marked = np.round((marks.onset - raw.first_time) * self._sfreq).clip(0, raw.n_times - 1)
+        marks = raw.annotations
+        samples = np.round((marks.onset - raw.first_time) * self._sfreq)
+        played = np.array(list(map(is_event, marks.description)), bool) & (samples >= 0) & (samples <= raw.n_times)
+        self.markers: list[str] = marks.description[played].tolist()
+        self._marked = samples[played].clip(max=raw.n_times - 1)
         source_id = f"{name}-{os.getpid()}"
         signal = lsl.StreamInfo(name, "EEG", len(raw.ch_names), self._sfreq, "float64", source_id)
         signal.set_channel_names(raw.ch_names)

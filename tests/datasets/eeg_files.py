@@ -91,14 +91,16 @@ def write_competition_gdf(path, ch_names, labels, *, lead, hidden=(), rejected=(
     return write_gdf(path, data, ch_names, events, unit=unit)
 
 
-def write_bnci(path, runs, rejected=()):
-    """BNCI's layout of IV-2a: a cell of runs, the first without trials. Trials start 2 s before the cue."""
+def write_bnci(path, runs, rejected=(), lead=2, n_channels=25):
+    """BNCI's layout of IV-2a: a cell of runs, the first without trials. Trials start `lead` s before the cue."""
     cells = []
     for labels in [[], *runs]:
-        starts = 1 + 7 * np.arange(len(labels))
+        starts = 1 + (lead + 5) * np.arange(len(labels))
         cells.append(
             {
-                "X": planted(25, 250, starts + 2, np.array(labels) - 1, 2 + 7 * len(labels)).T,
+                "X": planted(
+                    n_channels, 250, starts + lead, np.array(labels) - 1, 2 + (lead + 5) * len(labels), len(cells)
+                ).T,
                 "trial": (starts * 250 + 1).astype("int32")[:, None],
                 "y": np.array(labels, dtype="uint8")[:, None],
                 "fs": 250.0,
@@ -110,3 +112,81 @@ def write_bnci(path, runs, rejected=()):
         )
     path.parent.mkdir(parents=True, exist_ok=True)
     savemat(path, {"data": np.array(cells, dtype=object)})
+
+
+def small_signals(**options):
+    """`small_raw`'s channels by name, in microvolts."""
+    raw = small_raw(**options)
+    return dict(zip(raw.ch_names, raw.get_data() * 1e6, strict=True))
+
+
+def pulses(codes=(1, 2, 2, 1), sfreq=128, idle=0, seconds=0.1):
+    """A trigger channel for `small_raw`'s cues."""
+    levels = np.full(18 * sfreq, float(idle))
+    for cue, code in zip(range(2, 15, 4), codes, strict=True):
+        levels[cue * sfreq : round((cue + seconds) * sfreq)] = code
+    return levels
+
+
+def write_edf(path, signals, notes=(), starts=None):
+    """EDF+ or BDF+ of 18 records of 1 s. `notes` are (time, bytes). With each record's start, it is discontinuous."""
+    kind, width = path.suffix[1:].upper(), 3 if path.suffix == ".bdf" else 2
+    times, top = np.arange(18) if starts is None else np.asarray(starts), 2 ** (8 * width - 1) - 1
+    steps = {
+        label: 0.01 if np.abs(values).max() < 100 and (values % 1).any() else 1 for label, values in signals.items()
+    }
+    sizes = [len(values) // 18 for values in signals.values()] + [60]
+    limits = [f"{top * step:.2f}".removesuffix(".00")[:7] for step in [*steps.values(), 1]]
+
+    def fields(length, *values):
+        return b"".join(str(value).encode().ljust(length) for value in values)
+
+    count = len(sizes)
+    header = (b"\xffBIOSEMI" if width == 3 else fields(8, 0)) + fields(80, "X X X X", "Startdate X X X X")
+    header += fields(8, "01.01.20", "12.00.00", 256 * (count + 1)) + fields(
+        44, f"{kind}+{'C' if starts is None else 'D'}"
+    )
+    header += (
+        fields(8, 18, 1) + fields(4, count) + fields(16, *signals, f"{kind} Annotations") + fields(80, *[""] * count)
+    )
+    header += fields(8, *["uV"] * count, *(f"-{limit}" for limit in limits), *limits, *[-top] * count, *[top] * count)
+    header += fields(80, *[""] * count) + fields(8, *sizes) + fields(32, *[""] * count)
+    records = []
+    for index, (start, following) in enumerate(zip(times, [*times[1:], np.inf], strict=True)):
+        for label, values in signals.items():
+            digits = np.round(np.split(values, 18)[index] / steps[label]).astype("<i4")
+            records.append(digits.view("u1").reshape(-1, 4)[:, :width].tobytes())
+        own = [(start, b""), *(note for note in notes if start <= note[0] < following)]
+        records.append(b"".join(b"+%g\x14%s\x14\0" % note for note in own).ljust(60 * width, b"\0"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(header + b"".join(records))
+    return path
+
+
+def write_xdf(path, *streams):
+    """Each stream is a dict of `name`, `kind`, `rate`, `stamps`, `samples` and, optionally, `labels` and `unit`."""
+
+    def chunk(tag, content):
+        return struct.pack("<BIH", 4, len(content) + 2, tag) + content
+
+    content = b"XDF:" + chunk(1, b"<info><version>1.0</version></info>")
+    for number, stream in enumerate(streams, 1):
+        is_text, unit = isinstance(stream["samples"][0][0], str), stream.get("unit", "microvolts")
+        channels = "".join(
+            f"<channel><label>{own}</label><unit>{unit}</unit></channel>" for own in stream.get("labels", ())
+        )
+        facts = {"name": stream["name"], "type": stream["kind"], "nominal_srate": stream["rate"]}
+        facts |= {"channel_count": len(stream["samples"][0]), "channel_format": "string" if is_text else "double64"}
+        facts["desc"] = f"<channels>{channels}</channels>"
+        xml = "".join(f"<{key}>{value}</{key}>" for key, value in facts.items())
+        rows = []
+        for stamp, sample in zip(stream["stamps"], stream["samples"], strict=True):
+            values = [
+                bytes([1, len(own.encode())]) + own.encode() if is_text else struct.pack("<d", own) for own in sample
+            ]
+            rows.append(struct.pack("<Bd", 8, stamp) + b"".join(values))
+        content += chunk(2, struct.pack("<I", number) + f"<info>{xml}</info>".encode())
+        content += chunk(3, struct.pack("<IBI", number, 4, len(rows)) + b"".join(rows))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path

@@ -15,8 +15,7 @@ CLEAN = "file,subject,session,events\neeg/a.edf,01,été,T1=left T2=right\neeg/b
 
 
 @pytest.fixture(autouse=True)
-def write(monkeypatch, tmp_path):
-    monkeypatch.setenv("BCI_MTML_CACHE", str(tmp_path / "cache"))
+def write(tmp_path):
     (tmp_path / "eeg").mkdir()
     for name in ("a", "b", "r2", "r10"):
         (tmp_path / f"eeg/{name}.edf").touch()
@@ -92,7 +91,12 @@ def test_numbers_set_the_order_and_otherwise_the_rows_do(write, content, expecte
 def test_event_syntax():
     assert parse_events("S  1=left S  2=right") == {"S  1": "left", "S  2": "right"}
     assert parse_events("T1=left hand, T2=right hand") == {"T1": "left hand", "T2": "right hand"}
-    for text in ("T1=left hand T2=right hand", "T1=", "T1=a T1=b", ""):
+    with_commas = {"go,1,0": "left", "go,1,1": "right"}
+    for text in ("go,1,0=left,go,1,1=right", "go,1,0=left go,1,1=right", """'go,1,0'=left "go,1,1" = right;"""):
+        assert parse_events(text) == with_commas
+    assert parse_events("a,b=left hand, c,d=right hand") == {"a,b": "left hand", "c,d": "right hand"}
+    assert parse_events("""'{"side=1"}'=left,it's=right""") == {'{"side=1"}': "left", "it's": "right"}
+    for text in ("T1=a,T2", "=a", "T1=a=b", "T1=left hand T2=right hand", "T1=", "T1=a T1=b", ""):
         with pytest.raises(InputError, match="`events="):
             parse_events(text)
 
@@ -116,7 +120,7 @@ def test_channels_and_rates_are_brought_together(write, tmp_path, caplog):
 
 def test_a_run_may_lack_a_class(write, tmp_path, caplog):
     save(small_raw(events=["T1"]), tmp_path / "a.fif")
-    save(small_raw(events=["T2"]), tmp_path / "b.fif")
+    save(small_raw(events=["T2"], seed=1), tmp_path / "b.fif")
     trials = load_trials(write("file,subject,events\na.fif,1,\nb.fif,1,T2=feet"), events="T1=left T2=right")
     assert trials.y.tolist() == ["left", "feet"]
     assert "a.fif has no event 'T2'" in caplog.text
@@ -181,3 +185,35 @@ def test_a_damaged_full_or_unwritable_cache_does_no_harm(tmp_path, monkeypatch, 
     monkeypatch.setenv("BCI_MTML_CACHE", str(path / "cache"))
     np.testing.assert_array_equal(load_trials(path).X, expected)
     assert "not cached" in caplog.text
+
+
+def test_trials_cached_by_the_first_release_are_not_served(tmp_path, monkeypatch, reads):
+    path = save(small_raw(), tmp_path / "a.fif")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(cache, "FORMAT_VERSION", 1)
+        load_trials(path)
+    load_trials(path)
+    assert len(reads) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "subject", "change"),
+    [
+        ("b.fif", 1, lambda raw: raw),
+        ("b.edf", 2, lambda raw: raw),
+        ("b.fif", 1, lambda raw: raw.crop(5).reorder_channels(["C4", "Cz", "C3"]).apply_function(lambda x: 2 * x)),
+    ],
+)
+def test_a_copy_under_another_name_is_refused(write, tmp_path, name, subject, change):
+    save(small_raw(), tmp_path / "a.fif")
+    save(change(small_raw()), tmp_path / name)
+    with pytest.raises(InputError, match=f"{name} is a copy of .*a.fif: they share the signal of [34] trials"):
+        load_trials(write(f"file,subject\na.fif,1\n{name},{subject}"))
+
+
+def test_a_test_signal_that_is_alike_in_two_recordings_makes_no_copy(write, tmp_path):
+    for seed in (0, 1):
+        raw = small_raw(seed=seed)
+        raw[1] = 0.01 * np.sin(2 * np.pi * 16 * raw.times)
+        save(raw, tmp_path / f"{seed}.fif")
+    assert len(load_trials(write("file,subject\n0.fif,1\n1.fif,1"))) == 8

@@ -10,12 +10,14 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from moabb.datasets import download, physionet_mi
+from moabb.datasets import dataset_dict, download, physionet_mi
+from moabb.datasets.base import BaseDataset
+from moabb.datasets.bnci import base as bnci
 from moabb.datasets.bnci import bnci_2014
 from moabb.paradigms import MotorImagery
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.datasets import BCICompetitionIIIa, load_trials
+from bci_mtml.datasets import BCICompetitionIIIa, Preparation, load_trials
 from bci_mtml.datasets.public import competition_iiia, downloads, moabb_sets
 from tests.datasets import eeg_files
 from tests.datasets.eeg_files import CLASSES, assert_bursts
@@ -32,10 +34,9 @@ def point_at(monkeypatch, url):
 
 
 @pytest.fixture(autouse=True)
-def offline(monkeypatch, tmp_path):
+def offline(monkeypatch):
     """A port that is ours and that refuses every connection."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("BCI_MTML_CACHE", str(tmp_path / "cache"))
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/"
@@ -189,6 +190,53 @@ def test_iv_iia_is_cut_from_the_cue(site, data_folder, monkeypatch, offline, cap
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(InputError, match="A01E.mat; if it is truncated"):
         load_trials("IV-IIa", subjects=[1])
+
+
+def test_iv_iibs_flagged_trials_are_dropped_too(tmp_path, data_folder, monkeypatch, caplog):
+    for part, labels in (("T", [1, 2, 2, 1]), ("E", [2, 1, 1])):
+        eeg_files.write_bnci(tmp_path / f"B01{part}.mat", [labels], rejected=[1], lead=3, n_channels=6)
+    monkeypatch.setattr(bnci_2014, "data_path", lambda url, *_: [str(tmp_path / url.rpartition("/")[2])])
+    convert = bnci._convert_run
+    assert_bursts(load_trials("BNCI2014_004", subjects=[1]), [0, 1, 1, 0, 1, 0, 0])
+    assert_bursts(load_trials("BNCI2014_004", subjects=[1], drop_artefacts=True), [0, 1, 0, 1, 0])
+    assert "dropped 1 of 4 trials marked as artefacts" in caplog.text and bnci._convert_run is convert
+
+
+@pytest.fixture
+def named(monkeypatch):
+    """Makes `small_raw` the MOABB data set `Small`, with a given interval."""
+
+    def register(interval):
+        class Small(BaseDataset):
+            def __init__(self):
+                super().__init__([1], 1, {"T1": 1, "T2": 2}, "Small", interval, "imagery")
+
+            def _get_single_subject_data(self, subject):
+                return {"0": {"0": eeg_files.small_raw()}}
+
+            def data_path(self, subject, *_, **__):
+                return []
+
+        monkeypatch.setitem(dataset_dict, "Small", Small)
+
+    return register
+
+
+def test_the_window_is_checked_against_the_interval(named, caplog):
+    named([0, 1])
+    assert load_trials("Small").preparation.window == (0.5, 1)
+    assert "a trial ends 1 s after its cue, so the window is 0.5 to 1 s" in caplog.text
+    assert load_trials("Small", preparation=Preparation(window=(0, 2))).X.shape[2] == 256
+    assert "a window up to 2 s takes in what follows it" in caplog.text
+    named([0, 0.5])
+    with pytest.raises(InputError, match="ends 0.5 s after its cue, which does not cover 0.5 to 2.5 s"):
+        load_trials("Small")
+
+
+def test_an_interval_that_starts_before_the_cue_and_a_set_that_marks_no_artefacts(named, caplog):
+    named([-1, 3])
+    assert_bursts(load_trials("Small", drop_artefacts=True), eeg_files.SMALL_ROWS)
+    assert "Small marks no artefacts" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,6 @@ from tests.datasets import eeg_files
 from tests.datasets.eeg_files import CLASSES, SMALL_ROWS, assert_bursts, save, small_raw
 
 
-@pytest.fixture(autouse=True)
-def in_scratch(monkeypatch, tmp_path):
-    monkeypatch.setenv("BCI_MTML_CACHE", str(tmp_path / "cache"))
-
-
 @pytest.fixture
 def fif(tmp_path):
     return save(small_raw(), tmp_path / "a.fif")
@@ -135,7 +130,7 @@ def test_events_on_one_sample(tmp_path, caplog):
     raw = small_raw()
     raw.annotations.append([2, 6], 0, ["T1", "beep"])
     path = save(raw, tmp_path / "a.fif")
-    with pytest.raises(InputError, match="fall on the same sample"):
+    with pytest.raises(InputError, match=r"fall on the same sample.*Events found: beep \(1x\), T1 \(3x\), T2"):
         load_trials(path)
     assert len(load_trials(path, events="T1=a T2=b")) == 4
     assert "dropped 1 of 5 trials cued twice" in caplog.text
@@ -214,7 +209,7 @@ def test_a_bids_root(tmp_path, caplog):
     root = tmp_path / "bids"
 
     def write(subject, session, day, task="imagery"):
-        raw = small_raw().set_meas_date(1e9 + day * 86400)
+        raw = small_raw(seed=day).set_meas_date(1e9 + day * 86400)
         if task == "rest":
             raw.set_annotations(None)
         place = mne_bids.BIDSPath(subject, session, task, root=root, datatype="eeg")

@@ -1,5 +1,7 @@
 """Listing the EEG recordings of a BIDS root."""
 
+import re
+from collections import Counter
 from pathlib import Path
 
 import mne_bids
@@ -9,13 +11,17 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.datasets.files.manifest import Entry, in_recording_order
 from bci_mtml.datasets.names import natural_key
 
-_SUFFIXES = (".edf", ".bdf", ".vhdr", ".set", ".fif", ".gdf")
+_SUFFIXES = (".edf", ".bdf", ".vhdr", ".set", ".fif", ".gdf", ".xdf")
 
 
 def read_bids(root: Path) -> list[Entry]:
     """The recordings in the order of their `acq_time` if each has one of its own, else of their names."""
     found = [*root.glob("sub-*/eeg/sub-*_eeg.*"), *root.glob("sub-*/ses-*/eeg/sub-*_eeg.*")]
     files = sorted((file for file in found if file.suffix.lower() in _SUFFIXES), key=lambda f: natural_key(f.name))
+    # LabRecorder's original may lie beside its conversion, and MNE reads a split file from its first part.
+    stems = Counter(file.stem for file in files)
+    files = [file for file in files if file.suffix != ".xdf" or stems[file.stem] == 1]
+    files = [file for file in files if not re.search(r"_split-0*(?!0*1_)\d+_", file.name)]
     if not files:
         raise InputError(
             f"{root} is a folder, but no BIDS root with EEG (sub-*/eeg/sub-*_eeg.edf and the like). "

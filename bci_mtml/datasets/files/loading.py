@@ -55,7 +55,7 @@ def load_files(path: Path, request: Request, files: SourceFiles) -> Trials:
         runs = (_read(entry, request, files) for entry in progress)
         return _with_cues(runs) if path.is_dir() else runs
 
-    return gather(read_runs, request, source)
+    return gather(read_runs, request, source, refuse_copies=True)
 
 
 def _chosen(items: list[Item], request: Request, source: str) -> list[Item]:
@@ -69,9 +69,10 @@ def _chosen(items: list[Item], request: Request, source: str) -> list[Item]:
 
 
 def _read(entry: Entry, request: Request, files: SourceFiles) -> Run:
-    signal = read_signal(entry.file, entry.label_file)
+    events = entry.events or request.events
+    signal = read_signal(entry.file, entry.label_file, replace(request, events=events))
     files.add(filter(None, getattr(signal, "filenames", ())))
-    return Run(signal, str(entry.file), entry.subject, entry.session, entry.run, entry.events or request.events)
+    return Run(signal, str(entry.file), entry.subject, entry.session, entry.run, events)
 
 
 def _by_metadata(run: Run) -> list[Run]:

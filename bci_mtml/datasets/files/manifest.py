@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.datasets.csv_text import find_header, read_text
+from bci_mtml.core.groups import group_name
+from bci_mtml.datasets.csv_text import find_header, folded, read_text
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.names import in_serial_order, listing, serial_numbers
 
@@ -43,7 +44,7 @@ def read_manifest(path: Path) -> list[Entry]:
     spellings: dict[tuple[str, str], str] = {}
 
     def spelt(column: str, name: str) -> str:
-        return spellings.setdefault((column, name.casefold()), name)
+        return spellings.setdefault((column, folded([name])[0]), group_name(name))
 
     rows = _rows(path)
     with_sessions = {row.get("subject") for _, row in rows if row.get("session")}
@@ -130,7 +131,7 @@ def _columns(header: list[str], path: Path) -> list[str]:
 def _by_column(cells: list[str], columns: list[str], where: str) -> dict[str, str]:
     row = dict(zip(columns, cells, strict=False))
     if surplus := list(filter(None, cells[len(columns) :])):
-        if columns[-1] == "events" and all("=" in cell for cell in surplus):  # typed without quotes
+        if columns[-1] == "events" and "=" in surplus[-1]:  # typed without quotes
             row["events"] = ",".join([row["events"], *surplus])
         elif columns[-1]:
             raise InputError(f"{where} has more cells than the header. Put quotes around a cell with commas.")
@@ -138,7 +139,7 @@ def _by_column(cells: list[str], columns: list[str], where: str) -> dict[str, st
 
 
 def _locate(name: str, folder: Path, where: str) -> Path:
-    """Find the file as Windows would: with either kind of slash, and in any letter case."""
+    """Find the file as Windows would: with either kind of slash, and in any letter case or Unicode form."""
     given = folder / os.path.expanduser(name.strip('"').replace("\\", "/"))
     if os.path.exists(given):
         return given
@@ -146,7 +147,7 @@ def _locate(name: str, folder: Path, where: str) -> Path:
     for part in given.parts:
         alike = [found / part] if os.path.exists(found / part) else []
         if not alike and found.is_dir():
-            alike = [other for other in found.iterdir() if other.name.casefold() == part.casefold()]
+            alike = [other for other in found.iterdir() if folded([other.name]) == folded([part])]
         if len(alike) != 1:
             raise InputError(f"{where}: there is no file {given}. Paths count from the manifest's folder.")
         found = alike[0]

@@ -8,6 +8,7 @@ import numpy as np
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
+from bci_mtml.core.groups import as_text, group_name
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind, check_trials
 from bci_mtml.data.channels import is_eeg, match_channels, present_channels
@@ -94,7 +95,7 @@ def _column(arrays: dict[str, Array], name: str, default: str, path: Path) -> Ar
             f"{path}: '{name}' has the shape {values.shape}, but X has {n_trials} trials along its first "
             "axis. Give one value for each trial."
         )
-    text = _as_text(values.ravel())
+    text = as_text(_as_text(values.ravel()))
     if name != "y" and (blank := np.flatnonzero(text == "")).size:
         raise InputError(f"{path}: trial {blank[0]} (counting from 0) has no {name}. Fill it in.")
     return text
@@ -113,7 +114,7 @@ def _rename_classes(trials: Trials, request: Request) -> Trials:
     found = set(trials.y.tolist()) - {UNLABELLED}
     names = {UNLABELLED: UNLABELLED}
     for event, name in (request.events or {}).items() if found else ():
-        names |= dict.fromkeys(choose([event], found, "event", trials.source), name)
+        names |= dict.fromkeys(choose([event], found, "event", trials.source), group_name(name))
     kept = trials.select(np.isin(trials.y, list(names)))
     if len(kept) < len(trials):
         logger.warning("%s: left out %d trials that `events=` gives no class.", trials.source, len(trials) - len(kept))

@@ -1,9 +1,8 @@
-"""Reading one file, in any format that MNE reads, into EEG channels and annotated events."""
+"""Reading one file, XDF or any format that MNE reads, into EEG channels and annotated events."""
 
 import glob
 import logging
 import os
-import re
 import warnings
 from functools import cache
 from pathlib import Path
@@ -15,12 +14,19 @@ from scipy.io import loadmat
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
-from bci_mtml.data.channels import channel_key, is_stimulus
-from bci_mtml.data.epochs import eeg_channels
+from bci_mtml.data.channels import channel_key
+from bci_mtml.data.epochs import eeg_channels, fif_text
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
-from bci_mtml.datasets.events import GDF_HIDDEN_CUE, is_event
+from bci_mtml.datasets.events import GDF_HIDDEN_CUE
+from bci_mtml.datasets.files import edf
+from bci_mtml.datasets.files.brainvision import brainvision_parts, open_brainvision
 from bci_mtml.datasets.files.competition import competition_names, label_candidates, merge_labels, read_labels
-from bci_mtml.datasets.files.truncation import check_reading, check_size
+from bci_mtml.datasets.files.gdf import fill_in_missing
+from bci_mtml.datasets.files.sidecars import apply_channels, apply_events, sidecar
+from bci_mtml.datasets.files.triggers import annotate_triggers, triggers_of
+from bci_mtml.datasets.files.truncation import check_fif, check_size
+from bci_mtml.datasets.files.xdf import open_xdf
+from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
 
@@ -32,49 +38,41 @@ _PART_SUFFIXES = {
     *(*_HEADER_SUFFIXES, ".vhdr", ".ahdr", ".amrk", ".set", ".evt", ".seg", ".head", ".lay", ".21e", ".pnt"),
     *(".cdt", ".dap", ".dpa", ".dpo", ".rs3", ".cef", ".ceo"),
 }
-_BIOSEMI_TRIGGER_BITS = 2**16 - 1  # the higher bits report on the amplifier
 
 
-def read_recording(path: str | os.PathLike[str]) -> mne.io.BaseRaw:
+def read_recording(path: str | os.PathLike[str], request: Request | None = None) -> mne.io.BaseRaw:
     """A continuous recording, preloaded, in volts, with its EEG channels only and every event annotated.
 
     Annotations keep the file's own names. Hidden competition cues (783) become 769-772 if their label file
     lies beside the recording.
     """
-    signal = read_signal(Path(path))
+    signal = read_signal(Path(path), request=request)
     if isinstance(signal, mne.BaseEpochs):
         raise InputError(f"{path} holds epochs. Give a continuous recording.")
     return signal
 
 
-def read_signal(path: Path, label_file: Path | None = None) -> Signal:
-    """Like `read_recording`, but an epochs file gives its epochs."""
+def read_signal(path: Path, label_file: Path | None = None, request: Request | None = None) -> Signal:
+    """Like `read_recording`, but an epochs file gives its epochs.
+
+    Of the request, `class_column`, `eeg_stream` and the names in `events` bear on the reading.
+    """
     if not path.exists():
         raise InputError(f"{path}: no such file.")
-    path = _header_of(path)
-    check_size(path)
-    try:
-        with warnings.catch_warnings(record=True) as caught, mne.use_log_level("warning"):
-            warnings.simplefilter("always")
-            signal = _open(path)
-            check_reading(path, len(signal.times), [str(warning.message) for warning in caught])
-            n_values = len(signal.ch_names) * len(signal.times)
-            n_values *= len(signal.events) if isinstance(signal, mne.BaseEpochs) else 1
-            check_memory(8 * n_values, f"{path}: its samples", "Split the recording.")
-            signal.load_data()
-    except (InputError, PermissionError, MemoryError):
-        raise
-    except Exception as error:  # MNE's readers fail on damaged files with errors of every type
-        cause = " ".join(str(error).split())[:200] or type(error).__name__
-        raise InputError(
-            f"{path} is truncated, damaged, or not a recording that MNE reads ({cause}). "
-            "Copy it again, with the files that belong to it, or export it as EDF, BrainVision or FIF."
-        ) from error
-    for warning in caught:
-        logger.debug("%s: %s", path, warning.message)
+    path, request = _header_of(path), request or Request()
+    signal = _load(path, request)
+    if (channels := sidecar(path, "channels")) and channels.is_file():
+        apply_channels(signal, channels)
     if isinstance(signal, mne.BaseEpochs):
         return keep_eeg(signal, str(path))
-    _annotate_stimuli(signal, _BIOSEMI_TRIGGER_BITS if path.suffix.lower() == ".bdf" else None)
+    if not (
+        (table := sidecar(path, "events")) and table.is_file() and apply_events(signal, table, request.class_column)
+    ):
+        if request.class_column:
+            logger.warning("%s has no BIDS table of events, so `class_column=` cannot apply.", path)
+        with warnings.catch_warnings(action="ignore"), mne.use_log_level("error"):
+            triggers = [*triggers_of(signal), *(edf.edf_triggers(path) if path.suffix.lower() in edf.SUFFIXES else ())]
+        annotate_triggers(signal, triggers, request.events or (), str(path))
     if label_file is None and GDF_HIDDEN_CUE in signal.annotations.description:
         present = filter(Path.is_file, label_candidates(path))
         label_file = next((file for file in present if read_labels(file) is not None), None)
@@ -86,16 +84,15 @@ def read_signal(path: Path, label_file: Path | None = None) -> Signal:
 def companions(path: Path) -> list[Path]:
     """Every file that is part of the recording, or whose arrival could change what `read_signal` gives."""
     path = _header_of(path)
-    files = [path, *label_candidates(path), _bids_events(path)]
+    files = [path, *label_candidates(path), *filter(None, (sidecar(path, kind) for kind in ("events", "channels")))]
     stem = glob.escape(path.stem)
     files += [file for file in path.parent.glob(f"{stem}.*") if file.suffix.lower() in _PART_SUFFIXES]
     if path.suffix.lower() == ".fif":  # the later parts of a split file
         files += path.parent.glob(f"{stem}-[0-9]*.fif")
-    if _is_bids(path):
-        files += [file for file in path.parent.iterdir() if file.suffix in (".tsv", ".json")]
+    if sidecar(path, "events"):
+        files += [file for file in path.parent.glob("sub-*") if file.suffix in (".tsv", ".json")]
     if path.suffix.lower() == ".vhdr" and path.is_file():
-        names = re.findall(rb"(?im)^(?:Data|Marker)File=(.*\S)", path.read_bytes())
-        files += [path.parent / os.fsdecode(name) for name in names]
+        files += brainvision_parts(path)
     return files
 
 
@@ -122,26 +119,62 @@ def _header_of(path: Path) -> Path:
     return path.with_suffix(suffix) if suffix and path.with_suffix(suffix).is_file() else path
 
 
-def _bids_events(path: Path) -> Path:
-    return path.with_name(f"{path.stem.removesuffix('_eeg')}_events.tsv")
+def _load(path: Path, request: Request) -> Signal:
+    check_size(path)
+    try:
+        with warnings.catch_warnings(record=True) as caught, mne.use_log_level("warning"):
+            warnings.simplefilter("always")
+            signal = _open(path, request)
+            check_fif(path, [str(warning.message) for warning in caught])
+            n_values = len(signal.ch_names) * len(signal.times)
+            n_values *= len(signal.events) if isinstance(signal, mne.BaseEpochs) else 1
+            check_memory(8 * n_values, f"{path}: its samples", "Split the recording.")
+            signal.load_data()
+    except (InputError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # MNE's readers fail on damaged files with errors of every type
+        raise InputError(_unreadable(path, error)) from error
+    for warning in caught:
+        logger.debug("%s: %s", path, warning.message)
+    if path.suffix.lower() == ".gdf":
+        fill_in_missing(signal)
+    if path.name.lower().endswith((".fif", ".fif.gz")):
+        signal.rename_channels(fif_text, verbose="error")
+        if isinstance(signal, mne.io.BaseRaw):
+            signal.annotations.rename({text: fif_text(text) for text in set(signal.annotations.description)})
+    return signal
 
 
-def _is_bids(path: Path) -> bool:
-    return path.name.startswith("sub-") and path.absolute().parent.name == "eeg" and path.stem.endswith("_eeg")
+def _unreadable(path: Path, error: Exception) -> str:
+    """Only where nothing points elsewhere is the file suspected."""
+    cause = " ".join(str(error).split())[:200] or type(error).__name__
+    export = "export it as EDF, BrainVision or FIF."
+    if isinstance(error, FileNotFoundError):
+        return (
+            f"{path} needs another file, which is missing ({error.filename or cause}). Put it there, under that name."
+        )
+    if any(isinstance(own, ImportError) for own in (error, error.__cause__, error.__context__)):
+        return f"{path} needs a package that is not installed ({cause}). Install it, or {export}"
+    return (
+        f"{path} is truncated, or else not a recording that MNE reads ({cause}). "
+        f"Copy it again, with the files that belong to it, or {export}"
+    )
 
 
-def _open(path: Path) -> Signal:
-    name = path.name.lower()
-    if _is_bids(path):
-        import mne_bids
-
-        return mne_bids.read_raw_bids(mne_bids.get_bids_path_from_fname(path.absolute(), check=False))
+def _open(path: Path, request: Request) -> Signal:
+    suffix = path.suffix.lower()
+    if suffix in edf.SUFFIXES:
+        return edf.open_edf(path)
+    if suffix == ".vhdr":
+        return open_brainvision(path)
+    if suffix == ".xdf":
+        return open_xdf(path, request.eeg_stream, bool(request.events or request.classes))
     try:
         return mne.io.read_raw(path)
     except (TypeError, ValueError) as error:
-        if name.endswith(".set") and "number of trials" in str(error):
+        if suffix == ".set" and "number of trials" in str(error):
             return _eeglab_epochs(path)
-        if name.endswith((".fif", ".fif.gz")) and "No raw data" in str(error):
+        if path.name.lower().endswith((".fif", ".fif.gz")) and "No raw data" in str(error):
             return mne.read_epochs(path, preload=False)
         raise
 
@@ -162,27 +195,6 @@ def _eeglab_epochs(path: Path) -> mne.BaseEpochs:
     epochs.event_id = {name: code for code, name in enumerate(dict.fromkeys(names), 1)}
     epochs.events[:, 2] = [epochs.event_id[name] for name in names]
     return epochs
-
-
-def _annotate_stimuli(raw: mne.io.BaseRaw, mask: int | None) -> None:
-    """Add each stimulus channel's steps as annotations, named by their value, where none stands yet."""
-    sfreq = raw.info["sfreq"]
-    kinds = zip(raw.ch_names, raw.get_channel_types(), strict=True)
-    channels = [name for name, kind in kinds if kind == "stim" or is_stimulus(name)]
-    # A channel that sums the single trigger lines makes them redundant.
-    for name in [name for name in channels if name in ("STI101", "STI 014")] or channels:
-        levels = np.nan_to_num(raw.get_data([raw.ch_names.index(name)]))
-        if 0 < np.abs(levels).max() < 0.5:  # read as if it were EEG in microvolts
-            levels = levels * MICROVOLTS_PER_VOLT
-        lone = mne.io.RawArray(np.round(levels), mne.create_info(["STI"], sfreq, "stim"), verbose="error")
-        events = mne.find_events(
-            lone, "STI", consecutive=True, shortest_event=1, mask=mask, initial_event=True, verbose="error"
-        )
-        marks = raw.annotations
-        taken = np.round((marks.onset[list(map(is_event, marks.description))] - raw.first_time) * sfreq)
-        events = events[~np.isin(events[:, 0], [taken - 1, taken, taken + 1])]
-        if len(events):
-            marks.append(events[:, 0] / sfreq + raw.first_time, 0.0, events[:, 2].astype(str))
 
 
 def _in_volts(raw: mne.io.BaseRaw) -> mne.io.BaseRaw:

@@ -1,12 +1,9 @@
 """Telling that a recording was cut short. MNE would read what is left of it, with a warning at most."""
 
-import re
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
-
-_BYTES_PER_SAMPLE = {".edf": 2, ".bdf": 3}
-_TRUNCATION_WARNING = re.compile(r"Invalid tag with only|Omitted \d+ annotation.*outside data range")
+from bci_mtml.datasets.files import edf
 
 
 def truncated(path: Path, evidence: str) -> InputError:
@@ -14,35 +11,35 @@ def truncated(path: Path, evidence: str) -> InputError:
 
 
 def check_size(path: Path) -> None:
-    """Refuse an empty file, and an EDF or BDF file that is shorter than its header says."""
-    size = path.stat().st_size
+    """Refuse an empty file, and an EDF, BDF or XDF file that is shorter than it says itself."""
+    size, suffix = path.stat().st_size, path.suffix.lower()
     if path.is_file() and not size:
         raise truncated(path, "it is empty")
-    if width := _BYTES_PER_SAMPLE.get(path.suffix.lower()):
+    if suffix == ".xdf" and not _ends_with_a_whole_chunk(path, size):
+        raise truncated(path, "it ends within a chunk")
+    if suffix in edf.SUFFIXES:
         try:
-            with path.open("rb") as file:
-                header = file.read(256).replace(b"\0", b" ")
-                header_bytes, n_records, n_signals = (
-                    int(header[184:192]),
-                    int(header[236:244]),
-                    int(header[252:]),
-                )
-                file.seek(256 + 216 * n_signals)
-                record = sum(int(file.read(8).strip(b"\0")) for _ in range(n_signals))
+            header = edf.read_header(path)
         except (ValueError, OSError):
-            return  # MNE's reader says what is wrong with the header
+            return  # the reader says what is wrong with the header
         # A recorder that was never stopped leaves the count at -1, and its file is read to the end.
-        if size < (expected := header_bytes + n_records * record * width):
+        if size < (expected := header.n_bytes + header.n_records * sum(header.sizes)):
             raise truncated(path, f"it has {size} bytes, and its header promises {expected}")
 
 
-def check_reading(path: Path, n_samples: int, warnings: list[str]) -> None:
-    """Refuse a FIF or BrainVision recording whose reading showed that its end is missing."""
-    if path.suffix.lower() == ".vhdr":
-        promised = re.search(rb"(?im)^DataPoints=(\d+)", path.read_bytes())
-        if promised and n_samples < int(promised[1]):
-            raise truncated(path, f"its data file has {n_samples} of {int(promised[1])} samples")
-    if path.name.lower().endswith((".vhdr", ".fif", ".fif.gz")):
-        for warning in filter(_TRUNCATION_WARNING.search, warnings):
-            late_events = warning.startswith("Omitted")
-            raise truncated(path, "it has events after its last sample" if late_events else "it ends abruptly")
+def _ends_with_a_whole_chunk(path: Path, size: int) -> bool:
+    """After `XDF:`, each chunk gives the width of its length, and then its length."""
+    with path.open("rb") as file:
+        position = 4 if file.read(4) == b"XDF:" else size
+        while position < size:
+            file.seek(position)
+            if (width := file.read(1)[0]) not in (1, 4, 8):
+                return True  # pyxdf goes on after such damage, and the samples that it skips count as a pause
+            position += 1 + width + int.from_bytes(file.read(width), "little")
+    return position == size
+
+
+def check_fif(path: Path, warnings: list[str]) -> None:
+    """FIF states no length, and MNE's warning is the only sign that the end is missing."""
+    if path.name.lower().endswith((".fif", ".fif.gz")) and any("Invalid tag with only" in text for text in warnings):
+        raise truncated(path, "it ends abruptly")

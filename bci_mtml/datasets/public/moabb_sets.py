@@ -7,24 +7,27 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import mne
 import moabb.datasets
+import numpy as np
 from moabb.datasets import download
 from moabb.datasets.base import BaseDataset
+from moabb.datasets.bnci import base as bnci
 from pooch.utils import unique_file_name
 from tqdm import tqdm
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles
 from bci_mtml.datasets.cohort import gather
-from bci_mtml.datasets.cutting import Run
-from bci_mtml.datasets.events import cue_classes
+from bci_mtml.datasets.cutting import Run, shrunk
+from bci_mtml.datasets.events import cue_classes, is_artefact
 from bci_mtml.datasets.files.recordings import keep_eeg
 from bci_mtml.datasets.files.truncation import check_size
 from bci_mtml.datasets.names import choose, natural_key
@@ -48,18 +51,53 @@ def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
         request = replace(request, classes=tuple(classes))
     else:
         choose(list(events), dataset.event_id, "event", name)
+    request = replace(request, preparation=_within_trials(request.preparation, dataset.interval, name))
+    marks: set[str] = set()
 
     def read_runs() -> Iterator[Run]:
         for subject in tqdm(subjects, f"Reading {name}", unit="subject", leave=False, disable=None, delay=1):
-            sessions = _read_subject(dataset, by_name[subject], f"{name}, subject {subject}", files)
+            with _bnci_artefacts(dataset.interval) if request.drop_artefacts else nullcontext():
+                sessions = _read_subject(dataset, by_name[subject], f"{name}, subject {subject}", files)
             for session in _chosen_sessions(list(sessions), request.sessions, f"{name}, subject {subject}"):
                 for run, raw in _in_recording_order(dataset, sessions[session]):
                     where = f"{name}, subject {subject}, session {session}, run {run}"
                     # Runs differ in their classes, and some hold none.
                     if own := cue_classes(raw.annotations.description, events):
+                        marks.update(filter(is_artefact, raw.annotations.description))
+                        # An interval that starts before the event, unlike one after it, does not start at the cue.
+                        raw.annotations.onset[np.isin(raw.annotations.description.tolist(), list(own))] -= min(
+                            dataset.interval[0], 0
+                        )
                         yield Run(keep_eeg(raw, where), where, subject, session, run, own)
 
-    return gather(read_runs, request, name)
+    trials = gather(read_runs, request, name)
+    if request.drop_artefacts and not marks and not isinstance(dataset, BCICompetitionIIIa):
+        logger.warning("%s marks no artefacts in these runs, so `drop_artefacts=` drops none.", name)
+    return trials
+
+
+def _within_trials(preparation: Preparation, interval: tuple[float, float], name: str) -> Preparation:
+    """Past the data set's interval come the pause and the next trial. The default window shrinks to fit."""
+    end = interval[1] - max(interval[0], 0)
+    if preparation.window[1] <= end + 0.01:
+        return preparation
+    span = f"{name}: a trial ends {end:g} s after its cue"
+    if preparation.window == Preparation().window:
+        return shrunk(preparation, 0, end, span)
+    logger.warning("%s, so a window up to %g s takes in what follows it.", span, preparation.window[1])
+    return preparation
+
+
+@contextmanager
+def _bnci_artefacts(interval: tuple[float, float]) -> Iterator[None]:
+    """Graz's files flag trials, and MOABB can annotate those, but offers that for BNCI2014_001 alone."""
+    original = bnci._convert_run
+    settings = {"artifact_handling": "annotate", "artifact_interval": tuple(interval)}
+    bnci._convert_run = lambda *given, **named: original(*given, **named | settings)
+    try:
+        yield
+    finally:
+        bnci._convert_run = original
 
 
 def _find(name: str, drop_artefacts: bool) -> tuple[str, BaseDataset]:
@@ -83,9 +121,9 @@ def _find(name: str, drop_artefacts: bool) -> tuple[str, BaseDataset]:
             + " Give demo, IV-IIa, III-IIIa, a MOABB motor-imagery class name such as PhysionetMI, or a path."
         )
     parameters = inspect.signature(known[title]).parameters
-    options = {"drop_artefacts": True, "artifact_handling": "annotate"} if drop_artefacts else {}
+    options = {"drop_artefacts": drop_artefacts} if "drop_artefacts" in parameters else {}
     try:
-        dataset = known[title](**{key: value for key, value in options.items() if key in parameters})
+        dataset = known[title](**options)
     except TypeError as error:
         raise InputError(f"{title} cannot be loaded by its name alone ({error}). Use a manifest.") from error
     if dataset.paradigm != "imagery":
@@ -100,7 +138,7 @@ def _key(name: str) -> str:
 def _read_subject(
     dataset: BaseDataset, subject: int, where: str, files: SourceFiles
 ) -> dict[str, dict[str, mne.io.BaseRaw]]:
-    """MOABB's runs, in which each trial is annotated at its cue with its class."""
+    """MOABB's runs, in which each trial is annotated with its class at the start of the data set's interval."""
     with _own_downloads() as used, mne.use_log_level("error"), warnings.catch_warnings(action="ignore"):
         try:
             sessions = dataset.get_data([subject])[subject]

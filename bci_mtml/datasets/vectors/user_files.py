@@ -10,7 +10,9 @@ import numpy as np
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import read_arrays
+from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
+from bci_mtml.datasets.csv_text import folded
 from bci_mtml.datasets.vectors.record import VectorTasks
 from bci_mtml.datasets.vectors.table import read_table
 
@@ -23,7 +25,7 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 
 def read_csv(path: Path, label: str, task: str) -> VectorTasks:
     """One sample a row. Every column but the label and the task is a feature."""
-    label, task = label.strip().casefold(), task.strip().casefold()
+    label, task = folded([label.strip(), task.strip()])
     table = read_table(path, label)
     columns, lines, decimal_comma = table.columns, table.lines, table.delimiter != ","
     names = Counter(name for name, _ in columns)
@@ -117,7 +119,9 @@ def _as_text(values: Array) -> Array:
     """Labels as text, in which 1 and 1.0 are the same."""
     distinct, inverse = np.unique(values, return_inverse=True)
     names = [value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in distinct]
-    return np.array([whole[1] if (whole := _WHOLE_NUMBER.fullmatch(name)) else name for name in names])[inverse]
+    return np.array([whole[1] if (whole := _WHOLE_NUMBER.fullmatch(name)) else group_name(name) for name in names])[
+        inverse
+    ]
 
 
 def _record(X: Array, y: Array, task: Array | None, task_name: str, path: Path) -> VectorTasks:

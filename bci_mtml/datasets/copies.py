@@ -1,0 +1,40 @@
+"""Finding the same signal in two recordings, whatever their names, formats and labels."""
+
+from collections import Counter
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from bci_mtml.core.types import Array
+
+_DIRECTIONS = 16
+_SAME = 0.03  # of a trial's size: a copy in another format differs by its rounding, and another trial by about 1.4
+_NEARER = 4  # times, than any trial of the same recording: the trials of a test signal are all alike
+
+
+def find_copy(X: Array, sources: Array) -> tuple[str, str, int] | None:
+    """The two sources that share most trials, and how many, if any do."""
+    if len(set(sources.tolist())) < 2:
+        return None
+    directions = np.random.default_rng(0).standard_normal((_DIRECTIONS, X[0].size)) / np.sqrt(_DIRECTIONS)
+    sketches = np.array([directions @ _balanced(trial) for trial in X])
+    live = np.flatnonzero(sketches.any(axis=1))
+    # Each trial's nearest alone: all pairs would be too many where a signal repeats itself.
+    nearest = KDTree(sketches[live]).query(sketches[live], k=2, distance_upper_bound=_SAME)[1]
+    pairs = np.unique(np.sort(live[nearest[nearest[:, 1] < len(live)]]), axis=0)
+    shared: Counter[tuple[str, str]] = Counter()
+    for first, second in pairs[sources[pairs[:, 0]] != sources[pairs[:, 1]]]:
+        distances, own = np.linalg.norm(sketches - sketches[first], axis=1), sources == sources[first]
+        own[first] = False
+        if _NEARER * distances[second] <= distances[own].min(initial=np.inf):
+            shared[sources[first], sources[second]] += 1
+    return next(((*names, count) for names, count in shared.most_common(1)), None)
+
+
+def _balanced(trial: Array) -> Array:
+    """Of length 1, with no channel louder than the median: one channel's hum could be alike in two trials."""
+    sizes = np.linalg.norm(trial, axis=1, keepdims=True)
+    if not (floor := np.median(sizes)):
+        return np.zeros(trial.size)
+    flat = (trial / np.maximum(sizes, floor)).ravel()
+    return flat / np.linalg.norm(flat)

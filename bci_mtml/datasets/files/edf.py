@@ -1,0 +1,108 @@
+"""EDF and BDF. MNE would resample every channel to the fastest, and take no notice of pauses."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.data.channels import electrodes, is_eeg, is_stimulus
+from bci_mtml.datasets.events import marker_text
+from bci_mtml.datasets.files.timeline import annotate, annotate_pauses, recording_seconds
+from bci_mtml.datasets.files.triggers import Trigger
+
+SUFFIXES = (".edf", ".bdf")
+_NOTES = ("EDF Annotations", "BDF Annotations")
+_TIMED_NOTES = re.compile(rb"([+-]\d+\.?\d*)(?:\x15(\d+\.?\d*))?\x14([^\0]*)")
+_BIOSEMI_TRIGGER_BITS = 2**16 - 1  # the higher bits report on the amplifier
+_SHORTEST_PAUSE = 0.02  # seconds; less is the jitter of a recorder's clock
+
+
+@dataclass(frozen=True)
+class Header:
+    n_bytes: int
+    n_records: int
+    is_bdf: bool
+    has_pauses: bool
+    labels: list[str]
+    sizes: list[int]  # each signal's bytes in a record
+
+
+def read_header(path: Path) -> Header:
+    """Raises `ValueError` if there is none."""
+    with path.open("rb") as file:
+        fixed = file.read(256).replace(b"\0", b" ")
+        count, is_bdf = int(fixed[252:]), fixed.startswith(b"\xffBIOSEMI")
+        signals = file.read(256 * max(count, 0))
+    width = 3 if path.suffix.lower() == ".bdf" or is_bdf else 2
+    return Header(
+        n_bytes=int(fixed[184:192]),
+        n_records=int(fixed[236:244]),
+        is_bdf=is_bdf,
+        has_pauses=fixed[192:197] in (b"EDF+D", b"BDF+D"),
+        labels=[signals[16 * index :][:16].strip().decode("latin-1") for index in range(count)],
+        sizes=[width * int(signals[216 * count + 8 * index :][:8].strip(b"\0")) for index in range(count)],
+    )
+
+
+def open_edf(path: Path) -> mne.io.BaseRaw:
+    """The EEG at its own rate, with its notes at the right samples. `edf_triggers` gives the trigger channels."""
+    header = read_header(path)
+    if header.is_bdf and path.suffix.lower() != ".bdf":
+        raise InputError(f"{path} is a BDF file. Rename it to {path.with_suffix('.bdf').name}.")
+    sizes = {label: size for label, size in zip(header.labels, header.sizes, strict=True) if label not in _NOTES}
+    eeg = list(filter(is_eeg, sizes))
+    usual = {sizes[label] for label in electrodes(eeg)}
+    others = [label for label in sizes if eeg and (label not in eeg or sizes[label] not in usual)]
+    raw = _read(path, exclude=others)
+    if header.has_pauses:
+        _place_notes(raw, path, header)
+    else:
+        raw.annotations.rename({text: _note(text.encode("latin-1")) for text in set(raw.annotations.description)})
+    return raw
+
+
+def edf_triggers(path: Path) -> list[Trigger]:
+    """Each read alone, and so at its own rate."""
+    triggers, is_bdf = [], path.suffix.lower() == ".bdf"
+    for label in dict.fromkeys(filter(is_stimulus, read_header(path).labels)):
+        # As a stimulus channel, MNE would round 0.99999 down to 0; but BioSemi's has to be read as stored.
+        raw = _read(path, include=[label], stim_channel="auto" if is_bdf else None)
+        for kind, levels in zip(raw.get_channel_types(), raw.get_data(), strict=True):
+            codes = levels.astype(int) & _BIOSEMI_TRIGGER_BITS if kind == "stim" else levels
+            triggers.append(Trigger(label, codes, raw.info["sfreq"]))
+    return triggers
+
+
+def _read(path: Path, **options: Any) -> mne.io.BaseRaw:
+    return mne.io.read_raw(path, encoding="latin-1", **options)  # which keeps every byte, for `_note` to decode
+
+
+def _note(text: bytes) -> str:
+    return text.decode() if text.isascii() else marker_text(text)
+
+
+def _place_notes(raw: mne.io.BaseRaw, path: Path, header: Header) -> None:
+    """In EDF+D, each record's first note says when the record began, and all notes are on that clock."""
+    edges, sfreq = np.cumsum([0, *header.sizes]), raw.info["sfreq"]
+    n_records = (path.stat().st_size - header.n_bytes) // edges[-1]
+    records = np.memmap(path, np.uint8, "r", header.n_bytes, (n_records, edges[-1]))
+    places = [slice(*edges[index : index + 2]) for index, label in enumerate(header.labels) if label in _NOTES]
+    length, notes = raw.n_times // n_records, []
+    starts = [-length / sfreq]
+    for record in records:
+        found = _TIMED_NOTES.findall(b"\0".join(record[place].tobytes() for place in places))
+        starts.append(float(found[0][0]) if found else starts[-1] + length / sfreq)
+        for onset, duration, texts in found:
+            notes += [(float(onset), float(duration or 0), _note(text)) for text in texts.split(b"\x14") if text]
+    if (np.diff(starts[1:]) <= 0).any():
+        raise InputError(
+            f"{path}: the times of its records do not rise, so its notes cannot be placed. Export it again."
+        )
+    times = (np.array(starts[1:])[:, None] + np.arange(length) / sfreq).ravel()
+    onsets, durations, texts = zip(*notes, strict=True) if notes else ((), (), ())
+    annotate(raw.set_annotations(None), recording_seconds(onsets, times, sfreq), texts, durations)
+    annotate_pauses(raw, times, _SHORTEST_PAUSE)

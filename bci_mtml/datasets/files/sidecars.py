@@ -1,0 +1,131 @@
+"""What BIDS's tables beside a recording say of its events and channels. They overrule the recording itself."""
+
+import logging
+import math
+from collections import defaultdict
+from pathlib import Path
+
+import mne
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import check_memory
+from bci_mtml.data.channels import channel_key, is_eeg
+from bci_mtml.datasets.csv_text import find_header, folded, read_text
+from bci_mtml.datasets.events import FILLED_IN, PAUSE, is_join
+from bci_mtml.datasets.files.timeline import annotate
+from bci_mtml.datasets.names import listing
+
+logger = logging.getLogger(__name__)
+
+_BLANK = ("", "n/a", "nan", "na")
+_CLASS_COLUMNS = ("trial_type", "stim_type", "value")
+_TYPES = {"eeg": "eeg", "trig": "stim"}
+Row = dict[str, str]
+
+
+def sidecar(recording: Path, kind: str) -> Path | None:
+    """The recording's table of `events` or `channels`, which it may inherit from a folder above."""
+    if not (recording.name.startswith("sub-") and recording.stem.endswith("_eeg")):
+        return None
+    own = recording.with_name(f"{recording.stem.removesuffix('_eeg')}_{kind}.tsv")
+    if own.is_file() or recording.absolute().parent.name != "eeg":
+        return own
+    import mne_bids
+
+    try:
+        place = mne_bids.get_bids_path_from_fname(recording.absolute(), check=False)
+    except (KeyError, ValueError, RuntimeError):  # a name that BIDS does not know inherits nothing
+        return own
+    return Path(place.find_matching_sidecar(kind, ".tsv", on_error="ignore") or own)
+
+
+def apply_channels(signal: mne.io.BaseRaw | mne.BaseEpochs, table: Path) -> None:
+    names, bads, absent = {channel_key(name): name for name in signal.ch_names}, [], []
+    types: dict[str, str] = {}
+    for _, row in _rows(table, "name"):
+        kind = _TYPES.get(row.get("type", "eeg").casefold(), "misc")
+        given = row.get("name", "")
+        if name := given if given in signal.ch_names else names.get(channel_key(given)):
+            types |= {name: kind} if "type" in row else {}
+            bads += [name] * (row.get("status", "").casefold() == "bad")
+        elif kind == "eeg" and is_eeg(given):
+            absent.append(given)
+    if absent:
+        logger.warning("%s lists %s, which the recording lacks.", table, listing(absent))
+    stored = dict(zip(signal.ch_names, signal.get_channel_types(), strict=True))
+    signal.set_channel_types(
+        {name: kind for name, kind in types.items() if kind != stored[name]}, on_unit_change="ignore"
+    )
+    signal.info["bads"] = list(dict.fromkeys([*signal.info["bads"], *bads]))
+
+
+def apply_events(raw: mne.io.BaseRaw, table: Path, class_column: str | None) -> bool:
+    """Put the table's events in place of the recording's own. False if it has none."""
+    if not (rows := [(line, row) for line, row in _rows(table, "onset") if "onset" in row]):
+        return False
+    named = [
+        (line, row, name) for (line, row), name in zip(rows, _names(rows, table, class_column), strict=True) if name
+    ]
+    onsets, durations = (
+        [_seconds(row, key, f"{table}, line {line}") for line, row, _ in named] for key in ("onset", "duration")
+    )
+    if len(onsets) > 1 and np.median(onsets) > (length := raw.n_times / raw.info["sfreq"]):
+        raise InputError(
+            f"{table}: most onsets lie after the recording's end at {length:g} s. They must be in seconds, not in "
+            "samples or milliseconds; if they are, the recording is cut short."
+        )
+    own = raw.annotations.description.tolist()
+    raw.annotations.delete(
+        [index for index, text in enumerate(own) if not is_join(text) and text not in (PAUSE, FILLED_IN)]
+    )
+    annotate(raw, onsets, [name for *_, name in named], durations)
+    return True
+
+
+def _rows(table: Path, required: str) -> list[tuple[int, Row]]:
+    """Each row's line, and its cells by column. Blank cells are left out."""
+    check_memory(40 * table.stat().st_size, f"Reading {table}", "Split the recording.")
+    if (found := find_header(table, lambda header: required in folded(header))) is None:
+        if not read_text(table).strip():
+            return []
+        raise InputError(f"{table} has no header with the column '{required}'. Add it.")
+    columns, rows = [title.replace(" ", "_") for title in folded(found[0])], []
+    for line, cells in found[1]:
+        if any(cells[len(columns) :]):
+            raise InputError(f"{table}, line {line} has more cells than the header. Part the cells by single tabs.")
+        rows.append(
+            (line, {key: cell for key, cell in zip(columns, cells, strict=False) if cell.casefold() not in _BLANK})
+        )
+    return rows
+
+
+def _names(rows: list[tuple[int, Row]], table: Path, class_column: str | None) -> list[str | None]:
+    filled = {column for _, row in rows for column in row} - {"onset", "duration"}
+    wanted = [title.replace(" ", "_") for title in folded([class_column])] if class_column else _CLASS_COLUMNS
+    if (column := next((own for own in wanted if own in filled), None)) is None:
+        if not filled and not class_column:
+            return ["n/a"] * len(rows)
+        raise InputError(
+            f"{table} has nothing in a column {' or '.join(wanted)}. Name the column of classes (`class_column=`): "
+            f"it has {listing(filled)}."
+        )
+    if class_column:
+        return [row.get(column) for _, row in rows]
+    # As in MNE-BIDS, a type that has several values is called `type/value`.
+    values = defaultdict(set)
+    for _, row in rows:
+        values[row.get(column)].add(row.get("value"))
+    return [
+        f"{name}/{row.get('value', 'na')}" if (name := row.get(column)) and len(values[name]) > 1 else name
+        for _, row in rows
+    ]
+
+
+def _seconds(row: Row, column: str, where: str) -> float:
+    try:
+        if math.isfinite(seconds := float(row.get(column, "0").replace(",", ".").replace("\u2212", "-"))):
+            return seconds
+    except ValueError:
+        pass
+    raise InputError(f"{where}: the {column} is {row[column]!r}. Write it in seconds, such as 12.5.")

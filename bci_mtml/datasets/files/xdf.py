@@ -1,0 +1,143 @@
+"""XDF, which LabRecorder writes: LSL streams side by side, each with time stamps of its own."""
+
+import logging
+import re
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import mne
+import numpy as np
+import pyxdf
+from scipy.ndimage import minimum_filter1d
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import check_memory
+from bci_mtml.core.types import Array
+from bci_mtml.data.channels import is_stimulus
+from bci_mtml.data.units import stream_scale
+from bci_mtml.datasets.events import marker_text
+from bci_mtml.datasets.files.timeline import annotate_new, annotate_pauses, recording_seconds
+from bci_mtml.datasets.names import listing
+
+logger = logging.getLogger(__name__)
+logging.getLogger("pyxdf").addHandler(logging.NullHandler())  # its warnings are about its own workings
+
+_MARKER_TYPE = re.compile(r"marker|annotation|event|stim|trig", re.IGNORECASE)
+_SHORTEST_PAUSE, _CATCH_UP_SECONDS = 0.1, 1.0
+_RATE_TOLERANCE = 0.05
+
+
+class _Stream:
+    def __init__(self, parsed: dict[str, Any]) -> None:
+        info = parsed["info"]
+        self.name, self.kind, self.source_id = (_text(info, key) for key in ("name", "type", "source_id"))
+        self.sfreq, self.is_text = float(_text(info, "nominal_srate")), _text(info, "channel_format") == "string"
+        self.stamps, self.samples = (
+            parsed["time_stamps"],
+            np.array(parsed["time_series"], object if self.is_text else None),
+        )
+        count, listed = int(_text(info, "channel_count")), _child(_child(info, "desc"), "channels").get("channel", [])
+        self.channels = [own or {} for own in listed] if len(listed) == count else [{}] * count
+        self.labels = [_text(own, "label") or str(number) for number, own in enumerate(self.channels, 1)]
+        self.is_sampled = self.sfreq > 0 and not self.is_text
+        self.is_markers = self.is_text or bool(_MARKER_TYPE.search(self.kind))
+
+
+def _child(element: dict[str, Any], key: str) -> dict[str, Any]:
+    found = element.get(key, [None])[0]
+    return found if isinstance(found, dict) else {}
+
+
+def _text(element: dict[str, Any], key: str) -> str:
+    found = element.get(key, [None])[0]
+    return found.strip() if isinstance(found, str) else ""
+
+
+def open_xdf(path: Path, eeg_stream: str | None, has_events: bool) -> mne.io.BaseRaw:
+    """One stream of EEG, with the markers of all the others."""
+    check_memory(5 * path.stat().st_size, f"{path}: its samples", "Split the recording.")
+    # pyxdf's own smoothing of the stamps would spread a dropout of under two seconds over the whole recording.
+    parsed, _ = pyxdf.load_xdf(path, dejitter_timestamps=False)
+    streams = [_Stream(own) for own in parsed if len(own["time_stamps"])]
+    eeg = _eeg_stream(streams, eeg_stream, path)
+    sfreq, times = _sample_times(eeg, path)
+    raw = _as_raw(eeg, sfreq)
+    marked = [(own, *found) for own in streams if own is not eeg and (found := _markers(own))]
+    for stream, stamps, texts in sorted(marked, key=lambda own: not _MARKER_TYPE.search(own[0].kind)):
+        if stamps.min() > times[-1] or stamps.max() < times[0]:
+            logger.warning(
+                "%s: the markers of %r lie %.0f s from the EEG, so one of the two was not stamped with LSL's clock.",
+                *(path, stream.name, abs(stamps[0] - times[0])),
+            )
+        annotate_new(raw, recording_seconds(stamps, times, sfreq), texts)
+    if len(marked) > 1 and not has_events:
+        names = listing(own[0].name for own in marked)
+        logger.warning("%s has markers in the streams %s. All of them are taken.", path, names)
+    annotate_pauses(raw, times, _SHORTEST_PAUSE)
+    return raw
+
+
+def _eeg_stream(streams: list[_Stream], wanted: str | None, path: Path) -> _Stream:
+    signals = [own for own in streams if own.is_sampled and not own.is_markers and len(own.stamps) > 1]
+    if wanted:
+        found = [own for own in signals if wanted in (own.name, own.source_id)]
+    else:
+        found = [own for own in signals if own.kind.upper() == "EEG"] or signals
+    if len(found) != 1:
+        named = f" named {wanted!r}" if wanted else ""
+        there = listing(f"{own.name!r} ({own.kind}, source id {own.source_id!r})" for own in signals)
+        raise InputError(
+            f"{path} has {len(found) or 'no'} streams of EEG{named}. Its signals with a regular rate are: {there}. "
+            + ("Name one (`eeg_stream=`)." if signals else "Record it again with the amplifier's stream ticked.")
+        )
+    return found[0]
+
+
+def _as_raw(eeg: _Stream, sfreq: float) -> mne.io.BaseRaw:
+    data, types = eeg.samples.T.astype(float), []
+    kinds = [_text(channel, "type").lower() for channel in eeg.channels]
+    for kind, label in zip(kinds, eeg.labels, strict=True):
+        if is_stimulus(label) or _MARKER_TYPE.search(kind):
+            types.append("stim")
+        else:
+            types.append("eeg" if kind in ("eeg", "") or "eeg" not in kinds else "misc")
+    is_eeg = np.array(types) == "eeg"
+    data[is_eeg] *= stream_scale(_text(channel, "unit") for channel in compress(eeg.channels, is_eeg))
+    return mne.io.RawArray(data, mne.create_info(eeg.labels, sfreq, types))
+
+
+def _sample_times(eeg: _Stream, path: Path) -> tuple[float, Array]:
+    """The rate, and when each sample was taken. Packets come late and catch up, so the least delay ahead is true."""
+    sfreq, stamps = eeg.sfreq, eeg.stamps
+    if (back := np.flatnonzero(np.diff(stamps) < -_CATCH_UP_SECONDS)).size:
+        raise InputError(
+            f"{path}: the time stamps of {eeg.name!r} jump back after {back[0] / sfreq:.0f} s, so its markers cannot "
+            "be placed. Split the recording there."
+        )
+    stride = round(5 * _CATCH_UP_SECONDS * sfreq)
+    seconds = np.median(stamps[stride:] - stamps[:-stride]) if len(stamps) > 4 * stride > 0 else 0
+    if seconds > 0 and abs(stride / seconds / sfreq - 1) > _RATE_TOLERANCE:
+        sfreq = float(round(stride / seconds))
+        logger.warning("%s: %r declares %g Hz, but its time stamps say %g Hz.", path, eeg.name, eeg.sfreq, sfreq)
+    regular, ahead = np.arange(len(stamps)) / sfreq, max(1, round(_CATCH_UP_SECONDS * sfreq))
+    return sfreq, regular + minimum_filter1d(stamps - regular, ahead, origin=-(ahead // 2), mode="nearest")
+
+
+def _markers(stream: _Stream) -> tuple[Array, list[str]] | None:
+    """Where several channels carry values, a marker is called `channel:value`."""
+    values, is_lone = stream.samples, len(stream.labels) == 1
+    if not stream.is_markers and (stream.is_sampled or not is_lone or (values % 1).any()):
+        return None
+    present = values != ("" if stream.is_text else 0)
+    if stream.is_sampled:
+        present[1:] &= values[1:] != values[:-1]
+    elif is_lone:
+        present[:] = True
+    rows, columns = np.nonzero(present)
+    if stream.kind == "annotations" and not stream.is_text:  # mne-lsl's: a channel for each name
+        texts = [stream.labels[column] for column in columns]
+    else:
+        prefixes = [f"{label}:" * int(present.any(axis=0).sum() > 1) for label in stream.labels]
+        texts = [prefixes[column] + marker_text(values[row, column]) for row, column in zip(rows, columns, strict=True)]
+    return (stream.stamps[rows], texts) if texts else None

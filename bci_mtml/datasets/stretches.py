@@ -1,0 +1,46 @@
+"""The stretches of a recording that hold no signal, and the unbroken pieces between them."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bci_mtml.core.types import Array
+
+_FROZEN_SECONDS, _FROZEN_SAMPLES = 0.05, 8  # radios repeat a sample or two, and coarse converters do by chance
+_STILL = 1e-6  # of the usual step: a stretch stays frozen through another program's rounding
+_JUMP = 20  # usual steps
+
+
+def spans(mask: ArrayLike) -> Array:
+    """The start and the stop of each run of True, as (runs, 2)."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def frozen_samples(data: Array, sfreq: float) -> Array:
+    """Where all of (channels, samples) stand still for a while, or drop to zero from far off."""
+    frozen, steps = np.zeros(data.shape[1], bool), np.zeros(data.shape[1] - 1)
+    for channel in data:
+        np.maximum(steps, np.abs(np.diff(channel)), out=steps)
+    usual = np.quantile(steps, 0.9) if steps.size else 0
+    still = spans(steps <= _STILL * usual) + [0, 1]
+    for start, stop in still[still[:, 1] - still[:, 0] >= max(_FROZEN_SAMPLES, _FROZEN_SECONDS * sfreq)]:
+        frozen[start:stop] = True
+    for start, stop in spans(~data.any(axis=0)):
+        frozen[start:stop] |= steps[max(start - 1, 0) : stop].max(initial=0) > _JUMP * usual
+    return frozen
+
+
+def pieces(unusable: Array, joins: Array) -> Array:
+    """The start and the stop of each piece that holds no unusable sample, and a join at its start at most."""
+    edges = np.unique(np.r_[0, spans(unusable).ravel(), joins, len(unusable)].clip(0, len(unusable))).astype(int)
+    return np.column_stack([edges[:-1], edges[1:]])[~unusable[edges[:-1]]]
+
+
+def overlapping(starts: Array, stops: Array, others: Array) -> Array:
+    """Whether each of the intervals overlaps one of (others, 2). One of no length must lie inside."""
+    begun = np.searchsorted(np.sort(others[:, 0]), stops, side="left")
+    return begun > np.searchsorted(np.sort(others[:, 1]), starts, side="right")
+
+
+def fill_in(channel: Array, missing: Array) -> None:
+    """Interpolate over samples that a filter would spread."""
+    channel[missing] = np.interp(np.flatnonzero(missing), np.flatnonzero(~missing), channel[~missing])

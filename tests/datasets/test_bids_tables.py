@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.datasets import load_trials
+from tests.datasets.eeg_files import (
+    SMALL_ROWS,
+    assert_bursts,
+    pulses,
+    small_signals,
+    write_edf,
+)
+
+TABLE = "onset\tduration\ttrial_type\tside\n"
+TABLE += "2\t3\tleft\tL\n6.0\tn/a\tright\tR\n9\t0\tn/a\tn/a\n10\t3\tright\tR\n14\t3\tleft\tL\n"
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Beside a recording whose own triggers and notes come too early."""
+    signals = small_signals() | {"Status": np.roll(pulses(), -40)}
+    write_edf(tmp_path / "bids/sub-01/eeg/sub-01_task-mi_eeg.bdf", signals, [(1, b"start")])
+    return tmp_path / "bids/sub-01/eeg/sub-01_task-mi_events.tsv"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TABLE.encode(),
+        TABLE.replace("\t", ";").replace("6.0", "6,0").encode("utf-8-sig"),
+        ("Events\n\n" + TABLE.replace("trial_type", "Trial Type")).replace("\n", "\r\n").encode("utf-16"),
+        TABLE.replace("trial_type", "value").encode(),
+    ],
+)
+def test_the_table_of_events_overrules_the_recording(table, content):
+    table.write_bytes(content)
+    trials = load_trials(table.parents[2])
+    assert trials.y.tolist() == ["left", "right", "right", "left"]
+    assert_bursts(trials, SMALL_ROWS)
+
+
+def test_the_class_column_can_be_chosen_and_the_table_inherited(table):
+    root = table.parents[2]
+    assert set(load_trials(root).y) == {"start", "1", "2"}
+    (inherited := root / "task-mi_events.tsv").write_text(TABLE)
+    assert load_trials(root, class_column="Side").y.tolist() == list("LRRL")
+    with pytest.raises(InputError, match="nothing in a column hand.*it has side, trial_type"):
+        load_trials(root, class_column="hand")
+    inherited.write_text("onset\ttrial_type\tvalue\n2\tcue\t1\n6\tcue\t2\n10\trest\t3\n")
+    assert load_trials(root).y.tolist() == ["cue/1", "cue/2", "rest"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TABLE.replace("6.0", "6 s"), "line 3: the onset is '6 s'"),
+        (TABLE.replace("onset", "time"), "no header with the column 'onset'"),
+        (TABLE.replace("trial_type", "kind"), "`class_column=`.*it has kind, side"),
+        (TABLE.replace("\tleft", "\t\tleft"), "line 2 has more cells"),
+        ("onset\ttrial_type\n2000\ta\n6000\tb", "must be in seconds"),
+    ],
+)
+def test_a_broken_table_is_named_and_the_recording_not_blamed(table, content, message):
+    table.write_text(content)
+    with pytest.raises(InputError, match=f"events.tsv.*{message}"):
+        load_trials(table.parents[2])
+
+
+def test_the_table_of_channels_gives_types_and_bad_channels(table):
+    table.write_text(TABLE)
+    channels = table.with_name("sub-01_task-mi_channels.tsv")
+    for row in ("Cz\tEOG\tgood", "Cz\tEEG\tbad"):
+        channels.write_text(f"name\ttype\tstatus\nC3\tEEG\tgood\n{row}\nC4\tEEG\tn/a\nStatus\tTRIG\tgood\n")
+        assert load_trials(table.parents[2]).ch_names == ("C3", "C4")

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.datasets import load_trials
+from tests.datasets.eeg_files import (
+    SMALL_ROWS,
+    assert_bursts,
+    pulses,
+    small_raw,
+    write_xdf,
+)
+
+CUES = 500.0 + np.arange(2, 15, 4)
+TIMES = 500 + np.arange(18 * 128) / 128
+
+
+def eeg(**changes):
+    samples = small_raw().get_data().T * 1e6
+    return {
+        "name": "amp",
+        "kind": "EEG",
+        "rate": 128,
+        "stamps": TIMES,
+        "samples": samples,
+        "labels": ["C3", "Cz", "C4"],
+    } | changes
+
+
+def markers(one=("1",), two=("2",), **changes):
+    return {"name": "cues", "kind": "Markers", "rate": 0, "stamps": CUES, "samples": [one, two, two, one]} | changes
+
+
+@pytest.mark.parametrize(
+    ("stream", "events"),
+    [
+        (markers(["go,1,0"], ["go,1,1"]), "go,1,0=a,go,1,1=b"),
+        (markers(["1.000000"], ["2.000000"]), "1=a 2=b"),
+        (markers([0, 1.0, 0], [0, 2.0, 0]), "1=a 2=b"),
+        (markers([2.0, 1.0], [1.0, 2.0], labels=["block", "code"]), "code:1=a code:2=b"),
+        (markers([-1.0, 0], [0, 1.0], kind="annotations", labels=["T1", "T2"]), "T1=a T2=b"),
+        (markers(rate=128, stamps=TIMES, samples=pulses()[:, None]), "1=a 2=b"),
+    ],
+)
+def test_markers_in_any_form_give_the_planted_trials(tmp_path, stream, events):
+    motion = eeg(name="head", kind="Accelerometer")
+    path = write_xdf(
+        tmp_path / "a.xdf", motion, stream, eeg(), stream | {"name": "echo", "stamps": stream["stamps"] + 0.05}
+    )
+    trials = load_trials(path, events=events)
+    assert trials.y.tolist() == list("abba") and trials.ch_names == ("C3", "Cz", "C4")
+    assert_bursts(trials, SMALL_ROWS)
+
+
+def test_late_packets_a_dropout_and_millivolts(tmp_path, caplog):
+    stamps = np.maximum.accumulate(TIMES + 0.2 * (np.arange(len(TIMES)) % 250 == 0))
+    kept = (TIMES < 507) | (TIMES >= 507.5)
+    stream = eeg(stamps=stamps[kept], samples=eeg()["samples"][kept] / 1000, unit="mV")
+    assert_bursts(load_trials(write_xdf(tmp_path / "a.xdf", stream, markers())), [0, 2, 0])
+    assert "dropped 1 of 4 trials cut by a pause" in caplog.text
+
+
+def test_one_of_several_eeg_streams_has_to_be_named(tmp_path):
+    path = tmp_path / "bids/sub-P1/ses-S1/eeg/sub-P1_ses-S1_task-Default_run-001_eeg.xdf"
+    write_xdf(path, eeg(), eeg(name="other", labels=["F3", "Fz", "F4"]), markers())
+    with pytest.raises(InputError, match="2 streams of EEG.*'amp'.*'other'.*`eeg_stream=`"):
+        load_trials(path)
+    trials = load_trials(tmp_path / "bids", eeg_stream="other")
+    assert (trials.ch_names[0], trials.subject[0]) == ("F3", "P1")
+
+
+def test_what_is_wrong_with_a_file_is_named(tmp_path, caplog):
+    path = tmp_path / "a.xdf"
+    for streams, message in [
+        ([markers()], "no streams of EEG"),
+        ([eeg(stamps=TIMES % 510), markers()], "jump back after 10 s"),
+        ([eeg(stamps=TIMES + 1.7e9), markers()], "no trials are left"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            load_trials(write_xdf(path, *streams))
+    assert "not stamped with LSL's clock" in caplog.text
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(InputError, match="a.xdf is truncated"):
+        load_trials(path)
+
+
+def test_a_real_file_of_labrecorder(real_data):
+    path = real_data / "formats/labrecorder.xdf"
+    with pytest.raises(InputError, match=r'"switch,3,0,2" \(15x\)'):
+        load_trials(path)
+    trials = load_trials(path, events="switch,3,0,2=a,switch,3,1,2=b")
+    assert trials.X.shape == (30, 16, 512) and 1 < trials.X.std() < 50
