@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.datasets.events import cue_classes
+from bci_mtml.core.groups import group_name
+from bci_mtml.core.types import Array
+from bci_mtml.data.channels import is_stimulus
+from bci_mtml.datasets.events import cue_classes, find_event, marker_text
 from bci_mtml.online.decision import Decision, Fault
 from bci_mtml.online.decoder import OnlineDecoder
 from bci_mtml.online.defaults import MAX_LAG
@@ -19,6 +22,7 @@ logger = logging.getLogger(__name__)
 _LOST_SECONDS = 1.0  # of silence; amplifiers send at least a few chunks a second
 _RECONNECT_SECONDS = 5.0  # a pulled cable closes no connection
 _MOST_NOTED_MARKERS = 20
+_MOST_TRIGGER_CHANNELS = 8
 
 
 class _Source:
@@ -112,15 +116,22 @@ class SignalSource(_Source):
 
 
 class CueSource(_Source):
-    """Markers, as text or numbers. Those that name a class, or that `events` maps to one, are cues."""
+    """Markers, as text or numbers. Those that name a class, or that `events` maps to one, are cues.
+
+    Of several channels, any may carry the marker, and `channel:value` names one of them. Where the channels are
+    named after the events, as in mne-lsl's annotations, the marker is the name of the one that is not 0.
+    """
 
     def __init__(self, name: str, classes: Sequence[str], events: Mapping[str, str] | None) -> None:
-        if unknown := sorted(set((events or {}).values()) - set(classes)):
+        self._classes = {group_name(own): own for own in classes}
+        if unknown := sorted(set(map(group_name, (events or {}).values())) - set(self._classes)):
             raise InputError(f"--events names the class {', '.join(unknown)}, and the model has {', '.join(classes)}.")
         super().__init__(name)
-        self._classes, self._events = classes, events
-        self._noted: set[str] = set()
-        self._is_sampled, self._previous = False, ""
+        self._events = events
+        self._noted: dict[int, set[str]] = {}
+        self._channels: dict[int, str] = {}
+        self._previous: dict[int, str] = {}
+        self._is_sampled = self._is_one_hot = False
 
     def poll(self) -> list[tuple[str, float]]:
         """The class and the time of each new cue."""
@@ -129,28 +140,54 @@ class CueSource(_Source):
         if was_open and not self.inlet.connection:
             logger.warning("The marker stream %r is lost; looking for it.", self.inlet.name)
         for values, stamp in zip(samples.T, times, strict=True):
-            marker = str(values[0]).removesuffix(".0")
-            # A trigger channel holds its code for many samples.
-            held, self._previous = self._is_sampled and marker == self._previous, marker
-            if not held and np.isfinite(stamp) and (label := self._class_of(marker)):
-                cues.append((label, float(stamp)))
+            markers = self._markers(values)
+            labels = {label for channel, marker in markers if (label := self._class_of(channel, marker))}
+            if len(labels) > 1:
+                found = " and ".join(f"{channel}:{marker}" for channel, marker in markers)
+                remedy = "Give --events as CHANNEL:VALUE=CLASS."
+                self._note(logging.WARNING, f"Ignoring {found}, cues of different classes at once. {remedy}")
+            elif labels and np.isfinite(stamp):
+                cues.append((labels.pop(), float(stamp)))
+            else:
+                for _, marker in markers:
+                    self._note(logging.INFO, f"Ignoring the marker {marker!r}: no class has it (see --events).")
         return cues
 
-    def _class_of(self, marker: str) -> str | None:
-        label = cue_classes([marker], self._events).get(marker)
-        if label in self._classes:
-            return label
-        if self._events is None and marker in self._classes:
-            return marker
-        if marker not in self._noted and len(self._noted) < _MOST_NOTED_MARKERS:
-            self._noted.add(marker)
-            logger.info("Ignoring the marker %r: no class has it (see --events).", marker)
-        return None
+    def _markers(self, values: Array) -> list[tuple[str, str]]:
+        """The channel and the text of each marker in one sample."""
+        texts = {index: marker_text(values[index]) for index in self._channels}
+        # A trigger channel holds its code for many samples.
+        previous, self._previous = self._previous, texts if self._is_sampled else {}
+        blanks = ("", "0", "nan") if len(texts) > 1 or self._is_one_hot else ("",)
+        return [
+            (self._channels[index], self._channels[index] if self._is_one_hot else text)
+            for index, text in texts.items()
+            if text != previous.get(index) and text not in blanks
+        ]
+
+    def _class_of(self, channel: str, marker: str) -> str | None:
+        names = [f"{channel}:{marker}", marker]
+        if self._events is None and (named := [own for own in self._classes if find_event(own, [marker])]):
+            return self._classes[marker if marker in named else named[0]]
+        found = cue_classes(names, self._events)
+        return next((label for name in names if (label := self._classes.get(group_name(found.get(name, ""))))), None)
+
+    def _note(self, level: int, message: str) -> None:
+        if message not in (noted := self._noted.setdefault(level, set())) and len(noted) < _MOST_NOTED_MARKERS:
+            noted.add(message)
+            logger.log(level, "%s", message)
 
     def _accept(self, connection: Connection) -> None:
-        self._is_sampled = connection.sfreq > 0 and not connection.is_text
-        if self._is_sampled and connection.n_channels > 1:
+        names = connection.ch_names if len(connection.ch_names or ()) == connection.n_channels else None
+        channels = dict(enumerate(names or map(str, range(1, connection.n_channels + 1))))
+        self._is_sampled, self._previous = connection.sfreq > 0 and not connection.is_text, {}
+        triggers = {index: name for index, name in channels.items() if self._is_sampled and is_stimulus(name)}
+        is_signal = connection.kind.upper() == "EEG" or len(channels) > _MOST_TRIGGER_CHANNELS
+        if self._is_sampled and is_signal and len(channels) > 1 and not triggers:
             raise InputError(
                 f"The stream {self.inlet.name!r} is a signal of {connection.n_channels} channels. "
                 "Give --markers a stream of markers."
             )
+        self._channels = triggers or channels
+        names_cues = any(self._class_of("", name) for name in names or () if not name.isdigit())
+        self._is_one_hot = bool(names) and not connection.is_text and (connection.kind == "annotations" or names_cues)

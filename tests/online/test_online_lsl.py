@@ -16,6 +16,7 @@ from bci_mtml import InputError, MultitaskDecoder, load
 from bci_mtml.cli.main import main
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import OnlineDecoder
 from bci_mtml.online.inlets import Inlet
@@ -73,7 +74,7 @@ def test_a_physionet_run_is_decoded_as_offline(physionet, tmp_path, name, start)
     model = MultitaskDecoder().fit(load_trials(physionet / "S007/S007R04.edf", **settings))
     model.save(tmp_path / "model")
     run, out = physionet / "S007/S007R08.edf", tmp_path / "decisions.jsonl"
-    replay = start("replay", run, "--name", name, "--speed", 30, "--duration", 60, "--wait")
+    replay = start("replay", run, "--name", name, "--speed", 30, "--wait")
     options = "--step 0.1 --smoothing 0 --memory 0 --max-lag 100 --give-up 5 --duration 60 --timeout 60"
     words = ["--source", name, "--name", f"{name}-out", "--out", str(out), *options.split()]
     assert main(["stream", str(tmp_path / "model"), *words]) == 0
@@ -162,6 +163,82 @@ def test_a_trigger_channel_gives_one_cue_for_each_step(name):
     outlet.push_chunk(np.array([[0, 1, 1, 1, 0, 7, 2, 2]], "float32").T, 50 + np.arange(8.0))
     until(lambda: cues.extend(source.poll()) or len(cues) >= 2)
     assert [(label, round(when)) for label, when in cues] == [("left", 51), ("right", 56)]
+
+
+MARKER_FORMS = {
+    # The stream's type, rate and channel names; the samples for left and right; and the events.
+    "decimals": ("Markers", 0, None, [["1.000000000000000"], ["2.000000000000000"]], "1=left 2=right"),
+    "second": ("Markers", 0, None, [[0, 1, 0], [0, 2, 0]], "1=left 2=right"),
+    "sampled": ("Markers", 100, None, [[0, 1, 0], [0, 2, 0]], "1=left 2=right"),
+    "text": ("Markers", 0, None, [["7", "left", ""], ["8", "right", ""]], None),
+    "chosen": ("Markers", 0, ["trial", "code"], [[2, 1], [1, 2]], "code:1=left code:2=right"),
+    "one-hot": ("annotations", 0, ["0", "1", "2"], [[0, 2, 0], [0, 0, -1]], "1=left 2=right"),
+    "named": ("Markers", 0, ["right", "left"], [[0, 1], [1, 0]], None),
+    "trigger": ("EEG", 100, ["C3", "Trigger"], [[2, 1], [1, 2]], "1=left 2=right"),
+}
+
+
+def marker_outlet(name, kind="Markers", rate=0, names=None, first=("",)):
+    info = lsl.StreamInfo(name, kind, len(first), rate, "string" if isinstance(first[0], str) else "float64", name)
+    if names:
+        info.set_channel_names(names)
+    return lsl.StreamOutlet(info)
+
+
+def connected(*sources):
+    until(lambda: sum(source.connect() for source in sources) == len(sources))
+    return sources
+
+
+def cues_of(source, count):
+    cues = []
+    until(lambda: cues.extend(source.poll()) or len(cues) >= count)
+    return cues
+
+
+def test_markers_in_any_form_are_cues(name, caplog):
+    outlets, sources, now = [], [], lsl.local_clock()
+    forms = MARKER_FORMS | {"unclear": ("Markers", 0, None, [[1, 2], [1, 0], [0, 2]], "1=left 2=right")}
+    for form, (kind, rate, names, samples, events) in forms.items():
+        outlets.append(marker_outlet(f"{name}-{form}", kind, rate, names, samples[0]))
+        sources.append(CueSource(f"{name}-{form}", ["left", "right"], events and parse_events(events)))
+    for outlet, source, (*_, samples, _) in zip(outlets, connected(*sources), forms.values(), strict=True):
+        for index, sample in enumerate(samples, 2 - len(samples)):
+            outlet.push_sample(sample if isinstance(sample[0], str) else np.array(sample, float), now + index)
+        assert [(label, round(when - now)) for label, when in cues_of(source, 2)] == [("left", 0), ("right", 1)]
+    assert "Ignoring 1:1 and 2:2, cues of different classes at once" in caplog.text
+
+
+def test_a_marker_that_is_not_utf_8_is_read_and_costs_no_other(name):
+    class Latin(str):
+        def encode(self, *_):
+            return super().encode("latin-1")
+
+    outlet, now = marker_outlet(name), lsl.local_clock()
+    (source,) = connected(CueSource(name, ["left", "Füße"], None))
+    for index, marker in enumerate(["left", Latin("Füße"), "Fu\u0308ße"]):
+        outlet.push_sample([marker], now + index)
+    assert [(label, round(when - now)) for label, when in cues_of(source, 3)] == [("left", 0), ("Füße", 1), ("Füße", 2)]
+
+
+def test_cues_find_a_signal_that_is_stamped_with_unix_time(cohort, signal, name, caplog):
+    # How far each stream's clock is from LSL's.
+    unix = time.time() - lsl.local_clock()
+    clocks = [(unix, 0), (0, unix), (unix - 86400, 0), (5000, 0)]
+    decoders = [OnlineDecoder(cohort, step=1) for _ in clocks]
+    outlets = [(amplifier(f"{name}{n}", cohort.ch_names_), marker_outlet(f"{name}{n}m")) for n in range(4)]
+    sources = [
+        (SignalSource(f"{name}{n}", decoders[n]), CueSource(f"{name}{n}m", cohort.classes_, None)) for n in range(4)
+    ]
+    connected(*(source for pair in sources for source in pair))
+    for (eeg, markers), (source, cues), decoder, (ours, theirs) in zip(outlets, sources, decoders, clocks, strict=True):
+        start = lsl.local_clock() - 5
+        eeg.push_chunk(signal[:, :640].T.astype("float32", order="C"), start + ours + np.arange(640) / 128)
+        markers.push_sample(["feet"], start + theirs + 1)
+        decoder.cue(*cues_of(cues, 1)[0])
+        until(lambda: source.poll() and decoder.n_samples == 640)  # noqa: B023
+    assert [decoder.trial_counts["feet"] for decoder in decoders] == [1, 1, 1, 0]
+    assert f"'{name}3' are 4995 s off LSL's clock" in caplog.text
 
 
 def test_unfit_streams_are_named_before_decoding(cohort, model_file, name, capsys):
