@@ -68,6 +68,16 @@ def test_mne_and_mne_bids_read_it(tmp_path, recording):
         np.testing.assert_allclose(raw.annotations.onset[-5:], recording.annotations.onset[:5])
 
 
+def test_a_gap_costs_only_the_trials_that_it_touches(tmp_path, recording, caplog):
+    with Recorder(tmp_path) as recorder:
+        record(recorder, recording, seconds=41, lost=(11, 15))  # cues come at 2, 6, 10, 14, ... s
+    assert "is not recorded" in caplog.text
+    trials, whole = load_trials(tmp_path), load_trials("demo", subjects=3, sessions=1)
+    kept = 96 + np.array([0, 1, 4, 5, 6, 7, 8, 9])
+    assert trials.y.tolist() == whole.y[kept].tolist()
+    np.testing.assert_allclose(trials.X[:-1], whole.X[kept[:-1]], atol=0.01)
+
+
 def test_missing_samples_are_held_and_marked(tmp_path, recording):
     broken = recording.copy()
     broken[4, 7 * 128 : 7 * 128 + 50] = np.nan
