@@ -14,6 +14,7 @@ from bci_mtml.core.spd import psd_power
 from bci_mtml.core.types import Array
 from bci_mtml.metric import MultitaskMetric
 from bci_mtml.metric.geometry import GEOMETRIES
+from bci_mtml.metric.heads import nearer_wins_ties
 from bci_mtml.metric.leml import learn_leml
 from bci_mtml.metric.problem import compress
 from bci_mtml.metric.triplets import has_triplets
@@ -27,10 +28,6 @@ _SOLVERS: dict[str, dict[str, float]] = {
 }
 
 
-def _nearer_wins_ties(distances: Array) -> Array:
-    return np.ones_like(distances) + 1e-3 * 0.5 ** np.arange(distances.shape[1])
-
-
 class Neighbours(ClassifierMixin, BaseEstimator):
     """The vote, on the matrices as they are or on what the transformer `learner` makes of them."""
 
@@ -41,7 +38,7 @@ class Neighbours(ClassifierMixin, BaseEstimator):
         return self.memorise(X, y, np.asarray if self.learner is None else clone(self.learner).fit(X, y).transform)
 
     def memorise(self, X: Array, y: Array, embed: Callable[[Array], Array]) -> Self:
-        vote = KNeighborsClassifier(round(len(X) ** 0.5), weights=_nearer_wins_ties, algorithm="brute")
+        vote = KNeighborsClassifier(round(len(X) ** 0.5), weights=nearer_wins_ties, algorithm="brute")
         self._embed, self._vote = embed, vote.fit(embed(X).reshape(len(X), -1), y)
         self.classes_ = vote.classes_
         return self

@@ -6,7 +6,10 @@ from math import isqrt
 
 import numpy as np
 
+from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
+
+_ROUNDING = 1e-4  # relative; covers matrices stored in single precision
 
 
 def map_eigenvalues(matrices: Array, function: Callable[[Array], Array]) -> Array:
@@ -18,6 +21,26 @@ def map_eigenvalues(matrices: Array, function: Callable[[Array], Array]) -> Arra
 def psd_power(matrices: Array, exponent: float) -> Array:
     """A positive power of positive semidefinite matrices."""
     return map_eigenvalues(matrices, lambda values: np.maximum(values, 0) ** exponent)
+
+
+def matrix_logs(X: Array) -> Array:
+    """The logarithms of a user's matrices (n, d, d). The first that has none is named."""
+    if X.ndim != 3 or X.shape[1] != X.shape[2] or not X.size:
+        raise InputError(f"X has the shape {X.shape}. Give SPD matrices (samples, d, d), such as epochs' covariances.")
+
+    def refuse(bad: Array, fault: str) -> None:
+        if bad.any():
+            raise InputError(f"Matrix {bad.argmax()} of X (counting from 0) {fault}")
+
+    largest = np.abs(X).max(axis=(1, 2))
+    refuse(~np.isfinite(largest), "has NaN or infinite values. Drop or repair it.")
+    refuse(np.abs(X - X.mT).max(axis=(1, 2)) > _ROUNDING * largest, "is not symmetric. Give covariances, not epochs.")
+    values, vectors = np.linalg.eigh(X)
+    refuse(
+        values[:, 0] <= values[:, -1] * X.shape[1] * np.finfo(float).eps,
+        "is not positive definite. Estimate covariances with shrinkage, or drop the channels that depend on others.",
+    )
+    return (vectors * np.log(values)[:, None]) @ vectors.mT
 
 
 def to_vectors(matrices: Array) -> Array:

@@ -1,14 +1,13 @@
 """The methods that a study of vector data can run."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
 from bci_mtml.core.limits import check_memory
+from bci_mtml.core.types import Array
 from bci_mtml.metric import (
     AnchorMetric,
     FrobeniusMetric,
@@ -16,7 +15,8 @@ from bci_mtml.metric import (
     MultitaskMetric,
     MultitaskMetricClassifier,
 )
-from bci_mtml.metric.base import MetricLearner, centred_tasks, separate_fits
+from bci_mtml.metric.base import Factors, MetricLearner
+from bci_mtml.metric.tasks import centred_tasks, separate_fits
 
 DEFAULT_RANK = 10
 
@@ -24,10 +24,9 @@ DEFAULT_RANK = 10
 class Euclidean(MetricLearner):
     """The identity, so that it can stand under the same heads as the learned metrics."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
-        dimension = self._check_training(X, y, tasks)[0].shape[-1]
-        self._keep(np.eye(dimension), [np.zeros((dimension, 0))] * len(self.tasks_))
-        return self
+    def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
+        dimension = samples.shape[-1]
+        return np.eye(dimension), [np.zeros((dimension, 0))] * len(self.tasks_)
 
 
 class NCA(MetricLearner):
@@ -37,8 +36,7 @@ class NCA(MetricLearner):
         self.sharing = sharing
         self.spread = spread
 
-    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
-        samples, labels, task_of = self._check_training(X, y, tasks)
+    def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
         # NCA starts from the identity, and on widely spread data its softmax is saturated from the start.
         unit = centred_tasks(samples, task_of)[2] / self.spread
         factors = [np.zeros((samples.shape[-1], 0))] * (len(self.tasks_) + 1)
@@ -47,8 +45,7 @@ class NCA(MetricLearner):
             check_memory(48 * len(rows) ** 2, f"NCA on {len(rows)} rows", "Lower the training ratio.")
             peer = NeighborhoodComponentsAnalysis(init="identity").fit(samples[rows, 0] / unit, labels[rows])
             factors[slot] = peer.components_.T / unit
-        self._keep(factors[-1], factors[:-1])
-        return self
+        return factors[-1], factors[:-1]
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,8 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             Rows of X to bring near, and to keep far.
         """
         self._check_parameters()
+        # Copied, so that `set_params` changes nothing until the next fit.
+        self._fitted_kernel, self._fitted_alpha = self.kernel, self._alpha
         X = self._samples(X, reset=True)
         rng = check_random_state(self.random_state)
         self.similar_, self.dissimilar_ = self._choose_pairs(X, y, similar, dissimilar, rng)
@@ -115,29 +117,30 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         kernel = self._basis.kernel
         if kernel is not None and base is not None:
             raise InputError("base is only for kernel='precomputed'. Leave it out.")
-        if not self._alpha:
+        if not self._fitted_alpha:
             return learned
         if kernel is not None:
             base = kernel.from_euclidean(compare(first, second)) if as_distance else kernel(first, second)
         elif base is None or np.shape(base) != learned.shape or not np.isfinite(base).all():
             what = "squared distances" if as_distance else "values"
             raise InputError(f"Pass base: the input kernel's {what} between X and Y, of shape {learned.shape}.")
-        return learned + self._alpha * (np.asarray(base) - compare(left, right))
+        return learned + self._fitted_alpha * (np.asarray(base) - compare(left, right))
 
     def _samples(self, X: ArrayLike, reset: bool = False) -> Array:
-        if len(getattr(X, "shape", ())) == 3 and self.kernel != "log-euclidean":
+        matrices = self._fitted_kernel == "log-euclidean"
+        if len(getattr(X, "shape", ())) == 3 and not matrices:
             raise InputError("X holds matrices. Flatten them, or for covariances pass kernel='log-euclidean'.")
         samples = validate_data(
             self,
             X,
             reset=reset,
             dtype=np.float64,
-            allow_nd=self.kernel == "log-euclidean",
+            allow_nd=matrices,
             ensure_min_samples=2 if reset else 1,
         )
         if reset and self.kernel == "precomputed" and samples.shape[0] != samples.shape[1]:
             raise InputError(f"A precomputed kernel must be square to fit, and X has the shape {samples.shape}.")
-        return log_vectors(samples) if self.kernel == "log-euclidean" else samples
+        return log_vectors(samples) if matrices else samples
 
     def _input_kernel(self, X: Array) -> Kernel:
         if self.kernel == "precomputed":

@@ -8,6 +8,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.spd import matrix_logs, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.kernel.problem import pair_distances
 
@@ -111,18 +112,4 @@ def neighbour_pairs(kernel: Kernel, X: Array, n_neighbors: int) -> Array:
 
 def log_vectors(matrices: Array) -> Array:
     """Vectors whose inner products are tr(log X log Y)."""
-    if matrices.ndim != 3 or matrices.shape[1] != matrices.shape[2] or not matrices.size:
-        raise InputError(
-            f"The log-Euclidean kernel takes matrices (samples, d, d), and X has the shape {matrices.shape}."
-        )
-    asymmetry = np.abs(matrices - matrices.swapaxes(1, 2)).max(axis=(1, 2))
-    values, vectors = np.linalg.eigh(matrices)
-    singular = values[:, 0] <= values[:, -1] * matrices.shape[1] * np.finfo(float).eps
-    if (bad := singular | (asymmetry > _ROUNDING * values[:, -1])).any():
-        raise InputError(
-            f"Matrix {bad.argmax()} of X (counting from 0) is not symmetric and positive definite. "
-            "Estimate covariances with shrinkage, or drop the channels that depend on others."
-        )
-    logarithms = (vectors * np.log(values)[:, None]) @ vectors.swapaxes(1, 2)
-    rows, columns = np.triu_indices(matrices.shape[1])
-    return logarithms[:, rows, columns] * np.where(rows == columns, 1, np.sqrt(2))
+    return to_vectors(matrix_logs(matrices))

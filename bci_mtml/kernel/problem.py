@@ -31,7 +31,7 @@ class Problem:
 
 
 def pair_distances(points: Array, pairs: Array) -> Array:
-    """The squared Euclidean distance of each pair."""
+    """The squared Euclidean distance of each pair. scikit-learn's `paired_distances` would copy both ends of all."""
     if _is_dense(points, pairs):
         gram = points @ points.T
         return gram.diagonal()[pairs].sum(axis=1) - 2 * gram[pairs[:, 0], pairs[:, 1]]

@@ -1,18 +1,17 @@
 """The metric that the classifier learns by default."""
 
 from numbers import Integral, Real
-from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.metric.anchor_loss import AllAnchors, NeighbourAnchors
-from bci_mtml.metric.base import SHARINGS, MetricLearner, centred_tasks, separate_fits
+from bci_mtml.metric.base import SHARINGS, Factors, MetricLearner
 from bci_mtml.metric.factored import solve_on_factors
 from bci_mtml.metric.geometry import GEOMETRIES
 from bci_mtml.metric.problem import Problem, Task
+from bci_mtml.metric.tasks import centred_tasks, separate_fits
 from bci_mtml.metric.triplets import Triplets, require_triplets
 
 _N_NEAR, _N_FAR = 5, 15
@@ -47,6 +46,7 @@ class AnchorMetric(MetricLearner):
         part of `shared_matrix_`, or of `task_matrices_` when nothing is shared.
     """
 
+    _spread: float
     _parameter_constraints = {
         "sharing": [StrOptions(SHARINGS)],
         "triplets": [StrOptions({"auto", "all", "neighbours"})],
@@ -78,32 +78,30 @@ class AnchorMetric(MetricLearner):
         self.max_iter = max_iter
         self.tol = tol
 
-    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
-        self._validate_params()
-        samples, labels, task_of = self._check_training(X, y, tasks)
+    def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
         rows, centred, spread = centred_tasks(samples, task_of)
-        use_all = self._uses_all_triplets(self.triplets, task_of)
+        spread = self._spread = spread if fixed is None else self._spread
+        use_all, floor = self._uses_all_triplets(self.triplets, task_of), self.floor
         built = [
-            Task(own / spread, self._anchors(name, own[:, 0] / spread, labels[index], use_all))
+            Task(own / spread, _anchors(name, own[:, 0] / spread, labels[index], floor, use_all))
             for name, own, index in zip(self.tasks_, centred, rows, strict=True)
         ]
         dimension, rank = samples.shape[-1], self.rank or max(_LEAST_RANK, labels.max() + 1)
+        held = None if fixed is None else fixed[:, :-dimension] * spread  # the loss adds the floor itself
         factors, solutions = [np.zeros((dimension, 0))] * (len(rows) + 1), []
-        for used, slots, members in separate_fits(self.sharing, len(rows)):
-            # The first block of a fit serves all its tasks, so a task alone gets the shared settings.
-            fractions = [self.shared_penalty] + [self.task_penalty] * (len(slots) - 1)
-            ranks = np.minimum([rank] + [self.task_rank] * (len(slots) - 1), dimension).tolist()
-            problem = Problem(GEOMETRIES["vector"], [built[i] for i in used], members, fractions, False, _BUDGET)
+        for used, slots, members in separate_fits(self.sharing if fixed is None else "single-task", len(rows)):
+            # The block that carries the floor gets the shared settings, even if it serves one task alone.
+            carries = [fixed is None and slot == slots[0] for slot in slots]
+            fractions = [self.shared_penalty if shared else self.task_penalty for shared in carries]
+            ranks = [min(rank if shared else self.task_rank, dimension) for shared in carries]
+            problem = Problem(GEOMETRIES["vector"], [built[i] for i in used], members, fractions, False, _BUDGET, held)
             solutions.append(solve_on_factors(problem, ranks, self.max_iter, self.tol))
-            for slot, factor in zip(slots, solutions[-1].factors, strict=True):
-                factors[slot] = factor / spread
-            factors[slots[0]] = np.hstack([factors[slots[0]], np.sqrt(self.floor) / spread * np.eye(dimension)])
-        self._keep(factors[-1], factors[:-1])
+            for slot, factor, shared in zip(slots, solutions[-1].factors, carries, strict=True):
+                factors[slot] = (np.hstack([factor, np.sqrt(floor) * np.eye(dimension)]) if shared else factor) / spread
         self._record(solutions, "The solver", self.tol)
-        return self
+        return factors[-1], factors[:-1]
 
-    def _anchors(self, name: object, points: Array, labels: Array, use_all: bool) -> Triplets:
-        require_triplets(name, labels)
-        if use_all:
-            return AllAnchors(points, labels, self.floor)
-        return NeighbourAnchors(points, labels, self.floor, _N_NEAR, _N_FAR)
+
+def _anchors(name: object, points: Array, labels: Array, floor: float, use_all: bool) -> Triplets:
+    require_triplets(name, labels)
+    return AllAnchors(points, labels, floor) if use_all else NeighbourAnchors(points, labels, floor, _N_NEAR, _N_FAR)

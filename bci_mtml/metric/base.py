@@ -1,105 +1,136 @@
 """What every fitted multitask metric offers, whichever objective it came from."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.groups import check_groups, positions_in
+from bci_mtml.core.groups import check_groups, group_name
 from bci_mtml.core.limits import check_memory
 from bci_mtml.core.types import Array
+from bci_mtml.metric.embedding import UNSEEN, Embedding, mean_factor
 from bci_mtml.metric.geometry import GEOMETRIES
-from bci_mtml.metric.problem import Solution, compress
-from bci_mtml.metric.triplets import squared_distances
+from bci_mtml.metric.problem import Solution
+from bci_mtml.metric.tasks import by_task, warn_without_tasks
 
+Factors = tuple[Array, list[Array]]
+OUTPUTS = {"vectors", "spd"}
 MAX_ALL_PAIRS = 5000  # samples a task
 _MOST_FOR_AUTO = 300  # samples in the largest task, up to which triplets="auto" takes all
 SHARINGS = {"multitask", "single-task", "pooled"}
 _STOPS = ["converged", "budget", "stalled", "max_iter"]  # from best to worst
 
 
-def centred_tasks(samples: Array, task_of: Array) -> tuple[list[Array], list[Array], float]:
-    """Each task's rows and centred samples, and their root mean square length.
+def array_rules(geometry: str) -> dict[str, Any]:
+    """For `validate_data`. Matrices get a finiteness check of their own, which names the sample."""
+    vectors = geometry == "vector"
+    return {"dtype": float, "allow_nd": not vectors, "ensure_all_finite": vectors}
 
-    Dividing by that spread makes penalties and tolerances independent of the data's scale.
+
+class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+    """Task t has the metric `shared_matrix_ + task_matrices_[t]`, in the order of `tasks_`.
+
+    Any other task gets the shared metric, or the tasks' mean if nothing is shared.
     """
-    rows = [np.flatnonzero(task_of == task) for task in range(task_of.max() + 1)]
-    centred = [samples[own] - samples[own].mean(axis=0) for own in rows]
-    return rows, centred, np.sqrt(sum(np.vdot(own, own) for own in centred) / len(samples)) or 1.0
-
-
-def separate_fits(sharing: str, n_tasks: int) -> list[tuple[list[int], list[int], list[list[int]]]]:
-    """For each fit: its tasks, each block's slot (a task, or −1 for shared), and each block's users."""
-    everyone = list(range(n_tasks))
-    if sharing == "single-task":
-        return [([task], [task], [[0]]) for task in everyone]
-    if sharing == "pooled" or n_tasks == 1:
-        return [(everyone, [-1], [everyone])]
-    return [(everyone, [-1, *everyone], [everyone, *([task] for task in everyone)])]
-
-
-class MetricLearner(TransformerMixin, BaseEstimator):
-    """Task t has the metric `shared_matrix_ + task_matrices_[t]`, in the order of `tasks_`."""
 
     geometry: str = "vector"
     sharing: str = "multitask"
+    output: str = "vectors"
+    _parameter_constraints: dict[str, list[Any]] = {}
     __metadata_request__fit = {"tasks": True}
     __metadata_request__transform = {"tasks": True}
+
+    @abstractmethod
+    def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
+        """The factors of H_0 and of each H_t. Given H_0's as `fixed`, only the latter are learned."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
+        """Learn the metrics. `tasks` names each sample's task; without it, all samples are one task."""
+        samples, labels, task_of = self._check_training(X, y, tasks)
+        return self._keep(*self._learn(samples, labels, task_of), samples, task_of)
 
     def fit_transform(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None, **params: Any) -> Array:
         return self.fit(X, y, tasks=tasks, **params).transform(X, tasks=tasks)
 
-    def transform(self, X: ArrayLike, tasks: ArrayLike | None = None) -> Array:
-        """Points whose Euclidean distances, within a task, are the learned ones.
+    def calibrate(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike) -> Self:
+        """A new learner that also knows these tasks. H_0, the other tasks and the settings stay as they were fitted.
 
-        Without `tasks`, a model of several tasks uses the shared metric, or the tasks' mean if it has none.
+        `tasks` has one entry a sample, or is one name. A task that is already known gets a new H_t.
+        `stop_reason_` and `history_` then describe this last fit.
         """
         check_is_fitted(self)
-        samples = self._embed(validate_data(self, X, reset=False, **self._array_rules()))
-        project = GEOMETRIES[self.geometry].project
-        if tasks is None:
-            return project(samples, self._factors[-1])
+        new, embedding = copy(self).set_params(**self._fitted_params), self._embedding
+        samples, labels, task_of = new._check_training(X, y, tasks, reset=False)
+        if new.sharing == "pooled":
+            own = [embedding.shared[:, :0]] * len(new.tasks_)
+        else:
+            own = new._learn(samples, labels, task_of, embedding.shared if new.sharing == "multitask" else None)[1]
+        new._warn_if_zero(embedding.shared, own)
+        kept = np.setdiff1d(range(len(self.tasks_)), self._task_positions(new.tasks_, len(own)))
+        names = [*self.tasks_[kept], *new.tasks_]
+        new.tasks_ = np.array(names if self.tasks_.dtype.kind == new.tasks_.dtype.kind else [*map(group_name, names)])
+        return new._adopt(replace(embedding, own=[*(embedding.own[task] for task in kept), *own]))
+
+    def transform(self, X: ArrayLike, tasks: ArrayLike | None = None) -> Array:
+        """Points whose Euclidean distances, within a task, are the learned ones. All tasks share their axes.
+
+        With `output="spd"`, SPD matrices whose log-Euclidean distances are, times one factor that is below 1 only if
+        the training samples' matrices would be ill-conditioned.
+
+        `tasks` has one entry a sample, or is one name. Leaving it out gives the shared metric, and a warning if the
+        tasks' metrics differ.
+        """
+        samples, embedding = self._samples(X), self._embedding
+        if tasks is None and embedding.tasks_differ:
+            warn_without_tasks(self, "transform")
         task_of = self._task_positions(tasks, len(samples))
-        points = np.empty((len(samples), project(samples[:1], self._factors[0]).shape[1]))
-        for task in np.unique(task_of):
-            points[task_of == task] = project(samples[task_of == task], self._factors[task])
-        return points
+        embed = embedding.matrices if self._fitted_params.get("output") == "spd" else embedding.points
+        return by_task(embed, samples, task_of)
 
     def pairwise_distances(self, X: ArrayLike, Y: ArrayLike | None = None, task: Any = None) -> Array:
-        """Distances (not squared) between the samples of `X` and of `Y` under one task's metric."""
-        first = self.transform(X, tasks=task)
-        second = first if Y is None else self.transform(Y, tasks=task)
-        centre = first.mean(axis=0)
-        distances = np.sqrt(squared_distances(first - centre, second - centre))
-        if Y is None:
-            np.fill_diagonal(distances, 0)
-        return distances
+        """Distances (not squared) between the samples of `X` and of `Y` under one task's metric, or the shared one."""
+        samples = [self._samples(own) for own in ([X] if Y is None else [X, Y])]
+        embed = self._embedding.task_points if np.ndim(task) == 0 else self._embedding.points
+        return euclidean_distances(*(by_task(embed, own, self._task_positions(task, len(own))) for own in samples))
 
-    def _task_positions(self, tasks: ArrayLike, n_samples: int) -> Array:
-        remedy = "Fit with it, or leave `tasks` out to use the shared metric."
-        return positions_in(check_groups(tasks, n_samples, "tasks"), self.tasks_, "task", remedy)
+    @property
+    def _n_features_out(self) -> int:
+        return self._embedding.points(self._embedding.centre[None], UNSEEN).shape[1]
 
-    def _array_rules(self) -> dict[str, Any]:
-        # Matrices get a finiteness check of their own, which names the trial.
-        vectors = self.geometry == "vector"
-        return {"dtype": float, "allow_nd": not vectors, "ensure_all_finite": vectors}
+    def _task_positions(self, tasks: ArrayLike | None, n_samples: int) -> Array:
+        if tasks is None:
+            return np.full(n_samples, UNSEEN)
+        known = {group_name(name): position for position, name in enumerate(self.tasks_)}
+        names, inverse = np.unique(check_groups(tasks, n_samples, "tasks"), return_inverse=True)
+        return np.array([known.get(group_name(name), UNSEEN) for name in names])[inverse]
 
-    def _embed(self, X: Array) -> Array:
-        return GEOMETRIES[self.geometry].embed(X)
+    def _samples(self, X: ArrayLike) -> Array:
+        check_is_fitted(self)
+        geometry = self._embedding.geometry
+        return GEOMETRIES[geometry].embed(validate_data(self, X, reset=False, **array_rules(geometry)))
 
-    def _check_training(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None) -> tuple[Array, Array, Array]:
+    def _check_training(
+        self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None, reset: bool = True
+    ) -> tuple[Array, Array, Array]:
         """Set `tasks_`; return the samples, and each one's class and task as integers."""
-        X, y = validate_data(self, X, y, ensure_min_samples=2, **self._array_rules())
+        self._validate_params()
+        if self.output == "spd" and self.geometry == "vector":
+            raise InputError("`output='spd'` needs SPD input. Choose a matrix geometry, such as `geometry='tangent'`.")
+        X, y = validate_data(self, X, y, reset=reset, ensure_min_samples=2, **array_rules(self.geometry))
         check_classification_targets(y)
-        samples = self._embed(np.asarray(X))
+        samples = GEOMETRIES[self.geometry].embed(np.asarray(X))
         names = check_groups(0 if tasks is None else tasks, len(samples), "tasks")
         self.tasks_, task_of = np.unique(names, return_inverse=True)
         labels = np.unique(y, return_inverse=True)[1]
@@ -133,24 +164,28 @@ class MetricLearner(TransformerMixin, BaseEstimator):
             warnings.warn(
                 f"{solver} did not reach tol={tol:g} in {self.n_iter_} rounds. {remedy}",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
-    def _keep(self, shared: Array, own: Sequence[Array]) -> None:
-        """Store the factors of the shared matrix and of each task's."""
-        self.shared_matrix_ = shared @ shared.T
-        self.task_matrices_ = np.stack([factor @ factor.T for factor in own])
-        factors = [compress(np.hstack([shared, factor])) for factor in own]
-        if empty := [str(name) for name, factor in zip(self.tasks_, factors, strict=True) if not factor.size]:
+    def _keep(self, shared: Array, own: list[Array], samples: Array, task_of: Array) -> Self:
+        self._fitted_params = self.get_params()  # `set_params` changes nothing until the next fit
+        self._warn_if_zero(shared, own)
+        embedding = Embedding(self.geometry, shared, own, mean_factor(shared, own), samples.mean(axis=0))
+        return self._adopt(embedding.scaled_for(samples, task_of) if self.output == "spd" else embedding)
+
+    def _adopt(self, embedding: Embedding) -> Self:
+        self._embedding, self.shared_matrix_ = embedding, embedding.shared @ embedding.shared.T
+        self.task_matrices_ = np.stack([factor @ factor.T for factor in embedding.own])
+        return self
+
+    def _warn_if_zero(self, shared: Array, own: list[Array]) -> None:
+        empty = [str(name) for name, factor in zip(self.tasks_, own, strict=True) if not factor.any()]
+        if empty and not shared.any():
             warnings.warn(
                 f"The metric of task {', '.join(empty)} is zero, so all its distances are. Lower the "
                 "penalties, or check the labels.",
-                stacklevel=3,
+                stacklevel=4,
             )
-        has_shared = shared.any() and len(own) > 1
-        factors.append(compress(shared if has_shared else np.hstack(factors) / np.sqrt(len(own))))
-        width = max(1, *(factor.shape[1] for factor in factors))
-        self._factors = [np.pad(factor, ((0, 0), (0, width - factor.shape[1]))) for factor in factors]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -14,12 +14,12 @@ def distinct_rows(X: Array) -> Array:
     return np.array([seen.setdefault(sample.tobytes(), len(seen)) for sample in X])
 
 
-def lendable(own: Array, labels: Array, row_of: Array) -> Array:
+def lendable(own: Array, everyone: Array, labels: Array, row_of: Array) -> Array:
     """Other tasks' samples with one of this task's labels.
 
     A copy of one of the task's own samples is left out: it would stand in for the sample being tested.
     """
-    rows = np.flatnonzero(np.isin(labels, labels[own]) & ~np.isin(row_of, row_of[own]))
+    rows = everyone[np.isin(labels[everyone], labels[own]) & ~np.isin(row_of[everyone], row_of[own])]
     return rows[np.unique(row_of[rows] * (labels.max() + 1) + labels[rows], return_index=True)[1]]
 
 

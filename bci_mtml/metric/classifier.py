@@ -1,21 +1,31 @@
 """Classification by near samples under a learned multitask metric."""
 
-import warnings
+from copy import copy
 from numbers import Integral
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
+from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.metric.anchor import AnchorMetric
-from bci_mtml.metric.base import MetricLearner
+from bci_mtml.metric.base import MetricLearner, array_rules
 from bci_mtml.metric.borrowing import distinct_rows, lendable, should_borrow
+from bci_mtml.metric.embedding import UNSEEN
+from bci_mtml.metric.geometry import GEOMETRIES
 from bci_mtml.metric.heads import local_mean_votes, nearest_mean_votes, neighbour_votes
+from bci_mtml.metric.tasks import by_task, warn_without_tasks
+
+
+class _Head(NamedTuple):
+    kind: str
+    n_neighbors: int
+    borrows: bool
 
 
 class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
@@ -66,30 +76,38 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
         self._validate_params()
         metric = AnchorMetric() if self.metric is None else clone(self.metric)
-        self._X, y = validate_data(self, X, y, **metric._array_rules())
-        self.metric_ = metric.fit(self._X, y, tasks=tasks)
+        X, y = validate_data(self, X, y, **array_rules(metric.geometry))
+        self.metric_ = metric.fit(X, y, tasks=tasks)
+        # Copied, so that `set_params` changes nothing until the next fit.
+        self._head = _Head(self.head, self.n_neighbors, self.borrow and metric.sharing != "single-task")
+        self._samples = metric._samples(X)
         self.classes_, self._labels = np.unique(y, return_inverse=True)
-        task_of = metric._task_positions(0 if tasks is None else tasks, len(self._X))
-        self._references = [np.flatnonzero(task_of == task) for task in range(len(metric.tasks_))]
-        self.borrows_ = np.zeros(len(metric.tasks_), bool)
-        if self.borrow and metric.sharing != "single-task":
-            self._borrow()
-        return self
+        self._own: list[Array] = []
+        self._references: list[Array] = []
+        return self._enrol(metric._task_positions(0 if tasks is None else tasks, len(self._samples)))
+
+    def calibrate(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike) -> Self:
+        """A new classifier that also knows these tasks, with H_0 and the other tasks as they were."""
+        check_is_fitted(self)
+        X, y = validate_data(self, X, y, reset=False, **array_rules(self.metric_._embedding.geometry))
+        new = copy(self)
+        new.metric_ = metric = self.metric_.calibrate(X, y, tasks)
+        new.classes_ = unique_labels(self.classes_, y)
+        new._labels = np.searchsorted(new.classes_, np.concatenate([self.classes_[self._labels], y]))
+        new._samples = np.concatenate([self._samples, metric._samples(X)])
+        task_of = metric._task_positions(tasks, len(new._samples) - len(self._samples))
+        kept = self.metric_._task_positions(metric.tasks_, len(metric.tasks_))[: task_of.min()]
+        new._own, new._references = [self._own[task] for task in kept], [self._references[task] for task in kept]
+        return new._enrol(task_of)
 
     def predict_proba(self, X: ArrayLike, tasks: ArrayLike | None = None) -> Array:
-        """Class shares. Without `tasks`: the shared metric, and the samples of all tasks."""
+        """Class shares. A task that was not fitted gets the shared metric, and the samples of all tasks."""
         check_is_fitted(self)
-        samples = validate_data(self, X, reset=False, **self.metric_._array_rules())
-        if tasks is None:
-            if len(self.metric_.tasks_) > 1:
-                warnings.warn("Predicting without `tasks`, so only the shared metric is used.", stacklevel=2)
-            return self._votes(samples, None, np.arange(len(self._X)))
-        task_of = self.metric_._task_positions(tasks, len(samples))
-        votes = np.empty((len(samples), len(self.classes_)))
-        for task in np.unique(task_of):
-            asked = task_of == task
-            votes[asked] = self._votes(samples[asked], self.metric_.tasks_[task], self._references[task])
-        return votes
+        geometry = self.metric_._embedding.geometry
+        samples = GEOMETRIES[geometry].embed(validate_data(self, X, reset=False, **array_rules(geometry)))
+        if tasks is None and len(self.metric_.tasks_) > 1:
+            warn_without_tasks(self, "predict")
+        return by_task(self._votes, samples, self.metric_._task_positions(tasks, len(samples)))
 
     def predict(self, X: ArrayLike, tasks: ArrayLike | None = None) -> Array:
         votes = self.predict_proba(X, tasks)
@@ -104,21 +122,35 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
     ) -> float:
         return accuracy_score(y, self.predict(X, tasks), sample_weight=sample_weight)
 
-    def _borrow(self) -> None:
-        row_of, plain = distinct_rows(self._X), self.metric_._embed(self._X).reshape(len(self._X), -1)
-        for task, own in enumerate(self._references):
-            rows = np.concatenate([own, lendable(own, self._labels, row_of)])
-            if len(rows) == len(own):
-                continue
-            # The learned metric flatters the samples it was fitted to, so the plain one has a say too.
-            views = [self.metric_.transform(self._X[rows], tasks=self.metric_.tasks_[task]), plain[rows]]
-            if should_borrow(views, self._labels[rows], len(own), self.n_neighbors):
-                self._references[task], self.borrows_[task] = rows, True
+    def _enrol(self, task_of: Array) -> Self:
+        """Give each task of the last samples its rows, and the rows that it classifies among."""
+        first = len(self._samples) - len(task_of)
+        added = [first + np.flatnonzero(task_of == task) for task in np.unique(task_of)]
+        self._own, self._references = self._own + added, self._references + added
+        if self._head.borrows and len(self._own) > 1:
+            row_of = distinct_rows(self._samples)
+            for task in np.unique(task_of):
+                self._references[task] = self._with_borrowed(task, row_of)
+        self.borrows_ = np.array([len(rows) > len(own) for rows, own in zip(self._references, self._own, strict=True)])
+        return self
 
-    def _votes(self, samples: Array, task: ArrayLike | None, references: Array) -> Array:
-        points = self.metric_.transform(samples, tasks=task)
-        known, labels = self.metric_.transform(self._X[references], tasks=task), self._labels[references]
-        if self.head == "mean":
-            return nearest_mean_votes(points, known, labels, len(self.classes_))
-        vote = neighbour_votes if self.head == "knn" else local_mean_votes
-        return vote(points, known, labels, len(self.classes_), self.n_neighbors)
+    def _with_borrowed(self, task: int, row_of: Array) -> Array:
+        own = self._own[task]
+        rows = np.concatenate([own, lendable(own, self._everyone(), self._labels, row_of)])
+        if len(rows) == len(own):
+            return own
+        samples = self._samples[rows]
+        # The learned metric flatters the samples it was fitted to, so the plain one has a say too.
+        views = [self.metric_._embedding.task_points(samples, task), samples.reshape(len(rows), -1)]
+        return rows if should_borrow(views, self._labels[rows], len(own), self._head.n_neighbors) else own
+
+    def _everyone(self) -> Array:
+        return np.sort(np.concatenate(self._own))
+
+    def _votes(self, samples: Array, task: int) -> Array:
+        rows = self._everyone() if task == UNSEEN else self._references[task]
+        points, known = (self.metric_._embedding.task_points(own, task) for own in (samples, self._samples[rows]))
+        if self._head.kind == "mean":
+            return nearest_mean_votes(points, known, self._labels[rows], len(self.classes_))
+        vote = neighbour_votes if self._head.kind == "knn" else local_mean_votes
+        return vote(points, known, self._labels[rows], len(self.classes_), self._head.n_neighbors)

@@ -1,16 +1,15 @@
 """Multitask metric learning with Frobenius penalties: the objective that the guarantees are about."""
 
+from dataclasses import replace
 from numbers import Integral, Real
-from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from bci_mtml.core.limits import check_memory
 from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
-from bci_mtml.metric.base import MetricLearner, centred_tasks
+from bci_mtml.metric.base import OUTPUTS, Factors, MetricLearner
 from bci_mtml.metric.geometry import GEOMETRIES, LINEAR_GEOMETRIES
 from bci_mtml.metric.margin_losses import (
     LOSSES,
@@ -20,6 +19,7 @@ from bci_mtml.metric.margin_losses import (
     count_triplets,
 )
 from bci_mtml.metric.ridge import Block, RidgeProblem, solve_ridge
+from bci_mtml.metric.tasks import centred_tasks
 from bci_mtml.metric.triplets import require_triplets
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -44,6 +44,8 @@ class FrobeniusMetric(MetricLearner):
         A task with more triplets uses a random sample of this size, drawn by `random_state`.
     max_iter, tol : int, float
         The round limit, and the duality gap, as a fraction of the objective, at which the solver stops.
+    output : "vectors" or "spd"
+        What `transform` gives. SPD matrices, for pyRiemann's estimators, need a matrix geometry.
 
     Attributes
     ----------
@@ -55,6 +57,7 @@ class FrobeniusMetric(MetricLearner):
 
     _parameter_constraints = {
         "geometry": [StrOptions(LINEAR_GEOMETRIES)],
+        "output": [StrOptions(OUTPUTS)],
         "constraints": [StrOptions({"pairs", "triplets"})],
         "loss": [StrOptions(set(LOSSES))],
         **dict.fromkeys(["shared_penalty", "task_penalty", "tol"], [_POSITIVE]),
@@ -77,6 +80,7 @@ class FrobeniusMetric(MetricLearner):
         max_iter: int = 1000,
         tol: float = 1e-2,
         random_state: int | np.random.RandomState | None = 0,
+        output: str = "vectors",
     ) -> None:
         self.geometry = geometry
         self.constraints = constraints
@@ -87,23 +91,21 @@ class FrobeniusMetric(MetricLearner):
         self.max_triplets = max_triplets
         self.max_iter = max_iter
         self.tol = tol
+        self.output = output
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
-        self._validate_params()
-        problem = self._pose(X, y, tasks)
-        solution = solve_ridge(problem, self.max_iter, self.tol)
-        shared, *own = (factor / self.scale_ for factor in solution.factors)
-        self._keep(shared, own)
+    def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
+        solution = solve_ridge(self._pose(samples, labels, task_of, fixed), self.max_iter, self.tol)
         self._record([solution], "The solver", self.tol)
-        self.objective_ = solution.history[-1][0] / len(own)
-        return self
+        self.objective_ = solution.history[-1][0] / len(self.tasks_)
+        factors = [factor / self.scale_ for factor in solution.factors]
+        return (factors[0], factors[1:]) if fixed is None else (fixed, factors)
 
-    def _pose(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None) -> RidgeProblem:
-        """Set `tasks_` and `scale_`; return T times the objective."""
-        samples, labels, task_of = self._check_training(X, y, tasks)
+    def _pose(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> RidgeProblem:
+        """Set `scale_`; return T times the objective."""
         rows, centred, spread = centred_tasks(samples, task_of)
-        self.scale_ = float(self.scale or spread)
+        if fixed is None:
+            self.scale_ = float(self.scale or spread)
         for name, own in zip(self.tasks_, rows, strict=True):
             require_triplets(name, labels[own])
         constraints: list[Constraints]
@@ -115,10 +117,13 @@ class FrobeniusMetric(MetricLearner):
             check_memory(200 * count, f"{count:,} triplets", "Set max_triplets=10000.")
             rng = check_random_state(self.random_state)
             constraints = [TripletConstraints(labels[own], self.max_triplets, rng) for own in rows]
-        everyone = range(len(rows))
-        blocks = [
-            Block(everyone, len(rows) * self.shared_penalty),
-            *(Block([t], self.task_penalty) for t in everyone),
-        ]
-        scaled: list[Array] = [own / self.scale_ for own in centred]
-        return RidgeProblem(GEOMETRIES[self.geometry], scaled, constraints, blocks, LOSSES[self.loss])
+        problem = RidgeProblem(
+            GEOMETRIES[self.geometry],
+            [own / self.scale_ for own in centred],
+            constraints,
+            [Block([task], self.task_penalty) for task in range(len(rows))],
+            LOSSES[self.loss],
+        )
+        if fixed is None:
+            return problem.with_shared(len(rows) * self.shared_penalty)
+        return replace(problem, fixed=fixed * self.scale_)

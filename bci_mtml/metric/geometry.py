@@ -4,12 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
-from bci_mtml.core.errors import InputError
-from bci_mtml.core.spd import to_vectors
+from bci_mtml.core.spd import matrix_logs, to_vectors
 from bci_mtml.core.types import Array
-from bci_mtml.core.validation import check_trials
 
 
 class Geometry(Protocol):
@@ -30,17 +26,6 @@ class Geometry(Protocol):
 
     def metric_gradient(self, samples: Array, mixed: Array, metric: Array | None = None) -> Array:
         """The gradient in M of a weighted sum of distances, given `mixed` = their Laplacian @ samples."""
-
-
-def matrix_logs(X: Array) -> Array:
-    matrices, _ = check_trials(X, kind="covariances")
-    values, vectors = np.linalg.eigh(matrices)
-    if (singular := values[:, 0] <= 1e-14 * values[:, -1]).any():
-        raise InputError(
-            f"Matrix {singular.argmax()} (counting from 0) is not positive definite. Shrink it towards the "
-            "identity, or use MultitaskDecoder, which handles rank-deficient EEG."
-        )
-    return (vectors * np.log(values)[:, None, :]) @ vectors.mT
 
 
 def _rows(samples: Array) -> Array:

@@ -126,7 +126,8 @@ def _training_problem(
     check_is_fitted(model)
     if model.stop_reason_ != "converged":
         raise InputError("The guarantees hold at the optimum, which this fit missed. Raise max_iter and refit.")
-    problem = clone(model).set_params(scale=model.scale_)._pose(X, y, tasks)
+    twin = clone(model).set_params(scale=model.scale_)
+    problem = twin._pose(*twin._check_training(X, y, tasks))
     if any(isinstance(own, TripletConstraints) and not own.complete for own in problem.constraints):
         raise InputError(
             "The guarantees need every triplet, and this model drew a sample. Refit with max_triplets=None "

@@ -2,27 +2,26 @@
 
 import numpy as np
 from scipy.special import softmax
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.neighbors import KNeighborsClassifier
 
 from bci_mtml.core.types import Array
-from bci_mtml.metric.triplets import squared_distances
 
-_CHUNK = 2**22  # distances held at a time
-_SHARPNESS = 4.0  # a class twice as far (squared) as the nearest gets 2% of its share
+_CHUNK = 2**20  # numbers held at a time
+_INVERSE_TEMPERATURE = 4.0  # a class twice as far (squared) as the nearest gets 2% of its share
+
+
+def nearer_wins_ties(distances: Array) -> Array:
+    """`weights=` for `KNeighborsClassifier`: equal votes, but for a tie, which goes to the nearer neighbour."""
+    return np.ones_like(distances) + 1e-3 * 0.5 ** np.arange(distances.shape[1])
 
 
 def neighbour_votes(points: Array, known: Array, labels: Array, n_classes: int, n_neighbors: int) -> Array:
-    """The share of each class among the nearest known points. A tie goes to the nearer neighbour."""
-    count = min(n_neighbors, len(known))
-    worth = 1 + 1e-3 * 0.5 ** np.arange(count)
-    votes, centre = np.zeros((len(points), n_classes)), known.mean(axis=0)
-    known, step = known - centre, max(1, _CHUNK // len(known))
-    for start in range(0, len(points), step):
-        distances = squared_distances(points[start : start + step] - centre, known)
-        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
-        order = np.take_along_axis(distances, nearest, axis=1).argsort(axis=1)
-        rows = np.arange(start, start + len(distances))[:, None]
-        np.add.at(votes, (rows, labels[np.take_along_axis(nearest, order, axis=1)]), worth)
-    return votes / worth.sum()
+    """The share of each class among the nearest known points."""
+    head = KNeighborsClassifier(min(n_neighbors, len(known)), weights=nearer_wins_ties, algorithm="brute")
+    votes = np.zeros((len(points), n_classes))
+    votes[:, np.unique(labels)] = head.fit(known, labels).predict_proba(points)
+    return votes
 
 
 def nearest_mean_votes(points: Array, known: Array, labels: Array, n_classes: int) -> Array:
@@ -31,7 +30,7 @@ def nearest_mean_votes(points: Array, known: Array, labels: Array, n_classes: in
     means = np.stack([known[labels == label].mean(axis=0) for label in present])
     spread = ((known - means[position]) ** 2).sum(axis=1).mean() or 1.0
     centre, votes = means.mean(axis=0), np.zeros((len(points), n_classes))
-    votes[:, present] = softmax(-squared_distances(points - centre, means - centre) / spread, axis=1)
+    votes[:, present] = softmax(-euclidean_distances(points - centre, means - centre, squared=True) / spread, axis=1)
     return votes
 
 
@@ -60,4 +59,4 @@ def local_mean_votes(
             offsets = ((usable / np.maximum(used, 1))[:, None] @ members[nearest])[:, 0] - points[part]
             gaps[part, label] = np.where(used[:, 0], np.einsum("ij,ij->i", offsets, offsets), np.inf)
     unit = np.maximum(gaps.min(axis=1, keepdims=True), 1e-12 * halves.mean() or 1.0)
-    return softmax(-_SHARPNESS * gaps / unit, axis=1)
+    return softmax(-_INVERSE_TEMPERATURE * gaps / unit, axis=1)

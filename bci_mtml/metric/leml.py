@@ -1,9 +1,9 @@
 """LEML (Huang et al., 2015): the two-sided metric from pair constraints, by LogDet Bregman projections."""
 
 import numpy as np
+from sklearn.metrics.pairwise import euclidean_distances
 
 from bci_mtml.core.types import Array
-from bci_mtml.metric.triplets import squared_distances
 
 _PAIRS_PER_SAMPLE = 5
 _MOST_PAIRS = 600
@@ -18,7 +18,7 @@ def learn_leml(logs: Array, labels: Array, margin: float, rank: int | None, seed
     rng, size = np.random.default_rng(seed), logs.shape[-1]
     flat = logs.reshape(len(logs), -1)
     first, second = np.triu_indices(len(logs), 1)
-    distances = squared_distances(flat, flat)[first, second]
+    distances = euclidean_distances(flat, squared=True)[first, second]
     near, far = (
         max(distances.mean() - margin * distances.std(), 0.05 * distances.mean()),
         distances.mean() + margin * distances.std(),

@@ -1,15 +1,15 @@
 """mt-LMNN, after Parameswaran and Weinberger (NIPS 2010)."""
 
+from dataclasses import replace
 from numbers import Integral, Real
-from typing import Self
-
-from numpy.typing import ArrayLike
 
 from bci_mtml.core.parameters import Interval, StrOptions
-from bci_mtml.metric.base import MetricLearner, centred_tasks
+from bci_mtml.core.types import Array
+from bci_mtml.metric.base import OUTPUTS, Factors, MetricLearner
 from bci_mtml.metric.geometry import GEOMETRIES, LINEAR_GEOMETRIES
 from bci_mtml.metric.margin_losses import ImpostorConstraints, hinge
 from bci_mtml.metric.ridge import Block, RidgeProblem, solve_ridge
+from bci_mtml.metric.tasks import centred_tasks
 from bci_mtml.metric.triplets import require_triplets
 
 
@@ -28,6 +28,8 @@ class MultitaskLMNN(MetricLearner):
         γ_0 and γ, for the samples divided by `scale_`.
     max_iter, tol : int, float
         The round limit, and the duality gap, as a fraction of the objective, at which the solver stops.
+    output : "vectors" or "spd"
+        What `transform` gives. SPD matrices, for pyRiemann's estimators, need a matrix geometry.
 
     Attributes
     ----------
@@ -37,6 +39,7 @@ class MultitaskLMNN(MetricLearner):
 
     _parameter_constraints = {
         "geometry": [StrOptions(LINEAR_GEOMETRIES)],
+        "output": [StrOptions(OUTPUTS)],
         **dict.fromkeys(["shared_penalty", "task_penalty", "tol"], [Interval(Real, 0, None, closed="neither")]),
         **dict.fromkeys(["n_neighbors", "max_iter"], [Interval(Integral, 1, None, closed="left")]),
     }
@@ -50,6 +53,7 @@ class MultitaskLMNN(MetricLearner):
         task_penalty: float = 3.0,
         max_iter: int = 1000,
         tol: float = 1e-2,
+        output: str = "vectors",
     ) -> None:
         self.geometry = geometry
         self.n_neighbors = n_neighbors
@@ -57,25 +61,25 @@ class MultitaskLMNN(MetricLearner):
         self.task_penalty = task_penalty
         self.max_iter = max_iter
         self.tol = tol
+        self.output = output
 
-    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
-        self._validate_params()
-        samples, labels, task_of = self._check_training(X, y, tasks)
+    def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
         self._check_all_pairs(task_of, "Use AnchorMetric, which scales further.")
-        rows, centred, self.scale_ = centred_tasks(samples, task_of)
+        rows, centred, spread = centred_tasks(samples, task_of)
+        if fixed is None:
+            self.scale_ = spread
         scaled, constraints = [own / self.scale_ for own in centred], []
         for name, own, index in zip(self.tasks_, scaled, rows, strict=True):
             require_triplets(name, labels[index])
             constraints.append(ImpostorConstraints(own.reshape(len(own), -1), labels[index], self.n_neighbors))
-        everyone = range(len(rows))
-        blocks = [
-            Block(everyone, self.shared_penalty, centre=1),
-            *(Block([t], self.task_penalty) for t in everyone),
-        ]
+        blocks = [Block([task], self.task_penalty) for task in range(len(rows))]
         problem = RidgeProblem(GEOMETRIES[self.geometry], scaled, constraints, blocks, hinge)
+        if fixed is None:
+            problem = problem.with_shared(self.shared_penalty, centre=1)
+        else:
+            problem = replace(problem, fixed=fixed * self.scale_)
         solution = solve_ridge(problem, self.max_iter, self.tol)
-        shared, *separate = (factor / self.scale_ for factor in solution.factors)
-        self._keep(shared, separate)
         self._record([solution], "The solver", self.tol)
         self.objective_ = solution.history[-1][0]
-        return self
+        factors = [factor / self.scale_ for factor in solution.factors]
+        return (factors[0], factors[1:]) if fixed is None else (fixed, factors)

@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import group_name
 from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
-from bci_mtml.metric.base import SHARINGS, MetricLearner, centred_tasks, separate_fits
+from bci_mtml.metric.base import OUTPUTS, SHARINGS, Factors, MetricLearner
 from bci_mtml.metric.boosting import boost, boost_stagewise
 from bci_mtml.metric.factored import solve_on_factors
 from bci_mtml.metric.geometry import GEOMETRIES
 from bci_mtml.metric.problem import Problem, Solution, Task
 from bci_mtml.metric.retraction import boost_low_rank
+from bci_mtml.metric.tasks import centred_tasks, separate_fits
 from bci_mtml.metric.triplets import (
     AllTriplets,
     ListedTriplets,
@@ -50,6 +52,9 @@ class MultitaskMetric(MetricLearner):
         The stop for separable data: a cap on the traces, as the mean margin that they could give.
     max_iter, tol : int, float
         The round limit, and the level of the solver's optimality measure at which it stops.
+    output : "vectors" or "spd"
+        What `transform` gives. SPD matrices, for pyRiemann's estimators, need a matrix geometry.
+        They are d × d, or as wide as the metrics' rank for the two-sided one.
 
     Attributes
     ----------
@@ -62,6 +67,7 @@ class MultitaskMetric(MetricLearner):
     _parameter_constraints = {
         "geometry": [StrOptions(set(GEOMETRIES))],
         "solver": [StrOptions({"factors", "boosting", "stagewise", "retraction"})],
+        "output": [StrOptions(OUTPUTS)],
         "sharing": [StrOptions(SHARINGS)],
         "triplets": [StrOptions({"all", "neighbours", "auto"})],
         "normalisation": [StrOptions({"task", "joint"})],
@@ -87,6 +93,7 @@ class MultitaskMetric(MetricLearner):
         budget: float = 30.0,
         max_iter: int = 1000,
         tol: float = 1e-2,
+        output: str = "vectors",
     ) -> None:
         self.geometry = geometry
         self.solver = solver
@@ -101,33 +108,43 @@ class MultitaskMetric(MetricLearner):
         self.budget = budget
         self.max_iter = max_iter
         self.tol = tol
+        self.output = output
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None, triplets: ArrayLike | None = None
     ) -> Self:
         """Learn the metrics. Given `triplets`, rows of (anchor, near, far) in `X`, only those are used."""
-        self._validate_params()
-        self._check_solver()
         samples, labels, task_of = self._check_training(X, y, tasks)
+        self._check_solver()
         given = None if triplets is None else _check_triplets(triplets, task_of)
+        self._penalty_of: dict[str, float] = {}
+        return self._keep(*self._learn(samples, labels, task_of, given=given), samples, task_of)
+
+    @property
+    def task_penalties_(self) -> Array:
+        return np.array([self._penalty_of.get(group_name(name), np.inf) for name in self.tasks_])
+
+    def _learn(
+        self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None, given: Array | None = None
+    ) -> Factors:
         rows, centred, spread = centred_tasks(samples, task_of)
-        n_tasks, dimension = len(rows), samples.shape[-1]
         use_all = given is None and self._uses_all_triplets(self.triplets, task_of)
         built = [
             Task(own / spread, self._triplets_of(name, own, labels[index], index, given, use_all))
             for name, own, index in zip(self.tasks_, centred, rows, strict=True)
         ]
         unit = spread**2 if GEOMETRIES[self.geometry].linear else spread
-        factors, penalties = [np.zeros((dimension, 0))] * (n_tasks + 1), np.full(n_tasks + 1, np.inf)
+        factors, penalties = [np.zeros((samples.shape[-1], 0))] * (len(rows) + 1), np.full(len(rows) + 1, np.inf)
         solutions = []
-        for slots, problem in self._problems(built):
+        for slots, problem in self._problems(built, None if fixed is None else fixed * np.sqrt(unit)):
             solutions.append(self._solve(problem, slots))
             for slot, factor, penalty in zip(slots, solutions[-1].factors, problem.penalties, strict=True):
                 factors[slot], penalties[slot] = factor / np.sqrt(unit), penalty * unit
-        self._keep(factors[-1], factors[:-1])
-        self.shared_penalty_, self.task_penalties_ = penalties[-1], penalties[:-1]
+        if fixed is None:
+            self.shared_penalty_ = penalties[-1]
+        self._penalty_of = self._penalty_of | dict(zip(map(group_name, self.tasks_), penalties[:-1], strict=True))
         self._record(solutions, f"The {self.solver} solver", self.tol)
-        return self
+        return factors[-1], factors[:-1]
 
     def _check_solver(self) -> None:
         if not GEOMETRIES[self.geometry].linear and self.solver != "factors":
@@ -148,13 +165,13 @@ class MultitaskMetric(MetricLearner):
             return AllTriplets(labels)
         return ListedTriplets(neighbour_triplets(samples.reshape(len(rows), -1), labels, self.n_neighbors), len(rows))
 
-    def _problems(self, tasks: list[Task]) -> list[tuple[list[int], Problem]]:
+    def _problems(self, tasks: list[Task], fixed: Array | None) -> list[tuple[list[int], Problem]]:
         """Each separate fit, with the slot of each of its blocks: a task's position, or −1 for shared."""
         geometry, joint, problems = GEOMETRIES[self.geometry], self.normalisation == "joint", []
-        for used, slots, members in separate_fits(self.sharing, len(tasks)):
+        for used, slots, members in separate_fits(self.sharing if fixed is None else "single-task", len(tasks)):
             fractions = [self.shared_penalty if slot < 0 else self.task_penalty for slot in slots]
             own = [tasks[index] for index in used]
-            problems.append((slots, Problem(geometry, own, members, fractions, joint, self.budget)))
+            problems.append((slots, Problem(geometry, own, members, fractions, joint, self.budget, fixed)))
         return problems
 
     def _solve(self, problem: Problem, slots: list[int]) -> Solution:

@@ -49,7 +49,8 @@ class Problem:
 
     s_b (`thresholds`) is the least λ_b at which the block stays zero, and λ_b is `fractions[b]` of it.
     s_b tr H_b bounds the mean margin that the block can give, so the budget has no unit. Without the
-    wall the objective is unbounded below on separable data.
+    wall the objective is unbounded below on separable data. `fixed` is the factor of a matrix that every task
+    adds to its blocks, at no cost.
     """
 
     def __init__(
@@ -60,9 +61,11 @@ class Problem:
         fractions: Sequence[float],
         joint: bool,
         budget: float,
+        fixed: Array | None = None,
     ) -> None:
         self.geometry, self.tasks, self.members, self.joint = geometry, tasks, members, joint
         self.dimension = tasks[0].samples.shape[-1]
+        self.fixed = np.zeros((self.dimension, 0)) if fixed is None else fixed
         self.budget = budget * (1 if joint else len(tasks))
         self.blocks_of: list[list[int]] = [[] for _ in tasks]
         for block, users in enumerate(members):
@@ -82,7 +85,7 @@ class Problem:
         return own.triplets.distances(self.geometry.project(own.samples, factor))
 
     def task_factor(self, task: int, factors: Sequence[Array]) -> Array:
-        return np.hstack([factors[block] for block in self.blocks_of[task]])
+        return np.hstack([self.fixed, *(factors[block] for block in self.blocks_of[task])])
 
     def combine(self, task_losses: Array) -> tuple[float, Array]:
         """The loss of all tasks, and each task's share in its gradient."""
@@ -131,9 +134,10 @@ class Problem:
         penalty, slopes = self.penalty(traces_of(factors))
         gradients = [2 * slope * factor for slope, factor in zip(slopes, factors, strict=True)]
         for blocks, share, gradient in zip(self.blocks_of, shares, task_gradients, strict=True):
-            edges = np.cumsum([factors[block].shape[1] for block in blocks])[:-1]
-            for block, part in zip(blocks, np.hsplit(gradient, edges), strict=True):
-                gradients[block] += share * part
+            end = self.fixed.shape[1]
+            for block in blocks:
+                start, end = end, end + factors[block].shape[1]
+                gradients[block] += share * gradient[:, start:end]
         return loss + penalty, gradients
 
 

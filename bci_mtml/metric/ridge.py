@@ -1,7 +1,7 @@
 """The solver for Frobenius penalties: L-BFGS on full-rank factors, stopped by the duality gap."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,11 @@ class RidgeProblem:
     constraints: Sequence[Constraints]
     blocks: Sequence[Block]
     loss: Callable[[Array, float], tuple[Array, Array]]
+    fixed: Array | None = None  # the factor of a matrix that every task adds to its blocks
+
+    def with_shared(self, penalty: float, centre: float = 0.0) -> "RidgeProblem":
+        """With a first block that all tasks use."""
+        return replace(self, blocks=[Block(range(len(self.samples)), penalty, centre), *self.blocks])
 
     def evaluate(self, factors: Array, smoothing: float = 0.0) -> tuple[float, Array]:
         """The objective, and its gradient in each block's matrix."""
@@ -45,9 +50,10 @@ class RidgeProblem:
 
     def _losses(self, factors: Array, rule: Rule) -> tuple[float, Array]:
         value, gradients = 0.0, np.zeros((*factors.shape[:2], factors.shape[1]))
+        held = [] if self.fixed is None else [self.fixed]
         for task, (samples, constraints) in enumerate(zip(self.samples, self.constraints, strict=True)):
             used = [index for index, block in enumerate(self.blocks) if task in block.tasks]
-            points = self.geometry.project(samples, np.hstack(list(factors[used])))
+            points = self.geometry.project(samples, np.hstack([*held, *factors[used]]))
             loss, weights = constraints.total(constraints.distances(points), rule)
             mixed = constraints.mix(weights, samples.reshape(len(samples), -1)).reshape(samples.shape)
             value += loss

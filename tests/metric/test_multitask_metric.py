@@ -131,8 +131,6 @@ def test_a_task_never_gets_another_tasks_label():
 
 def test_bad_input_is_named():
     X, y, tasks = vector_tasks()
-    with pytest.raises(InputError, match="Unknown task 7: the model has 0, 1, 2"):
-        MultitaskMetric().fit(X, y, tasks).transform(X, 7)
     with pytest.raises(InputError, match="Task 1 has too few samples"):
         MultitaskMetric().fit(X, np.where(tasks == 1, 0, y), tasks)
     with pytest.raises(InputError, match="Triplet 1 spans tasks"):
@@ -142,6 +140,12 @@ def test_bad_input_is_named():
     matrices, y, _ = matrix_tasks()
     with pytest.raises(InputError, match='solver="factors"'):
         MultitaskMetric("two-sided", solver="boosting").fit(matrices, y)
+    with pytest.raises(InputError, match="matrix geometry"):
+        MultitaskMetric(output="spd").fit(X, np.arange(len(X)) % 2)
+    for value, fault in [(np.nan, "has NaN"), (9.0, "is not symmetric")]:
+        matrices[4, 0, 1] = value
+        with pytest.raises(InputError, match=f"Matrix 4 .* {fault}"):
+            MultitaskMetric("one-sided").fit(matrices, y)
     matrices[4] = 1
     with pytest.raises(InputError, match="Matrix 4 .* not positive definite"):
         MultitaskMetric("one-sided").fit(matrices, y)

@@ -110,8 +110,8 @@ def test_gradients_match_finite_differences(geometry, listed, joint):
     for own in (tasks == 0, tasks == 1):
         triplets = ListedTriplets(every_triplet(y[own])[::3], own.sum()) if listed else AllTriplets(y[own])
         built.append(Task(samples[own], triplets))
-    problem = Problem(GEOMETRIES[geometry], built, [[0, 1], [0], [1]], [0.1, 0.2, 0.3], joint, budget=0.3)
-    factors = 0.4 * np.random.default_rng(0).normal(size=(3, samples.shape[-1], 2))
+    factors, (fixed,) = np.split(0.4 * np.random.default_rng(0).normal(size=(4, samples.shape[-1], 2)), [3])
+    problem = Problem(GEOMETRIES[geometry], built, [[0, 1], [0], [1]], [0.1, 0.2, 0.3], joint, 0.3, fixed)
     numeric = approx_fprime(factors.ravel(), lambda flat: problem.value_and_gradient(flat.reshape(factors.shape))[0])
     np.testing.assert_allclose(np.ravel(problem.value_and_gradient(factors)[1]), numeric, rtol=1e-4, atol=1e-4)
 

@@ -1,0 +1,98 @@
+"""The fitted metrics M_t = H_0 + H_t, and the coordinates in which they are Euclidean."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.linalg import orthogonal_procrustes
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.spd import psd_power, to_matrices
+from bci_mtml.core.types import Array
+from bci_mtml.metric.geometry import GEOMETRIES
+from bci_mtml.metric.problem import compress
+from bci_mtml.metric.tasks import by_task
+
+UNSEEN = -1  # the position of any task that was not fitted
+# Of an output's log-eigenvalues: a condition number of e^32 leaves two digits in the least one.
+_MOST_TRAINING_LOG, _MOST_LOG = 4.0, 16.0
+
+
+def mean_factor(shared: Array, own: list[Array]) -> Array:
+    """A factor of the tasks' mean metric."""
+    return np.hstack([shared, *(factor / np.sqrt(len(own)) for factor in own)])
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """`shared` and `own` are factors of H_0 and of each H_t.
+
+    Distances fix a task's coordinates only up to a rotation and a shift. A classifier that follows sees all tasks
+    at once, so each is rotated to lie closest to the factor `reference`, and all agree at the sample `centre`.
+    """
+
+    geometry: str
+    shared: Array
+    own: list[Array]
+    reference: Array
+    centre: Array
+    spd_scale: float = 1.0
+
+    @property
+    def tasks_differ(self) -> bool:
+        return len(self.own) > 1 and any(factor.any() for factor in self.own)
+
+    def factor(self, task: int) -> Array:
+        if task != UNSEEN:
+            return np.hstack([self.shared, self.own[task]])
+        return self.shared if self.shared.any() and len(self.own) > 1 else mean_factor(self.shared, self.own)
+
+    def task_points(self, samples: Array, task: int) -> Array:
+        """Points to compare within one task only. They cost no alignment."""
+        factor = self.factor(task)
+        if factor.shape[1] > len(factor):
+            factor = np.transpose(np.linalg.qr(factor.T, mode="r"))
+        return self._project(samples - self.centre, factor if factor.size else np.zeros((len(factor), 1)))
+
+    def points(self, samples: Array, task: int) -> Array:
+        origin = self._project(self.centre[None], self._aligned[UNSEEN])
+        return origin + self._project(samples - self.centre, self._aligned[task])
+
+    def matrices(self, samples: Array, task: int) -> Array:
+        """SPD matrices around the identity, whose log-Euclidean distances are `spd_scale` times the learned ones."""
+        values, vectors = np.linalg.eigh(self.spd_scale * self._logarithms(samples, task))
+        if np.abs(values).max() > _MOST_LOG:
+            raise InputError(
+                "A sample lies too far from the training data to give an SPD matrix in double precision. Check that "
+                "X is in the training data's unit, and drop outliers; or use `output='vectors'`."
+            )
+        return (vectors * np.exp(values)[:, None]) @ vectors.mT
+
+    def scaled_for(self, samples: Array, task_of: Array) -> Self:
+        """With an `spd_scale` of at most 1, at which these samples give well-conditioned matrices."""
+        reach = np.abs(np.linalg.eigvalsh(by_task(self._logarithms, samples, task_of))).max()
+        return replace(self, spd_scale=_MOST_TRAINING_LOG / max(reach, _MOST_TRAINING_LOG))
+
+    def _logarithms(self, samples: Array, task: int) -> Array:
+        samples, factor = samples - self.centre, self._aligned[task]
+        if self.geometry == "two-sided":
+            return factor.T @ samples @ factor
+        if self.geometry == "tangent":
+            return to_matrices(samples[:, 0] @ psd_power(factor @ factor.T, 0.5))
+        # In M's eigenvectors, tr(D D M) = Σ_ij D_ij² (m_i + m_j) / 2.
+        values, vectors = np.linalg.eigh(factor @ factor.T)
+        weights = np.sqrt(np.maximum(values[:, None] + values, 0) / 2)
+        return vectors @ (weights * (vectors.T @ samples @ vectors)) @ vectors.T
+
+    def _project(self, samples: Array, factor: Array) -> Array:
+        return GEOMETRIES[self.geometry].project(samples, factor)
+
+    @cached_property
+    def _aligned(self) -> list[Array]:
+        factors = [compress(self.factor(task)) for task in [*range(len(self.own)), UNSEEN]]
+        width = max(1, *(factor.shape[1] for factor in factors))
+        target, *factors = (
+            np.pad(factor, ((0, 0), (0, width)))[:, :width] for factor in [compress(self.reference), *factors]
+        )
+        return [factor @ orthogonal_procrustes(factor, target)[0] for factor in factors]
