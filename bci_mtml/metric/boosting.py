@@ -19,7 +19,7 @@ def boost(problem: Problem, max_iter: int, tol: float) -> Solution:
         gap = problem.duality_gap(state.factors, gains, np.array([value for value, _ in tops]))
         history.append((state.value, gap))
         if gap <= tol * len(problem.tasks):
-            return Solution(state.factors, "budget" if problem.budget_spent(state.traces) else "converged", history)
+            return Solution(state.factors, problem.stop_reason(state.traces), history)
         for block, (value, direction) in enumerate(tops):
             if value > state.slopes[block]:
                 state.add(block, direction)
@@ -32,17 +32,16 @@ def boost(problem: Problem, max_iter: int, tol: float) -> Solution:
 def boost_stagewise(problem: Problem, max_iter: int, tol: float) -> Solution:
     """Add to the most violated block and never revisit a weight. Cheap, and short of the optimum.
 
-    Stops when no dual constraint is violated by more than `tol` of its threshold, or at the budget.
+    Stops when no block with budget left violates its dual constraint by more than `tol` of its threshold.
     """
     state, history = Iterate(problem), []
     for _ in range(max_iter):
-        tops = [top_eigenpair(state.gain(block)) for block in range(len(state.factors))]
-        violations = (np.array([value for value, _ in tops]) - state.slopes) / problem.thresholds
-        block = int(violations.argmax())
-        history.append((state.value, max(violations[block], 0)))
-        if problem.budget_spent(state.traces):
-            return Solution(state.factors, "budget", history)
-        if violations[block] <= tol:
-            return Solution(state.factors, "converged", history)
-        state.add(block, tops[block][1])
+        values, directions = zip(*map(state.top_gain, range(len(state.factors))), strict=True)
+        violations = np.maximum(values - state.slopes, 0) / problem.thresholds * problem.is_open(state.traces)
+        history.append((state.value, violations.max()))
+        if violations.max() <= tol:
+            return Solution(state.factors, problem.stop_reason(state.traces), history)
+        # Compared as fractions of their thresholds, the shared block's violation would almost never be the largest.
+        block = int(np.where(violations > tol, values - state.slopes, 0).argmax())
+        state.add(block, directions[block])
     return Solution(state.factors, "max_iter", history)

@@ -17,13 +17,13 @@ def solve_on_factors(problem: Problem, ranks: Sequence[int], max_iter: int, tol:
 def _scatter_start(problem: Problem, ranks: Sequence[int]) -> list[Array]:
     """The directions of greatest mean margin. No column is zero, since its gradient would be zero too."""
     factors = []
-    for gain, rank, users in zip(problem.initial_gains, ranks, problem.members, strict=True):
-        values, vectors = np.linalg.eigh(gain)
+    for block, (rank, users) in enumerate(zip(ranks, problem.members, strict=True)):
+        values, vectors = problem.initial_values[block], problem.initial_vectors[block]
         lengths = np.maximum(values[::-1][:rank] / max(values[-1], 1e-100), 0.02) ** 0.25
         factor = vectors[:, ::-1][:, :rank] * lengths
         spread = np.mean([problem.distances(task, factor).mean() for task in users]) or 1.0
         factors.append(factor / spread ** (0.5 if problem.geometry.linear else 0.25))
-    spent = problem.thresholds @ traces_of(factors) / problem.budget
+    spent = problem.spent(traces_of(factors)).max()
     return [factor / np.sqrt(max(spent, 1)) for factor in factors]
 
 
@@ -59,4 +59,4 @@ def refine(problem: Problem, factors: Sequence[Array], max_iter: int, tol: float
     history = history or [(result.fun, float(norms[-1] > 0))]
     if history[-1][1] > tol:
         return Solution(solved, "max_iter" if len(history) >= max_iter else "stalled", history)
-    return Solution(solved, "budget" if problem.budget_spent(traces_of(solved)) else "converged", history)
+    return Solution(solved, problem.stop_reason(traces_of(solved)), history)

@@ -41,22 +41,40 @@ def local_mean_votes(
 
     Distances count in units of the least one. `skip` names, for each point, a known point to leave out.
     """
-    gaps, centre = np.full((len(points), n_classes), np.inf), known.mean(axis=0)
+    gaps, centre, sizes = np.full((n_classes, len(points)), np.inf), known.mean(axis=0), np.bincount(labels)
     points, known = points - centre, known - centre
-    halves = np.einsum("ij,ij->i", known, known) / 2
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        members, count = known[rows], min(n_neighbors, len(rows))
-        step = max(1, _CHUNK // max(len(rows), count * known.shape[1]))
+    halves, order = np.einsum("ij,ij->i", known, known) / 2, labels.argsort(kind="stable")
+    # Classes of one size go through each product together. A `NearestNeighbors` for each is over ten times slower.
+    for size in np.unique(sizes[sizes > 0]):
+        rows = order[sizes[labels[order]] == size].reshape(-1, size)
+        members, count = known[rows], min(n_neighbors, size)
+        gram = members @ members.mT if size < known.shape[1] else None
+        step = max(1, _CHUNK // rows.size)
         for start in range(0, len(points), step):
             part = slice(start, start + step)
-            ranking = halves[rows] - points[part] @ members.T
+            products = points[part] @ members.mT
+            ranking = halves[rows][:, None] - products
             if skip is not None:
-                ranking[skip[part, None] == rows] = np.inf
-            nearest = np.argpartition(ranking, count - 1, axis=1)[:, :count]
-            usable = np.isfinite(np.take_along_axis(ranking, nearest, axis=1))
-            used = usable.sum(axis=1, keepdims=True)
-            offsets = ((usable / np.maximum(used, 1))[:, None] @ members[nearest])[:, 0] - points[part]
-            gaps[part, label] = np.where(used[:, 0], np.einsum("ij,ij->i", offsets, offsets), np.inf)
+                ranking[skip[part, None] == rows[:, None]] = np.inf
+            weights = _mean_of_least(ranking, count)
+            if gram is None:
+                means = weights @ members
+                lengths = np.einsum("cpd,cpd->cp", means, means)
+            else:
+                lengths = np.einsum("cpm,cpm->cp", weights @ gram, weights)
+            lengths -= 2 * np.einsum("cpm,cpm->cp", weights, products)
+            gaps[np.flatnonzero(sizes == size), part] = (
+                lengths if size > 1 else np.where(weights[..., 0], lengths, np.inf)
+            )
+    gaps = np.maximum(gaps.T + np.einsum("ij,ij->i", points, points)[:, None], 0)
     unit = np.maximum(gaps.min(axis=1, keepdims=True), 1e-12 * halves.mean() or 1.0)
     return softmax(-_INVERSE_TEMPERATURE * gaps / unit, axis=1)
+
+
+def _mean_of_least(ranking: Array, count: int) -> Array:
+    """Weights that average the `count` least finite entries along the last axis."""
+    nearest = np.argpartition(ranking, count - 1, axis=-1)[..., :count]
+    nearest = nearest + np.arange(0, ranking.size, ranking.shape[-1]).reshape(*ranking.shape[:-1], 1)
+    usable, weights = np.isfinite(ranking.ravel()[nearest]), np.zeros(ranking.size)
+    weights[nearest] = usable / np.maximum(usable.sum(axis=-1, keepdims=True), 1)
+    return weights.reshape(ranking.shape)

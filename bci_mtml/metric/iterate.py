@@ -1,12 +1,13 @@
 """The state of a boosting run: factors, with the distances and pair weights that follow from them."""
 
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
 
 from bci_mtml.core.types import Array
-from bci_mtml.metric.problem import Problem, compress, traces_of
+from bci_mtml.metric.problem import Problem, compress, top_eigenpair, traces_of
 
 
 class Iterate:
@@ -21,7 +22,10 @@ class Iterate:
         self._weights: dict[int, Array] = {}
         self._gains: dict[int, Array] = {}
         self._losses = np.zeros(len(tasks))
-        self._move({task: problem.distances(task, problem.task_factor(task, self.factors)) for task in tasks})
+        self._tops: dict[int, tuple[float, Array]] = {}
+        self._commit(
+            {task: self._at(task, problem.distances(task, problem.task_factor(task, self.factors))) for task in tasks}
+        )
 
     @property
     def value(self) -> float:
@@ -39,6 +43,12 @@ class Iterate:
             if task not in self._gains:
                 self._gains[task] = self.problem.task_gain(task, self._weights[task])
         return np.sum([self._shares[task] * self._gains[task] for task in users], axis=0)
+
+    def top_gain(self, block: int) -> tuple[float, Array]:
+        """The top eigenpair of the block's Â."""
+        if block not in self._tops:
+            self._tops[block] = top_eigenpair(self.gain(block))
+        return self._tops[block]
 
     def gain_times(self, block: int, basis: Array) -> Array:
         """Â @ basis, without forming Â."""
@@ -58,11 +68,14 @@ class Iterate:
         change = self.along(block, direction)
         unit = np.eye(1, len(self.traces), block)[0]
 
+        @cache  # the root finder asks for the bracket's ends again
         def slope(weight: float) -> float:
             losses, slopes = self._losses.copy(), np.zeros(len(self._losses))
             for task, own in change.items():
-                triplets = self.problem.tasks[task].triplets
-                losses[task], weights = triplets.loss(self._distances[task] + weight * own)
+                if weight:
+                    _, losses[task], weights = self._at(task, weight * own + self._distances[task])
+                else:
+                    weights = self._weights[task]
                 slopes[task] = np.vdot(weights, own)
             cost = self.problem.penalty(self.traces + weight * unit)[1][block]
             return float(self.problem.combine(losses)[1] @ slopes + cost)
@@ -78,22 +91,24 @@ class Iterate:
             factor = compress(factor)
         self.replace(block, factor, {task: weight * own for task, own in change.items()})
 
-    def value_after(self, block: int, factor: Array, change: Mapping[int, Array]) -> float:
-        """The objective that `replace` would give."""
+    def replace(self, block: int, factor: Array, change: Mapping[int, Array], at_most: float = np.inf) -> float:
+        """The objective with a new factor, which adds `change` to its tasks' distances. Kept if `at_most` that."""
+        moved = {task: self._at(task, self._distances[task] + own) for task, own in change.items()}
         losses, traces = self._losses.copy(), self.traces.copy()
-        for task, own in change.items():
-            losses[task] = self.problem.tasks[task].triplets.loss(self._distances[task] + own)[0]
-        traces[block] = np.vdot(factor, factor)
-        return self.problem.combine(losses)[0] + self.problem.penalty(traces)[0]
+        losses[list(moved)], traces[block] = [loss for _, loss, _ in moved.values()], np.vdot(factor, factor)
+        value = self.problem.combine(losses)[0] + self.problem.penalty(traces)[0]
+        if value <= at_most:
+            self.factors[block], self.traces = factor, traces
+            self._commit(moved)
+        return value
 
-    def replace(self, block: int, factor: Array, change: Mapping[int, Array]) -> None:
-        """Give a block a new factor, which adds `change` to its tasks' distances."""
-        self.factors[block], self.traces[block] = factor, np.vdot(factor, factor)
-        self._move({task: self._distances[task] + own for task, own in change.items()})
+    def _at(self, task: int, distances: Array) -> tuple[Array, float, Array]:
+        return distances, *self.problem.tasks[task].triplets.loss(distances)
 
-    def _move(self, distances: Mapping[int, Array]) -> None:
-        for task, own in distances.items():
-            self._distances[task] = own
-            self._losses[task], self._weights[task] = self.problem.tasks[task].triplets.loss(own)
+    def _commit(self, moved: Mapping[int, tuple[Array, float, Array]]) -> None:
+        for task, own in moved.items():
+            self._distances[task], self._losses[task], self._weights[task] = own
             self._gains.pop(task, None)
+            for block in list(self._tops) if self.problem.joint else self.problem.blocks_of[task]:
+                self._tops.pop(block, None)
         self._loss, self._shares = self.problem.combine(self._losses)

@@ -49,7 +49,7 @@ class MultitaskMetric(MetricLearner):
     normalisation : "task" or "joint"
         One log-sum-exp for each task, or the paper's one over all tasks.
     budget : float
-        The stop for separable data: a cap on the traces, as the mean margin that they could give.
+        The stop for separable data: a cap on each task's traces, as the mean margin that they could give.
     max_iter, tol : int, float
         The round limit, and the level of the solver's optimality measure at which it stops.
     output : "vectors" or "spd"

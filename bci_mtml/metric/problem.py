@@ -45,12 +45,14 @@ def top_eigenpair(matrix: Array) -> tuple[float, Array]:
 
 
 class Problem:
-    """Loss + Σ_b λ_b tr H_b + a wall that rises once Σ_b s_b tr H_b passes the budget.
+    """Loss + Σ_b λ_b tr H_b + for each task, a wall that rises once it has spent the budget.
 
     s_b (`thresholds`) is the least λ_b at which the block stays zero, and λ_b is `fractions[b]` of it.
-    s_b tr H_b bounds the mean margin that the block can give, so the budget has no unit. Without the
-    wall the objective is unbounded below on separable data. `fixed` is the factor of a matrix that every task
-    adds to its blocks, at no cost.
+    s_b tr H_b bounds the mean margin that the block can give, and its users spend equal parts of that, so the
+    budget has no unit. Without a wall the objective is unbounded below on separable data; with one wall for all,
+    the easiest task would spend the others' budgets. A `joint` loss favours the hardest task, and has one wall.
+
+    `fixed` is the factor of a matrix that every task adds to its blocks, at no cost.
     """
 
     def __init__(
@@ -66,16 +68,19 @@ class Problem:
         self.geometry, self.tasks, self.members, self.joint = geometry, tasks, members, joint
         self.dimension = tasks[0].samples.shape[-1]
         self.fixed = np.zeros((self.dimension, 0)) if fixed is None else fixed
-        self.budget = budget * (1 if joint else len(tasks))
+        self.budget = budget
         self.blocks_of: list[list[int]] = [[] for _ in tasks]
         for block, users in enumerate(members):
             for task in users:
                 self.blocks_of[task].append(block)
         # The two-sided gradient vanishes at zero, so its scale is taken at the identity.
-        self.initial_gains = self.gains(self.loss(self.zero_distances())[1], np.eye(self.dimension))
-        spectra = np.array([np.linalg.eigvalsh(gain)[[0, -1]] for gain in self.initial_gains])
+        gains = self.gains(self.loss(self.zero_distances())[1], np.eye(self.dimension))
+        self.initial_values, self.initial_vectors = np.linalg.eigh(np.stack(gains))
+        spectra = self.initial_values[:, [0, -1]]
         self.thresholds = np.maximum(spectra[:, 1], 1e-6 * np.abs(spectra).max() + 1e-100)
         self.penalties = np.asarray(fractions) * self.thresholds
+        uses = np.array([np.isin(range(len(tasks)), users) for users in members]).T
+        self._shares = np.ones((1, len(members))) if joint else uses / uses.sum(axis=0)  # (walls, blocks)
 
     def zero_distances(self) -> list[Array]:
         return [task.triplets.distances(np.zeros((len(task.samples), 1))) for task in self.tasks]
@@ -98,12 +103,22 @@ class Problem:
 
     def penalty(self, traces: Array) -> tuple[float, Array]:
         """The penalty and its derivative in each block's trace."""
-        excess = max(self.thresholds @ traces - self.budget, 0)
-        slope = _WALL_STIFFNESS * excess / self.budget
-        return self.penalties @ traces + slope * excess / 2, self.penalties + slope * self.thresholds
+        excess = np.maximum(self.spent(traces) - 1, 0)
+        slopes = _WALL_STIFFNESS * excess
+        value = self.penalties @ traces + self.budget * (slopes @ excess) / 2
+        return value, self.penalties + (slopes @ self._shares) * self.thresholds
 
-    def budget_spent(self, traces: Array) -> bool:
-        return bool(self.thresholds @ traces >= self.budget)
+    def spent(self, traces: Array) -> Array:
+        """The fraction of each budget that the blocks use."""
+        return self._shares @ (self.thresholds * traces) / self.budget
+
+    def is_open(self, traces: Array) -> Array:
+        """For each block, whether one of its users has budget left."""
+        return (self.spent(traces) < 1) @ self._shares > 0
+
+    def stop_reason(self, traces: Array) -> str:
+        """Of a solver that has met its tolerance."""
+        return "budget" if self.spent(traces).max() >= 1 else "converged"
 
     def task_gain(self, task: int, weights: Array, metric: Array | None = None) -> Array:
         """Â_t: minus the gradient of the loss in the task's metric."""
@@ -116,8 +131,15 @@ class Problem:
 
     def duality_gap(self, factors: Sequence[Array], gains: Sequence[Array], tops: Array) -> float:
         """An upper bound on the distance to the least objective; `tops` are the gains' top eigenvalues."""
-        violation = max(((tops - self.penalties) / self.thresholds).max(), 0)
-        conjugate = self.budget * (violation + violation**2 / (2 * _WALL_STIFFNESS))
+        # The least slopes of the walls that meet every block's dual constraint. A widely used block comes last,
+        # and raises the lowest ones to a level.
+        slopes = np.zeros(len(self._shares))
+        for block in np.argsort(np.count_nonzero(self._shares, axis=0)):
+            walls = self._shares[:, block] > 0
+            needed = walls.sum() * (tops[block] - self.penalties[block]) / self.thresholds[block]
+            highest = np.r_[0, np.sort(slopes[walls])[:0:-1].cumsum()]
+            slopes[walls] = np.maximum(slopes[walls], ((needed - highest) / np.arange(walls.sum(), 0, -1)).min())
+        conjugate = self.budget * (slopes + slopes**2 / (2 * _WALL_STIFFNESS)).sum()
         gained = sum(np.vdot(factor, gain @ factor) for factor, gain in zip(factors, gains, strict=True))
         return float(self.penalty(traces_of(factors))[0] + conjugate - gained)
 

@@ -5,20 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from bci_mtml.core.types import Array
+from bci_mtml.metric.factored import refine
 from bci_mtml.metric.iterate import Iterate
-from bci_mtml.metric.problem import Problem, Solution, top_eigenpair
+from bci_mtml.metric.problem import Problem, Solution
 
 _MAX_REACH = 0.5  # of |step| · s: the retraction is a series in it, and blows up near 1
 _BACKTRACKS = 12
+_NEGLIGIBLE_MARGIN = 1e-3
+_SLOW_ROUND = 0.01  # of the fall in the objective so far
+_REFINING_STEPS = 20
 
 
-def retract(factor: Array, direction: Array, step: float = 1.0) -> Array:
-    """The factor, of the same rank, for `factor factorᵀ + step · direction directionᵀ`."""
-    inside = np.linalg.lstsq(factor, direction)[0]
-    return factor + np.outer(_shift(direction, factor @ inside, float(inside @ inside), step), inside)
-
-
-def _shift(direction: Array, projection: Array, size: float, step: float) -> Array:
+def retraction_shift(direction: Array, projection: Array, size: float, step: float) -> Array:
+    """The v for which U + v hᵀ stands for U Uᵀ + step · z zᵀ, given z, U h and s = hᵀh, with h = U⁺ z."""
     reach = step * size
     return step * ((1 - reach / 2) * direction + (3 * reach / 8 - 1 / 2) * projection)
 
@@ -26,16 +25,21 @@ def _shift(direction: Array, projection: Array, size: float, step: float) -> Arr
 def boost_low_rank(problem: Problem, ranks: Sequence[int], max_iter: int, tol: float) -> Solution:
     """Each round steps every block once: by plain boosting until it has its rank, then by retraction.
 
-    Stops at the budget, or when the projected gradient promises less than `tol` of the threshold.
+    Rank-one steps zigzag near the optimum, so a round that gains little is followed by L-BFGS steps on all factors.
+    Stops when, in every block with budget left, the projected gradient promises less than `tol` of the threshold.
     """
     state, history = Iterate(problem), []
+    start = state.value
     for _ in range(max_iter):
-        promises = [step_block(state, block, rank, tol) for block, rank in enumerate(ranks)]
-        history.append((state.value, max(promises)))
-        if problem.budget_spent(state.traces):
-            return Solution(state.factors, "budget", history)
-        if max(promises) <= tol:
-            return Solution(state.factors, "converged", history)
+        before, promise = state.value, 0.0
+        for block, rank in enumerate(ranks):
+            if problem.is_open(state.traces)[block]:
+                promise = max(promise, step_block(state, block, rank, tol))
+        history.append((state.value, promise))
+        if promise <= tol or not problem.is_open(state.traces).any():
+            return Solution(state.factors, problem.stop_reason(state.traces), history)
+        if before - state.value < _SLOW_ROUND * (start - state.value):
+            state = Iterate(problem, refine(problem, state.factors, _REFINING_STEPS, tol=0).factors)
     return Solution(state.factors, "max_iter", history)
 
 
@@ -43,7 +47,7 @@ def step_block(state: Iterate, block: int, rank: int, tol: float) -> float:
     """Improve one block, and return its optimality measure from before the step."""
     factor, threshold = state.factors[block], state.problem.thresholds[block]
     if factor.shape[1] < rank:
-        value, direction = top_eigenpair(state.gain(block))
+        value, direction = state.top_gain(block)
         if (violation := (value - state.slopes[block]) / threshold) > tol:
             state.add(block, direction)
             return violation
@@ -51,7 +55,8 @@ def step_block(state: Iterate, block: int, rank: int, tol: float) -> float:
             return max(violation, 0)
     column_trace = state.traces[block] / factor.shape[1]
     gain, direction, inside = _steepest_direction(state, block, column_trace)
-    if (promise := abs(gain) / (column_trace * threshold)) > tol:
+    # A block on its way to zero promises the same fraction of itself for ever, so a tiny one counts as gone.
+    if (promise := abs(gain) / max(column_trace * threshold, _NEGLIGIBLE_MARGIN * (gain < 0))) > tol:
         _descend(state, block, direction, inside, gain)
     return float(promise)
 
@@ -75,15 +80,15 @@ def _steepest_direction(state: Iterate, block: int, column_trace: float) -> tupl
 def _descend(state: Iterate, block: int, direction: Array, inside: Array, gain: float) -> None:
     factor, size, step = state.factors[block], float(inside @ inside), _MAX_REACH
     projection = factor @ inside
-    before = state.along(block, projection)
+    before, value = state.along(block, projection / np.sqrt(size)), state.value
     for _ in range(_BACKTRACKS):
-        shift = _shift(direction, projection, size, np.copysign(step, gain))
+        shift = retraction_shift(direction, projection, size, np.copysign(step, gain))
         # H changes by (q qᵀ − p pᵀ) / s, which has rank two, so the distances update in O(n d).
-        after = state.along(block, projection + size * shift)
-        change = {task: (after[task] - before[task]) / size for task in after}
-        moved = factor + np.outer(shift, inside)
-        promised, achieved = step * abs(gain), state.value - state.value_after(block, moved, change)
+        change = state.along(block, (projection + size * shift) / np.sqrt(size))
+        for task, own in change.items():
+            own -= before[task]
+        promised = step * abs(gain)
+        achieved = value - state.replace(block, factor + np.outer(shift, inside), change, at_most=value - promised / 4)
         if achieved >= promised / 4:
-            state.replace(block, moved, change)
             return
         step *= max(promised / (2 * (promised - achieved)), 0.05)  # the least of the fitted parabola

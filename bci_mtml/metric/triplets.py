@@ -10,6 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 
+_SAFE_EXPONENT = 300.0
 _CHUNK = 2**15  # numbers in one block of pair differences; small enough for the cache
 
 
@@ -22,15 +23,6 @@ class Triplets(Protocol):
 
     def mix(self, weights: Array, points: Array) -> Array:
         """Λ @ points, for the Laplacian Λ of the pair weights: half the gradient of Σ weight · distance."""
-
-
-def squared_distances(first: Array, second: Array) -> Array:
-    """All squared Euclidean distances between two sets of points."""
-    distances = first @ second.T
-    distances *= -2
-    distances += np.einsum("ij,ij->i", first, first)[:, None]
-    distances += np.einsum("ij,ij->i", second, second)
-    return np.maximum(distances, 0, out=distances)
 
 
 def require_triplets(task: object, labels: Array) -> None:
@@ -49,11 +41,17 @@ class AllPairs:
     """Distances and weights as n × n arrays."""
 
     def distances(self, points: Array) -> Array:
-        return squared_distances(points, points)
+        # One product gives |x|² + |y|² − 2 x·y. On 150 to 1,000 points, `euclidean_distances` takes 4 to 7 times as
+        # long, and this is the solvers' inner loop.
+        lengths, ones = np.einsum("ij,ij->i", points, points)[:, None], np.ones((len(points), 1))
+        return np.hstack([points, lengths, ones]) @ np.hstack([-2 * points, ones, lengths]).T
 
     def mix(self, weights: Array, points: Array) -> Array:
-        both = weights + weights.T
-        return both.sum(axis=1)[:, None] * points - both @ points
+        padded = np.hstack([points, np.ones((len(points), 1))])
+        # Adding a large matrix to its transpose misses the cache, and costs more than a second narrow product.
+        narrow = 4 * points.shape[1] < len(points)
+        sums = weights @ padded + weights.T @ padded if narrow else (weights + weights.T) @ padded
+        return sums[:, -1:] * points - sums[:, :-1]
 
 
 class ListedPairs:
@@ -81,23 +79,28 @@ class AllTriplets(AllPairs):
     """Every (anchor, same class, other class), in O(n²): exp(d_ij − d_ik) factorises for each anchor."""
 
     def __init__(self, labels: Array) -> None:
-        self._other = labels[:, None] != labels
-        self._same = ~self._other
-        np.fill_diagonal(self._same, False)
-        self._anchors = self._same.any(axis=1)
+        self._classes = labels[:, None] == np.unique(labels)
+        self._indicators, self._same = self._classes.astype(float), labels[:, None] == labels
+        self._signs = np.where(self._same, 1.0, -1.0)
+        self._anchors = self._same.sum(axis=1) > 1
 
     def loss(self, distances: Array) -> tuple[float, Array]:
-        farthest = np.where(self._same, distances, 0).max(axis=1, keepdims=True)
-        nearest = np.where(self._other, distances, np.inf).min(axis=1, keepdims=True)
-        exponents = np.where(self._other, nearest - distances, distances - farthest)
-        terms = np.exp(exponents, out=exponents)
-        pull, push = terms * self._same, terms * self._other
-        pull_sum, push_sum = np.where(self._anchors, pull.sum(axis=1), 1), push.sum(axis=1)
-        per_anchor = (farthest - nearest)[:, 0] + np.log(pull_sum * push_sum)
-        value, share = log_sum_exp(np.where(self._anchors, per_anchor, -np.inf))
-        pull *= (share / pull_sum)[:, None]
-        push *= (share / push_sum)[:, None]
-        return value, np.subtract(pull, push, out=pull)
+        terms, shifts = distances * self._signs, 0.0
+        np.fill_diagonal(terms, -np.inf)
+        if distances.max() > _SAFE_EXPONENT:
+            farthest = terms.max(axis=1, where=self._same, initial=0)
+            nearest = terms.max(axis=1, where=~self._same, initial=-np.inf)
+            terms -= self._by_kind(farthest, nearest)
+            shifts = farthest + nearest
+        by_class = np.exp(terms, out=terms) @ self._indicators
+        pull, push = np.where(self._anchors, by_class[self._classes], 1), by_class.sum(axis=1, where=~self._classes)
+        value, share = log_sum_exp(np.where(self._anchors, shifts + np.log(pull * push), -np.inf))
+        terms *= self._by_kind(share / pull, -share / push)
+        return value, terms
+
+    def _by_kind(self, same: Array, other: Array) -> Array:
+        """For each pair, one of its anchor's two values."""
+        return np.where(self._classes, same[:, None], other[:, None]) @ self._indicators.T
 
 
 class ListedTriplets(ListedPairs):

@@ -78,10 +78,10 @@ def test_the_result_is_repeatable_and_free_of_scale(seed, scale, solver):
 def test_separable_data_stops_at_the_budget(solver):
     X, y, tasks = vector_tasks(gap=30)
     model = MultitaskMetric(solver=solver, budget=5).fit(X, y, tasks)
-    spent = model.shared_penalty_ / model.shared_penalty * np.trace(model.shared_matrix_)
-    spent += model.task_penalties_ / model.task_penalty @ np.trace(model.task_matrices_, axis1=1, axis2=2)
+    spent = model.shared_penalty_ / model.shared_penalty * np.trace(model.shared_matrix_) / 3
+    spent += model.task_penalties_ / model.task_penalty * np.trace(model.task_matrices_, axis1=1, axis2=2)
     assert model.stop_reason_ == "budget"
-    assert 15 <= spent < 17
+    assert np.all((spent >= 5) & (spent < 5.7))
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

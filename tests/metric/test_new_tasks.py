@@ -14,18 +14,19 @@ BOUNDED = {"shared_penalty": 0.2, "task_penalty": 0.3, "budget": 200}
     [
         (MultitaskMetric(solver="boosting", tol=1e-5, **BOUNDED), 0.01),
         (MultitaskMetric("one-sided", tol=1e-6, **BOUNDED), 0.01),
-        (AnchorMetric(tol=1e-6, shared_penalty=0.2, task_penalty=0.1), 0.01),
+        (AnchorMetric(tol=1e-6, shared_penalty=0.2, task_penalty=0.1, floor=0.1), 0.01),
         (FrobeniusMetric(shared_penalty=1e-2, task_penalty=1e-2, tol=1e-7), 0.01),
         (MultitaskLMNN(tol=1e-4), 0.05),
     ],
     ids=str,
 )
 def test_relearning_a_task_under_the_optimal_shared_part_finds_its_own_part_again(learner, slack):
-    X, y, tasks = data_for(learner.geometry, gap=0.6)
+    X, y, tasks = data_for(learner.geometry, gap=0.6, sizes=(16, 15, 18))
     learner.fit(X, y, tasks)
     task = np.abs(learner.task_matrices_).max(axis=(1, 2)).argmax()
     expected, again = learner.task_matrices_[task], learner.calibrate(X[tasks == task], y[tasks == task], task)
     assert sorted(again.tasks_) == list(learner.tasks_) and again.tasks_[-1] == task
+    assert np.abs(expected).max() > 1e-3
     assert np.abs(again.task_matrices_[-1] - expected).max() < slack * np.abs(expected).max()
 
 

@@ -9,7 +9,7 @@ from scipy.special import logsumexp, softmax
 from bci_mtml.metric import MultitaskMetric
 from bci_mtml.metric.geometry import GEOMETRIES
 from bci_mtml.metric.problem import Problem, Task
-from bci_mtml.metric.retraction import retract
+from bci_mtml.metric.retraction import retraction_shift
 from bci_mtml.metric.triplets import AllTriplets, ListedTriplets, neighbour_triplets
 from tests.metric.problems import data_for, every_triplet, margin_matrices, vector_tasks
 
@@ -24,6 +24,11 @@ def cvxpy_optimum(margins, model):
     joint = model.normalisation == "joint"
     loss = cp.log_sum_exp(cp.hstack(exponents)) if joint else sum(map(cp.log_sum_exp, exponents))
     penalty = model.shared_penalty_ * cp.trace(shared) + model.task_penalties_ @ cp.hstack(list(map(cp.trace, own)))
+    traces = cp.hstack(list(map(cp.trace, own)))
+    shared_cost = model.shared_penalty_ / model.shared_penalty * cp.trace(shared)
+    own_costs = cp.multiply(model.task_penalties_ / model.task_penalty, traces)
+    spent = shared_cost + cp.sum(own_costs) if joint else shared_cost / len(own) + own_costs
+    penalty += 10 / model.budget * cp.sum(cp.square(cp.pos(spent - model.budget)))
     value = cp.Problem(cp.Minimize(loss + penalty)).solve(solver=cp.CLARABEL)
     return value, np.stack([shared.value + H.value for H in own])
 
@@ -48,6 +53,50 @@ def test_boosting_reaches_cvxpys_optimum_and_meets_the_dual_constraints(geometry
     assert np.all(np.linalg.eigvalsh(gains)[:, -1] <= model.task_penalties_ * 1.001)
 
 
+@pytest.mark.parametrize("normalisation", ["task", "joint"])
+def test_the_duality_gap_is_valid_and_closes_against_the_budgets_walls(normalisation):
+    X, y, tasks = vector_tasks(gap=2.5)
+    model = MultitaskMetric(solver="boosting", normalisation=normalisation, tol=1e-3, budget=4).fit(X, y, tasks)
+    value, _ = cvxpy_optimum([margin_matrices(X[tasks == task], y[tasks == task]) for task in range(3)], model)
+    objectives, gaps = model.history_[0].T
+    assert model.stop_reason_ == "budget"
+    assert objectives[-1] == pytest.approx(value, abs=3e-3)
+    assert np.all(objectives - gaps <= value + 1e-5)
+
+
+@pytest.mark.parametrize("solver", ["stagewise", "retraction", "boosting", "factors"])
+def test_a_separable_task_leaves_the_others_their_budgets(solver):
+    X, y, tasks = vector_tasks(sizes=(12, 10), gap=1.5)
+    X[tasks == 0, 0] += 30 * y[tasks == 0]
+    options = {"solver": solver, "shared_penalty": 3, "budget": 10, "tol": 1e-3}
+    together, alone = (
+        MultitaskMetric(sharing=kind, **options).fit(X, y, tasks) for kind in ("multitask", "single-task")
+    )
+    assert together.history_[0][-1, 0] == pytest.approx(sum(own[-1, 0] for own in alone.history_), abs=0.02)
+    assert np.trace(together.task_matrices_[1]) == pytest.approx(np.trace(alone.task_matrices_[1]), rel=0.1)
+
+
+def test_stagewise_boosting_shares_what_alike_tasks_have_in_common():
+    rng, y = np.random.default_rng(0), np.arange(120) % 6
+    X = 2 * rng.normal(size=(6, 12))[y] + rng.normal(size=(120, 12))
+    model = MultitaskMetric(solver="stagewise").fit(X, y, np.arange(120) // 24)
+    assert np.trace(model.shared_matrix_) > np.trace(model.task_matrices_.mean(axis=0))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(3))
+def test_the_retraction_solver_needs_few_rounds_on_badly_scaled_overlapping_classes(seed):
+    X, y, tasks = vector_tasks(seed, sizes=(60, 60, 60), dimension=12, gap=0.4)
+    MultitaskMetric(solver="retraction", rank=4, max_iter=40).fit(X * np.geomspace(1, 10, 12), y, tasks)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_retraction_solver_stops_though_an_unwanted_shared_part_never_quite_vanishes():
+    X, y, tasks = vector_tasks(sizes=(40, 40, 40), dimension=6, gap=0.5)
+    model = MultitaskMetric(solver="retraction", shared_penalty=0.3, max_iter=40).fit(X, y, tasks)
+    assert 0 < np.trace(model.shared_matrix_) < 1e-2 * np.trace(model.task_matrices_.mean(axis=0))
+
+
 @pytest.mark.parametrize(("solver", "tol", "slack"), [("factors", 1e-5, 1e-5), ("retraction", 5e-3, 5e-3)])
 def test_fixed_rank_solvers_reach_the_same_optimum_at_full_rank(solver, tol, slack):
     X, y, tasks = vector_tasks(gap=0.6)
@@ -68,6 +117,11 @@ def test_the_record_falls_and_ends_on_the_true_objective(solver):
         assert np.linalg.matrix_rank(own) <= (rank or 5)
     assert np.all(np.diff(model.history_[0][:, 0]) <= 1e-8)
     assert model.history_[0][-1, 0] == pytest.approx(value)
+
+
+def retract(factor, direction, step):
+    inside = np.linalg.lstsq(factor, direction)[0]
+    return factor + np.outer(retraction_shift(direction, factor @ inside, inside @ inside, step), inside)
 
 
 def tangent_parts(factor, direction):
