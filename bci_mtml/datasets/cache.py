@@ -18,10 +18,12 @@ from bci_mtml.data.trials import Trials
 logger = logging.getLogger(__name__)
 
 CACHE_VARIABLE = "BCI_MTML_CACHE"
-FORMAT_VERSION = 2  # raise it whenever a reader's results change: older entries are then never served
+FORMAT_VERSION = 2
 _HEADER = "bci_mtml_trials"
 MAX_BYTES = 10 * 2**30
 _COLUMNS = ("X", "y", "subject", "session", "run")
+_READERS = [Path(__file__).parents[1] / name for name in ("core", "data", "datasets")]
+_LIBRARIES = ("mne", "mne-bids", "moabb", "pyxdf")
 
 
 class SourceFiles:
@@ -52,7 +54,7 @@ def cache_folder() -> Path:
 
 def cached(key: object, load: Callable[[SourceFiles], Trials]) -> Trials:
     """What `load` returned last time for this `repr(key)`, unless one of the files that it named changed."""
-    identity = repr((FORMAT_VERSION, __version__, version("mne"), version("moabb"), key))
+    identity = repr((FORMAT_VERSION, __version__, _code_digest(), *map(version, _LIBRARIES), key))
     path = cache_folder() / f"trials-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npz"
     with suppress(InputError, OSError, KeyError):  # absent or damaged: prepare anew
         if (trials := _read(path)) is not None:
@@ -67,6 +69,12 @@ def cached(key: object, load: Callable[[SourceFiles], Trials]) -> Trials:
         except OSError as error:
             logger.warning("The trials are not cached (%s). Set %s to a writable folder.", error, CACHE_VARIABLE)
     return trials
+
+
+def _code_digest() -> str:
+    """A mended reader must not be served its old mistakes, and a clone's version number does not change."""
+    sources = (file.read_bytes() for folder in _READERS for file in sorted(folder.rglob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
 
 
 def _stamp(path: str | Path) -> list[int] | None:

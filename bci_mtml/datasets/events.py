@@ -97,8 +97,8 @@ def events_found(descriptions: Iterable[str]) -> str:
 def find_event(event: str, descriptions: Iterable[str]) -> list[str]:
     """The descriptions meant by `event`: `S1`, `s 1` and `1` all find BrainVision's `Stimulus/S  1`."""
     found = set(descriptions)
-    if event in found:
-        return [event]
+    if exact := sorted(other for other in found if group_name(other) == group_name(event)):
+        return exact
     for key in (_event_key(event), f"s{_event_key(event)}" if event.isdigit() else None):
         if matches := sorted(other for other in found if _event_key(other) == key):
             return matches

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -187,11 +188,14 @@ def test_a_damaged_full_or_unwritable_cache_does_no_harm(tmp_path, monkeypatch, 
     assert "not cached" in caplog.text
 
 
-def test_trials_cached_by_the_first_release_are_not_served(tmp_path, monkeypatch, reads):
+def test_trials_cached_by_other_readers_are_not_served(tmp_path, monkeypatch, reads):
     path = save(small_raw(), tmp_path / "a.fif")
-    with monkeypatch.context() as earlier:
-        earlier.setattr(cache, "FORMAT_VERSION", 1)
-        load_trials(path)
+    monkeypatch.setattr(cache, "_READERS", [shutil.copytree(own, tmp_path / own.name) for own in cache._READERS])
+    load_trials(path)
+    load_trials(path)
+    assert len(reads) == 1
+    with (tmp_path / "datasets/files/edf.py").open("a") as reader:
+        reader.write("# mended")
     load_trials(path)
     assert len(reads) == 2
 
