@@ -6,7 +6,8 @@ import os
 import warnings
 from functools import cache
 from pathlib import Path
-from typing import TypeAlias
+from types import SimpleNamespace
+from typing import Any, TypeAlias
 
 import mne
 import numpy as np
@@ -175,8 +176,23 @@ def _open(path: Path, request: Request) -> Signal:
         if suffix == ".set" and "number of trials" in str(error):
             return _eeglab_epochs(path)
         if path.name.lower().endswith((".fif", ".fif.gz")) and "No raw data" in str(error):
-            return mne.read_epochs(path, preload=False)
+            return _fif_epochs(path)
         raise
+
+
+def _fif_epochs(path: Path) -> mne.BaseEpochs:
+    """MNE saves a class such as `左` as `&#24038;`, and then fails on the semicolon, by which it parts the classes."""
+    original = mne.event.read_tag
+
+    def read_tag(*place: Any) -> Any:
+        tag = original(*place)
+        return SimpleNamespace(data=fif_text(tag.data)) if isinstance(tag.data, str) else tag
+
+    mne.event.read_tag = read_tag
+    try:
+        return mne.read_epochs(path, preload=False)
+    finally:
+        mne.event.read_tag = original
 
 
 def _eeglab_epochs(path: Path) -> mne.BaseEpochs:
