@@ -8,16 +8,27 @@ if TYPE_CHECKING:
     from bci_mtml.core.errors import InputError
     from bci_mtml.decoder.estimator import MultitaskDecoder, load
     from bci_mtml.decoder.public import public_cohort
+    from bci_mtml.preprocessing.findings import SignalWarning
     from bci_mtml.reference import ReferenceDecoder
     from bci_mtml.scoring import subject_scorer
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "MultitaskDecoder", "ReferenceDecoder", "evaluate", "load", "public_cohort", "subject_scorer"]
+__all__ = [
+    "InputError",
+    "MultitaskDecoder",
+    "ReferenceDecoder",
+    "SignalWarning",
+    "evaluate",
+    "load",
+    "public_cohort",
+    "subject_scorer",
+]
 
 _HOMES = {
     "InputError": "core.errors",
     "MultitaskDecoder": "decoder.estimator",
     "ReferenceDecoder": "reference",
+    "SignalWarning": "preprocessing.findings",
     "evaluate": "comparison",
     "load": "decoder.estimator",
     "public_cohort": "decoder.public",

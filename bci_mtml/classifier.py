@@ -3,7 +3,7 @@
 import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.inputs import as_trials, check_orientation, only_subject, training_classes
 from bci_mtml.data.trials import UNNAMED, Trials
+from bci_mtml.preprocessing.findings import Findings
 
 TARGET_ARGUMENTS = ("X_target_unlabeled", "X_target_labeled", "y_target_labeled")  # MOABB's
 
@@ -31,6 +32,7 @@ def unused_name(subjects: Container[str]) -> str:
 class Predictions(NamedTuple):
     chosen: Array  # positions in `classes_`; a user's estimator need not choose its most probable class
     probabilities: Array
+    findings: Sequence[Findings] = ()  # each trial's troubles, from a method that checks the signal
 
 
 class Session(ABC):
@@ -195,6 +197,6 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         parts = trials.by_subject()
         found = Predictions(np.empty(len(trials), int), np.empty((len(trials), len(self.classes_))))
         for (name, own), model in zip(parts.items(), self._models_for(list(parts), subjects is not None), strict=True):
-            rows = trials.subject == name
-            found.chosen[rows], found.probabilities[rows] = self._session(model, np.inf, False)._classify(own, False)
+            rows, part = trials.subject == name, self._session(model, np.inf, False)._classify(own, False)
+            found.chosen[rows], found.probabilities[rows] = part.chosen, part.probabilities
         return found

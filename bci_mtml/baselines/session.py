@@ -58,7 +58,9 @@ class BaselineSession(Session):
         for trial in (trials.select(np.array([index])) for index in range(len(trials))):
             found.append(self._predict(trial, adapt))
             self._keep(trial)
-        return Predictions(*map(np.concatenate, zip(*found, strict=True)))
+        return Predictions(
+            np.concatenate([own.chosen for own in found]), np.vstack([own.probabilities for own in found])
+        )
 
     def _update(self, trials: Trials) -> None:
         for trial in (trials.select(np.array([index])) for index in range(len(trials))):

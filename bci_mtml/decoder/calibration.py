@@ -4,10 +4,39 @@ from dataclasses import replace
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
+from bci_mtml.data.acquisition import Acquisition
+from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.cohort_fit import check_size
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.subject_data import SubjectData
 from bci_mtml.decoder.subject_fit import fit_subject
+from bci_mtml.preprocessing.covariances import covariances_of
+from bci_mtml.preprocessing.findings import warn_of
+from bci_mtml.preprocessing.quality import Montage
+from bci_mtml.preprocessing.screening import screened
+
+SCREENED = "A channel that is often bad is left out, and so is a trial with a passing trouble."
+
+
+def montage_of(acquisition: Acquisition) -> Montage:
+    return Montage.of(acquisition.ch_names, acquisition.n_channels, acquisition.average_reference)
+
+
+def recorded_covariances(model: Model, trials: Trials) -> Array:
+    """In the amplifier's reference, where a bad channel has not yet spread to the others."""
+    return covariances_of(
+        replace(trials, average_reference=False), model.parameters["features"], model.acquisition.sfreq
+    )
+
+
+def calibrated_on(model: Model, subject: str, trials: Trials, extend: bool) -> Model:
+    """`calibrated`, on what is sound in the trials."""
+    earlier = model.subjects.get(subject) if extend else None
+    centre, montage = (earlier or model.shared).centre, montage_of(model.acquisition)
+    covariances, kept, findings = screened(recorded_covariances(model, trials), montage, centre, bool(earlier))
+    warn_of(findings, trials.source, SCREENED)
+    labels, runs = trials.codes(model.classes)[kept], trials.session_runs()[kept]
+    return calibrated(model, subject, covariances, labels, runs, extend)
 
 
 def calibrated(model: Model, subject: str, covariances: Array, labels: Array, runs: Array, extend: bool) -> Model:

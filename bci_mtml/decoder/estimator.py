@@ -19,17 +19,19 @@ from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.data.channels import match_channels
 from bci_mtml.data.inputs import only_subject
 from bci_mtml.data.trials import Trials, in_order
-from bci_mtml.decoder.calibration import calibrated
+from bci_mtml.decoder.calibration import SCREENED, calibrated_on, montage_of
 from bci_mtml.decoder.cohort_fit import check_size, fit_population, fit_shared, population_sample
 from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.model_file import read_model, write_model
 from bci_mtml.decoder.montage import with_channels
 from bci_mtml.decoder.patterns import Patterns, patterns_of
-from bci_mtml.decoder.session import DecoderSession, covariances_for
+from bci_mtml.decoder.session import DecoderSession
 from bci_mtml.decoder.subject_data import SubjectData
 from bci_mtml.decoder.subject_fit import fit_subject
 from bci_mtml.preprocessing.covariances import FEATURES, covariances_of
+from bci_mtml.preprocessing.findings import warn_of
+from bci_mtml.preprocessing.screening import screened
 
 logger = logging.getLogger(__name__)
 
@@ -143,11 +145,14 @@ class MultitaskDecoder(TrialClassifier):
         if few := [name for name, own in cohort.items() if len(own) < 2]:
             raise InputError(f"Subject {few[0]} has too few trials (1; recentring needs 2).")
         hyper, n_classes, data, samples = Hyperparameters(), len(self.classes_), list[SubjectData](), []
-        for own in cohort.values():
-            covariances, labels = covariances_of(own, self.features, self.sfreq), own.codes(self.classes_)
+        for name, own in cohort.items():
+            recorded = covariances_of(replace(own, average_reference=False), self.features, self.sfreq)
             if not data:
-                check_size(list(map(len, cohort.values())), n_classes, *covariances.shape[1:3])
-            data.append(SubjectData.of(covariances, labels, own.session_runs(), n_classes, hyper))
+                check_size(list(map(len, cohort.values())), n_classes, *recorded.shape[1:3])
+            covariances, kept, findings = screened(recorded, montage_of(self._acquisition))
+            warn_of(findings, f"{own.source}, subject {name}" if len(cohort) > 1 else own.source, SCREENED)
+            labels = own.codes(self.classes_)[kept]
+            data.append(SubjectData.of(covariances, labels, own.session_runs()[kept], n_classes, hyper))
             samples.append(population_sample(covariances, labels))
         shared = fit_shared(data, self.share_metric, self.share_head)
         model = Model(
@@ -167,8 +172,7 @@ class MultitaskDecoder(TrialClassifier):
 
     def _calibrate(self, trials: Trials, subject: str, extend: bool = False) -> None:
         model = replace(self._model, acquisition=self._acquisition.completed_by(trials))
-        covariances, labels = covariances_for(model, trials), trials.codes(model.classes)
-        self._adopt(calibrated(model, subject, covariances, labels, trials.session_runs(), extend))
+        self._adopt(calibrated_on(model, subject, trials, extend))
 
     def _session(self, subject: str | None, memory: float, learn: bool) -> DecoderSession:
         return DecoderSession(self._model, subject, memory, learn, decoder_of)

@@ -35,6 +35,7 @@ class Learner:
             model.population_model, root=self._start.root, offset=self._start.offset
         )  # holds the window
         self._covariances: list[Array] = []
+        self._keys: list[float] = []  # by which a trial is recognised when its label comes
         self._gram = np.zeros((n_classes, 0, 0))
         self._votes = np.zeros((n_classes, 0, 1 if self._known else self._heads.shape[1]))
         self._source_spread = np.ones((n_classes, 1, 1))
@@ -61,21 +62,22 @@ class Learner:
         pairs = [*self._retired, *zip(self._covariances, self._own.labels, strict=True)]
         return np.array([covariance for covariance, _ in pairs]), np.array([label for _, label in pairs], int)
 
-    def relabel(self, covariance: Array, label: int) -> bool:
+    def relabel(self, key: float, label: int) -> bool:
         """Give its label to a trial that was learned from before the label came. False if there is none."""
         for index in np.flatnonzero(self._own.labels < 0)[::-1]:
-            if (own := self._covariances[index]).flat[0] == covariance.flat[0] and np.array_equal(own, covariance):
+            if self._keys[index] == key:
                 labels = self._own.labels.copy()
                 labels[index], self._labels_changed = label, True
                 self._own = replace(self._own, labels=labels)
                 return True
         return False
 
-    def add(self, covariance: Array, logs: Array, label: int, centre: Centre) -> None:
+    def add(self, key: float, covariance: Array, logs: Array, label: int, centre: Centre) -> None:
         """Take a trial, with its logarithm at the centre before it; `centre` is the one after it."""
         if len(self._covariances) == WINDOW_TRIALS:
             self._drop_oldest()
         self._covariances.append(covariance.copy())
+        self._keys.append(key)
         self._labels_changed, self._unfitted = self._labels_changed or label >= 0, self._unfitted + 1
         own, hyper = self._own, self._hyper
         self._own = replace(own, labels=np.r_[own.labels, label], dual=np.pad(own.dual, [(0, 0), (0, 1)]))
@@ -95,7 +97,7 @@ class Learner:
         if len(own.labels) < _SETTLING[0] or not due:
             return
         if self._known:  # its vote counts in full, and most of what a kernel term can learn is in it already
-            hyper = replace(hyper, source_weight_prior=1.0, source_weight_spread=0.1, noise=hyper.noise * KNOWN_NOISE)
+            hyper = replace(hyper, source_weight_prior=1.0, source_weight_spread=0.1)
         problem = self._gram, self._votes, own.labels, np.zeros(len(own.labels)), hyper
         supervised = fit_head(*problem)
         head = self_trained(supervised, *problem)
@@ -144,6 +146,7 @@ class Learner:
         labelled = own.labels >= 0
         index = int(np.argmax(labelled if labelled.sum() > WINDOW_LABELLED else ~labelled))
         covariance, kept = self._covariances.pop(index), np.arange(len(labelled)) != index
+        del self._keys[index]
         if labelled[index]:
             self._retired.append((covariance, own.labels[index]))
         self._gram, self._votes = self._gram[:, kept][:, :, kept], self._votes[:, kept]
@@ -154,6 +157,3 @@ class Learner:
             support_norms=own.support_norms[:, kept],
             dual=own.dual[:, kept],
         )
-
-
-KNOWN_NOISE = 1.0

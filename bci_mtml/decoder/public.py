@@ -15,6 +15,7 @@ from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.public.physionet import N_SUBJECTS, RUN_EVENTS, load_physionet
 from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.preprocessing.covariances import covariances_of
+from bci_mtml.preprocessing.findings import SignalWarning
 from bci_mtml.preprocessing.recentring import Centre
 
 CLASSES = ("left_hand", "right_hand", "feet", "hands", "rest")
@@ -42,7 +43,9 @@ def public_cohort(
     subjects : PhysioNet's, from 1 to 109; 16 MB each for left and right hand.
     preparation : the band, window and filter of your trials.
     """
-    decoder = MultitaskDecoder().fit(public_trials(ch_names, classes, subjects=subjects, preparation=preparation))
+    trials = public_trials(ch_names, classes, subjects=subjects, preparation=preparation)
+    with warnings.catch_warnings(action="ignore", category=SignalWarning):  # not the user's to mend
+        decoder = MultitaskDecoder().fit(trials)
     model = decoder._model
     all_names = None if ch_names is None or tuple(ch_names) == decoder.ch_names_ else tuple(map(str, ch_names))
     # Its members go: a user's own "subject 1" must not be taken for PhysioNet's.

@@ -1,6 +1,6 @@
 """Following one person through a session, and learning from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,18 +10,15 @@ from bci_mtml.classifier import Predictions, Session, unused_name
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
-from bci_mtml.decoder.calibration import calibrated
+from bci_mtml.decoder.calibration import SCREENED, calibrated, montage_of, recorded_covariances
 from bci_mtml.decoder.learner import Learner
 from bci_mtml.decoder.model import Model
-from bci_mtml.preprocessing.covariances import covariances_of
+from bci_mtml.preprocessing.findings import Findings, warn_of
+from bci_mtml.preprocessing.monitor import Checked, Monitor
 from bci_mtml.preprocessing.recentring import RunningCentre
 
 if TYPE_CHECKING:
     from bci_mtml.decoder.estimator import MultitaskDecoder
-
-
-def covariances_for(model: Model, trials: Trials) -> Array:
-    return covariances_of(trials, model.parameters["features"], model.acquisition.sfreq)
 
 
 class DecoderSession(Session):
@@ -33,6 +30,7 @@ class DecoderSession(Session):
         start = model.population_model if subject is None else model.subjects[subject]
         self._running = RunningCentre.starting_at(start.centre, memory, subject is not None)
         self._learner = Learner(model, subject)
+        self._monitor = Monitor(start.centre, montage_of(model.acquisition), subject is not None)
 
     def to_decoder(self, subject: object = None, *, extend: bool = True) -> "MultitaskDecoder":
         """The model calibrated on the trials that this session has learned from, and on the person's earlier ones."""
@@ -41,33 +39,72 @@ class DecoderSession(Session):
         if extend and self._subject is not None:
             model = replace(model, subjects={**model.subjects, name: model.subjects[self._subject]})
         extend = extend and self._subject is not None
-        return self._wrap(calibrated(model, name, covariances, labels, np.zeros(len(labels)), extend))
+        return self._wrap(
+            calibrated(model, name, covariances * self._monitor.gain, labels, np.zeros(len(labels)), extend)
+        )
+
+    def decode(self, covariance: Array, follow: bool = False, without: Sequence[int] = ()) -> tuple[Array, Findings]:
+        """One trial's probabilities and troubles. With `follow`, the centre then moves towards it, if it is sound.
+
+        `covariance` (views, d, d) is in the amplifier's reference. `without` are channels known to be bad.
+        """
+        checked, settled = self._monitor.check(covariance, self._running, follow, without), self._running.settled
+        return self._learner.probabilities(self._logs(checked, follow)[None], settled)[0], checked.findings
+
+    def learn(self, covariance: Array, label: int = -1, without: Sequence[int] = ()) -> bool:
+        """Learn from one trial, if it is sound. `label` is a position in `classes_`. The centre stays where it is."""
+        checked = self._monitor.check(covariance, self._running, False, without)
+        if checked.sound:
+            self._add(covariance, checked, self._logs(checked, False), label)
+            self._learner.refit()
+        return checked.sound
 
     def _classify(self, trials: Trials, adapt: bool) -> Predictions:
-        covariances = covariances_for(self._model, trials)
+        covariances = recorded_covariances(self._model, trials)
         if adapt:
-            pairs = zip(covariances, trials.codes(self.classes_), strict=True)
-            probabilities = np.concatenate([self._step(covariance, label) for covariance, label in pairs])
+            steps = [self._step(*pair) for pair in zip(covariances, trials.codes(self.classes_), strict=True)]
+            probabilities, findings = np.concatenate([own for own, _ in steps]), [own for _, own in steps]
         else:
-            logs = self._running.centre.logs(covariances, self._model.hyper.shrinkage)
+            checked = self._monitor.check_apart(covariances, self._running)
+            cleaned, findings = np.stack([own.covariance for own in checked]), [own.findings for own in checked]
+            logs = self._running.centre.logs(cleaned, self._model.hyper.shrinkage)
             probabilities = self._learner.probabilities(logs, self._running.settled)
-        return Predictions(probabilities.argmax(axis=1), probabilities)
+        warn_of(findings, trials.source, "Trials are decoded without their bad channels.")
+        return Predictions(probabilities.argmax(axis=1), probabilities, findings)
 
-    def _step(self, covariance: Array, label: int) -> Array:
-        settled = self._running.settled
-        logs, self._running = self._running.follow(covariance)
+    def _step(self, covariance: Array, label: int) -> tuple[Array, Findings]:
+        checked, settled = self._monitor.check(covariance, self._running, True), self._running.settled
+        logs = self._logs(checked, True)
         probabilities = self._learner.probabilities(logs[None], settled)
-        if self._learns or label >= 0:
-            self._learner.add(covariance, logs, label, self._running.centre)
+        if checked.sound and (self._learns or label >= 0):
+            self._add(covariance, checked, logs, label)
             self._learner.refit()
-        return probabilities
+        return probabilities, checked.findings
 
     def _update(self, trials: Trials) -> None:
-        for covariance, label in zip(covariances_for(self._model, trials), trials.codes(self.classes_), strict=True):
-            if not self._learner.relabel(covariance, label):
-                logs, self._running = self._running.follow(covariance)
-                self._learner.add(covariance, logs, label, self._running.centre)
+        findings: list[Findings] = [()] * len(trials)
+        pairs = zip(recorded_covariances(self._model, trials), trials.codes(self.classes_), strict=True)
+        for index, (covariance, label) in enumerate(pairs):
+            if not self._learner.relabel(_key(covariance), label):
+                checked = self._monitor.check(covariance, self._running, True)
+                findings[index] = checked.findings
+                if checked.sound:
+                    self._add(covariance, checked, self._logs(checked, True), label)
         self._learner.refit()
+        warn_of(findings, trials.source, SCREENED)
+
+    def _logs(self, checked: Checked, follow: bool) -> Array:
+        if not (follow and checked.sound):
+            return self._running.centre.logs(checked.covariance[None], self._model.hyper.shrinkage)[0]
+        logs, self._running = self._running.follow(checked.covariance)
+        return logs
+
+    def _add(self, recorded: Array, checked: Checked, logs: Array, label: int) -> None:
+        self._learner.add(_key(recorded), checked.covariance, logs, label, self._running.centre)
 
     def channel_powers(self, n_channels: int) -> Array:
         return np.einsum("vii->i", self._running.centre.mean)[:n_channels]
+
+
+def _key(covariance: Array) -> float:
+    return float(np.vdot(covariance, covariance))

@@ -117,7 +117,7 @@ class VectorStudy:
                 model = fitted(estimator, train.X[rows], train.y[rows], tasks=train.tasks[rows])
                 seconds += time.perf_counter() - start
             head = head_of(model, "signal", train.y[rows], tasks=task)
-            found.chosen[asked], found.probabilities[asked] = head.classify(test.X[asked], self._classes)
+            found.chosen[asked], found.probabilities[asked], _ = head.classify(test.X[asked], self._classes)
         return found, seconds
 
     def _checked_dimension(self, ratio: float, split: int) -> int:

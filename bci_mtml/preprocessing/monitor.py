@@ -1,0 +1,82 @@
+"""Watching the signal through a session: which trials are bad, which faults last, and whether the gain has changed."""
+
+from collections import deque
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from bci_mtml.core.types import Array
+from bci_mtml.preprocessing.findings import Finding, Findings
+from bci_mtml.preprocessing.quality import OWN, STRANGER, Montage, Standard
+from bci_mtml.preprocessing.recentring import Centre, RunningCentre
+
+_LASTING = 3  # trials in a row, after which the other channels count as the headset
+_RECENT, _FEWEST = 15, 5  # trials whose median power tells a change of gain from a loud trial
+_ACQUAINTED = 24  # trials, after which a stranger's running centre is their own
+_GAIN_CHANGE = 1.6**2
+
+
+class Checked(NamedTuple):
+    covariance: Array  # in the model's reference and gain, without the bad channels
+    findings: Findings
+    sound: bool  # fit to be learned from
+    power: float  # the trial's, over the centre's
+
+
+class Monitor:
+    def __init__(self, start: Centre, montage: Montage, known: bool) -> None:
+        """`known` says that `start` is the person's own centre."""
+        self._montage, self._known = montage, known
+        self._start = self._standard = Standard(start, montage)
+        self.gain = 1.0  # of power; trials are divided by it
+        self._powers: deque[float] = deque(maxlen=_RECENT)
+        self._streaks: dict[Finding, int] = {}
+
+    def check(self, covariance: Array, running: RunningCentre, follow: bool, without: Sequence[int] = ()) -> Checked:
+        """Unless `follow`, the trial leaves no trace."""
+        if running.centre is not self._standard.centre:
+            self._standard = Standard(running.centre, self._montage)
+        limits = OWN if self._known or running.weight >= min(_ACQUAINTED, running.memory) else STRANGER
+        cleaned, power, found = self._standard.examine(covariance, limits, without)
+        # The centre may have grown used to a mild fault; its end is not a new one.
+        if found and self._standard is not self._start:
+            again = self._start.examine(covariance, OWN, without)
+            if len(again.findings) == len(without):
+                cleaned, found = again.covariance, again.findings
+        spoilt = Finding("artefact") in found
+        if follow:
+            self._streaks = {own: self._streaks.get(own, 0) + 1 for own in found}
+            if not spoilt:
+                self._follow_gain(power)
+        sound = not spoilt and all(self._streaks.get(own, 0) >= _LASTING for own in found)
+        if _beyond(power / self.gain, limits.gain):
+            return Checked(cleaned / power, (*found, Finding.of_gain(power)), False, power)
+        if _beyond(self.gain, _GAIN_CHANGE if self._known else STRANGER.gain):
+            found = (*found, Finding.of_gain(median(self._powers)))
+        return Checked(cleaned / self.gain, found, sound, power)
+
+    def check_apart(self, covariances: Array, running: RunningCentre) -> list[Checked]:
+        """Each trial is cleaned by itself. Its neighbours only help to name a gain too small to tell from one."""
+        checked = [self.check(covariance, running, False) for covariance in covariances]
+        if not self._known or len(checked) < _FEWEST:
+            return checked
+        levels = median_filter([own.power for own in checked], min(_RECENT, len(checked)), mode="reflect")
+        return [
+            own._replace(findings=(*own.findings, Finding.of_gain(level)))
+            if _beyond(level, _GAIN_CHANGE) and all(finding.trouble != "gain" for finding in own.findings)
+            else own
+            for own, level in zip(checked, levels, strict=True)
+        ]
+
+    def _follow_gain(self, power: float) -> None:
+        self._powers.append(power)
+        newest = np.array(self._powers)[-_FEWEST:] / self.gain
+        if len(newest) >= _LASTING and _beyond(level := float(np.median(newest)), _GAIN_CHANGE):
+            self.gain *= level
+
+
+def _beyond(ratio: float, limit: float) -> bool:
+    return not 1 / limit < ratio < limit

@@ -1,0 +1,192 @@
+"""Comparing a trial's covariance with a centre, channel by channel, and taking bad channels out of it.
+
+Whatever goes wrong with an electrode adds a signal along that channel's direction. Whitened, the power along it is
+what the other channels fail to predict, which shows a fault long before the channel's own power does. Projecting the
+direction out leaves the trial as a model for the remaining channels sees it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bci_mtml.core.types import Array
+from bci_mtml.data.units import MICROVOLTS_PER_VOLT
+from bci_mtml.preprocessing.covariances import average_referenced
+from bci_mtml.preprocessing.findings import Finding, Findings, Trouble
+from bci_mtml.preprocessing.recentring import Centre
+
+_SILENT = 1e-6  # of the median power: flat in the centre too, as a reference is
+_WEAK, _SUSPECT = 0.1, 6  # a channel with this little power and this much residual is nearly flat
+_SWAP_GAIN = 5  # times that swapping two channels back must shrink the worst residual
+_MOST_BAD = 0.25  # of the channels
+
+
+class Limits(NamedTuple):
+    """Ratios of power to what the centre leads one to expect."""
+
+    flat: float
+    bridged: float  # for the difference between two channels
+    residual: float
+    loud: float  # the least power of a channel that is called noisy
+    gain: float  # for one trial, either way
+
+
+OWN = Limits(flat=0.01, bridged=0.005, residual=30, loud=0, gain=3.5**2)
+STRANGER = Limits(flat=1e-3, bridged=1e-4, residual=500, loud=25, gain=6**2)  # the centre is of other heads
+
+
+class Examined(NamedTuple):
+    covariance: Array  # in the model's reference, without the bad channels
+    power: float  # the trial's, over the centre's
+    findings: Findings
+
+
+@dataclass(frozen=True, eq=False)
+class Montage:
+    names: tuple[str, ...]
+    average_reference: bool
+
+    @classmethod
+    def of(cls, names: Sequence[str] | None, count: int, average_reference: bool) -> "Montage":
+        return cls(tuple(names or (f"channel {index}" for index in range(count))), average_reference)
+
+    def referenced(self, covariances: Array) -> Array:
+        return average_referenced(covariances, len(self.names)) if self.average_reference else covariances
+
+    def broadband(self, covariance: Array) -> Array:
+        """(channels, channels), whatever the features."""
+        count = len(self.names)
+        return covariance[:, :count, :count].sum(axis=0)
+
+    def directions(self, channels: Sequence[int], size: int) -> Array:
+        """(size, directions). Time-delay features hold every channel twice."""
+        own = np.eye(len(self.names))[:, list(channels)]
+        return np.kron(np.eye(size // len(own)), own - self.average_reference * own.mean(axis=0))
+
+    def swapped(self, covariances: Array, pair: Sequence[int]) -> Array:
+        order = np.arange(covariances.shape[-1]).reshape(-1, len(self.names))
+        order[:, list(pair)] = order[:, list(pair)[::-1]]
+        return covariances[..., order.ravel(), :][..., order.ravel()]
+
+    def finding(self, trouble: Trouble, *channels: int) -> Finding:
+        return Finding(trouble, tuple(self.names[index] for index in sorted(channels)))
+
+
+class Standard:
+    """What trials should look like, given a centre."""
+
+    def __init__(self, centre: Centre, montage: Montage) -> None:
+        self.centre, self._montage = centre, montage
+        self._mean = montage.broadband(centre.mean)
+        plain = centre.root.shape == (1, *self._mean.shape)
+        self._whitener = centre.whitener[0] if plain else Centre.at(self._mean).whitener
+        self._precision, powers = self._whitener @ self._whitener, np.diag(self._mean)
+        self._live = powers > _SILENT * _middle(powers)
+        self._powers = np.where(self._live, powers, np.inf)
+        self._residuals = np.where(self._live, np.diag(self._precision), np.inf)
+        differences = _differences(self._mean)
+        apart = np.outer(self._live, self._live) & (differences > _SILENT * _middle(powers))
+        self._pairs = np.flatnonzero(np.triu(apart, 1))
+        self._differences = differences.flat[self._pairs]
+
+    def examine(self, covariance: Array, limits: Limits = OWN, without: Sequence[int] = ()) -> Examined:
+        """`covariance` (views, d, d) is in the amplifier's reference. `without` are channels known to be bad."""
+        montage, bad = self._montage, list(without)
+        found = [montage.finding("unusable", index) for index in bad]
+        if bad:
+            lost = np.isin(np.arange(covariance.shape[-1]) % len(montage.names), bad)
+            covariance = np.where(lost | lost[:, None], 0, covariance)
+        recorded = montage.broadband(covariance)
+        differences = _differences(recorded).flat[self._pairs] / self._differences
+        # Against an average, one bad channel spoils every power, but only its own differences.
+        powers = np.diag(recorded) / (1 if montage.average_reference else self._powers)
+        typical = _middle(powers[self._live & (powers > 0)])
+        power = _middle(differences) if montage.average_reference else typical
+        if not power > 0:
+            return Examined(self.centre.mean, 1, (Finding("artefact"),))
+        powers = powers / typical
+
+        for index in np.flatnonzero(
+            self._live & (powers < (STRANGER if montage.average_reference else limits).flat)
+        ).tolist():
+            if index not in bad:
+                bad.append(index)
+                found.append(montage.finding("flat", index))
+        if len(close := self._pairs[differences < limits.bridged * power]):
+            for pair in zip(*np.divmod(close, len(powers)), strict=True):
+                if not set(pair) & set(bad):
+                    bad += pair
+                    found.append(montage.finding("bridged", *pair))
+
+        most = max(1 + (len(powers) > 3), int(_MOST_BAD * len(powers)))
+        while len(bad) <= most:
+            cleaned = self._without(covariance, bad, power)
+            broadband = montage.broadband(cleaned) / power
+            residuals = self._residuals_of(broadband)
+            if residuals[worst := int(residuals.argmax())] < _SUSPECT:
+                break
+            # Noise on all channels raises every residual, and is no one channel's fault.
+            level = max(1.0, _middle(np.linalg.eigvalsh(self._whitener @ broadband @ self._whitener)))
+            if limits is OWN and (partner := self._swapped_with(worst, broadband, residuals[worst])) is not None:
+                covariance = montage.swapped(covariance, (worst, partner))
+                powers[[worst, partner]] = 1
+                found.append(montage.finding("swapped", worst, partner))
+                most -= 1
+            elif powers[worst] < _WEAK and residuals[worst] > _SUSPECT * level and limits is OWN:
+                bad.append(worst)
+                found.append(montage.finding("flat", worst))
+            elif residuals[worst] > limits.residual * level and powers[worst] > limits.loud:
+                bad.append(worst)
+                found.append(montage.finding("noisy", worst))
+            else:
+                found += [Finding("artefact")] if level > limits.residual and limits is OWN else []
+                break
+        else:
+            cleaned, residuals = self._without(covariance, bad, power), np.ones(len(powers))
+            found = [*(own for own in found if own.trouble in ("flat", "unusable")), Finding("artefact")]
+        step = MICROVOLTS_PER_VOLT**2
+        unit = step if power < step**-0.75 else 1 / step if power > step**0.75 else 1
+        # Rhythms and muscles change one of these measures a lot. Only the amplifier changes both.
+        measures = [unit * own for own in (_middle(differences) or power, power * _middle(residuals[self._live]))]
+        return Examined(cleaned * unit if unit != 1 else cleaned, sorted([*measures, 1])[1], tuple(found))
+
+    def _residuals_of(self, broadband: Array) -> Array:
+        return np.vecdot(self._precision @ broadband, self._precision) / self._residuals
+
+    def _swapped_with(self, channel: int, broadband: Array, residual: float) -> int | None:
+        """The channel whose exchange with this one makes the trial usual, if there is one."""
+        precision, product = self._precision, self._precision @ broadband
+        # tr(G⁻¹ P C P) − tr(G⁻¹ C), for each exchange P = I − u uᵀ with u = e_channel − e_other.
+        of_precision, of_trial, of_product = (_differences(own)[channel] for own in (precision, broadband, product))
+        change = of_precision * of_trial - 2 * of_product
+        partner = int(change.argmin())
+        after = self._residuals_of(self._montage.swapped(broadband, (channel, partner)))
+        return partner if _SWAP_GAIN * after.max() < residual else None
+
+    def _without(self, covariance: Array, channels: Sequence[int], power: float) -> Array:
+        """Each of these channels replaced by its regression on the others, plus the usual residual."""
+        covariance = self._montage.referenced(covariance)
+        if not channels:
+            return covariance
+        directions = self._montage.directions(channels, covariance.shape[-1])
+        residual = directions @ np.linalg.pinv(directions.T @ self._precisions @ directions, 1e-10) @ directions.T
+        regression = np.eye(len(directions)) - residual @ self._precisions
+        return regression @ covariance @ regression.mT + power * residual
+
+    @cached_property
+    def _precisions(self) -> Array:
+        return self.centre.whitener @ self.centre.whitener
+
+
+def _differences(matrix: Array) -> Array:
+    """uᵀ M u for the difference u of each two channels."""
+    diagonal = np.diag(matrix)
+    return diagonal[:, None] + diagonal - matrix - matrix.T
+
+
+def _middle(values: Array) -> float:
+    """The lower median, which for two values is not the noisy one; 0 of none."""
+    return float(np.partition(values, (len(values) - 1) // 2)[(len(values) - 1) // 2]) if len(values) else 0

@@ -1,0 +1,87 @@
+"""Checking a person's trials before anything is fitted on them."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from bci_mtml.core.types import Array
+from bci_mtml.preprocessing.findings import Finding, Findings
+from bci_mtml.preprocessing.quality import OWN, STRANGER, Examined, Limits, Montage, Standard
+from bci_mtml.preprocessing.recentring import Centre
+
+_LASTING_SHARE = 0.25  # of the trials: a trouble this common costs its channel, and a rarer one its trials
+_SAMPLE = 24  # trials, enough to tell a lasting trouble or a centre
+_FEWEST = 8  # trials; the centre of fewer says too little about any of them
+
+
+class Screened(NamedTuple):
+    covariances: Array  # of the kept trials, in the model's reference
+    kept: Array
+    findings: list[Findings]  # for every trial
+
+
+def screened(covariances: Array, montage: Montage, centre: Centre | None = None, known: bool = False) -> Screened:
+    """`covariances` are in the amplifier's reference. `centre` is the cohort's, or the person's own if `known`.
+
+    A channel that is bad throughout shows only against that centre, and a bad trial best against the other trials.
+    """
+    count, size = len(covariances), covariances.shape[-1]
+    sample = np.linspace(0, count - 1, min(count, _SAMPLE)).astype(int)
+    # With no centre, channels are expected to be alike and unrelated, which still shows gross faults.
+    standard = Standard(centre or Centre.at(montage.referenced(np.eye(size)[None])), montage)
+    examined = [standard.examine(own, OWN if known else STRANGER) for own in covariances[sample]]
+    lasting = _lasting(examined, montage)
+    findings, kept = [lasting] * count, np.ones(count, bool)
+    recorded, covariances = covariances, _mended(covariances, lasting, montage)
+    if count >= _FEWEST:
+        examined = _against_their_own(covariances, sample, montage)
+        findings = [(*lasting, *own.findings) for own in examined]
+        if more := [own for own in _lasting(examined, montage) if own.trouble != "swapped"]:
+            covariances = _mended(recorded, (*lasting, *more), montage)
+            examined = _against_their_own(covariances, sample, montage)
+        kept = np.array([not own.findings for own in examined])
+        findings = [tuple(dict.fromkeys([*told, *own.findings])) for told, own in zip(findings, examined, strict=True)]
+        if kept.mean() < 1 - _LASTING_SHARE:  # no exception any more, as when runs differ in gain
+            mended = [own.covariance / (own.power if _has_gain(own) else 1) for own in examined]
+            return Screened(np.stack(mended), np.ones(count, bool), findings)
+    return Screened(montage.referenced(covariances if kept.all() else covariances[kept]), kept, findings)
+
+
+def _against_their_own(covariances: Array, sample: Array, montage: Montage) -> list[Examined]:
+    standard = Standard(Centre.of(montage.referenced(covariances[sample])), montage)
+    return [_with_gain(standard.examine(own), OWN) for own in covariances]
+
+
+def _with_gain(examined: Examined, limits: Limits) -> Examined:
+    if 1 / limits.gain < examined.power < limits.gain:
+        return examined
+    return examined._replace(findings=(*examined.findings, Finding.of_gain(examined.power)))
+
+
+def _has_gain(examined: Examined) -> bool:
+    return any(own.trouble == "gain" for own in examined.findings)
+
+
+def _lasting(examined: list[Examined], montage: Montage) -> Findings:
+    counts = Counter(finding for own in examined for finding in own.findings if finding.channels)
+    lasting = tuple(finding for finding, count in counts.items() if count > _LASTING_SHARE * len(examined))
+    lost = {name for own in lasting if own.trouble != "swapped" for name in own.channels}
+    return lasting if len(montage.names) - len(lost) > montage.average_reference else ()
+
+
+def _mended(covariances: Array, lasting: Findings, montage: Montage) -> Array:
+    """With swapped channels put back, and bad ones silent once the model's reference is applied."""
+    if not lasting:
+        return covariances
+    mixing: Array = np.eye(len(montage.names))
+    bad = np.zeros(len(mixing), bool)
+    for finding in lasting:
+        positions = [montage.names.index(name) for name in finding.channels]
+        if finding.trouble == "swapped":
+            mixing[positions] = mixing[positions[::-1]]
+        else:
+            bad[positions] = True
+    mixing[bad] = montage.average_reference * mixing[~bad].mean(axis=0)
+    mixing = np.kron(np.eye(covariances.shape[-1] // len(mixing)), mixing)
+    return mixing @ covariances @ mixing.T
