@@ -42,13 +42,15 @@ def _kernel(learner: type, first: object, seed: int) -> PerSubject:
 
 
 BASELINES = {
-    "mt-bml": Method(lambda *_: Boosted()),
-    "st-bml": Method(lambda *_: Boosted(multitask=False)),
-    "mt-lrbml": Method(lambda rank, _: Boosted(rank=rank or _BOOSTED_RANK), takes_rank=True),
-    "st-lrbml": Method(lambda rank, _: Boosted(multitask=False, rank=rank or _BOOSTED_RANK), takes_rank=True),
+    "mt-bml": Method(lambda *_: Boosted(), revision=2),
+    "st-bml": Method(lambda *_: Boosted(multitask=False), revision=2),
+    "mt-lrbml": Method(lambda rank, _: Boosted(rank=rank or _BOOSTED_RANK), takes_rank=True, revision=2),
+    "st-lrbml": Method(
+        lambda rank, _: Boosted(multitask=False, rank=rank or _BOOSTED_RANK), takes_rank=True, revision=2
+    ),
     "euclidean": Method(lambda *_: PerSubject(Neighbours(), "covariances")),
     "lem": Method(lambda *_: PerSubject(Neighbours(), "logs")),
-    "csp": Method(lambda *_: PerSubject(TunedCSP(), "covariances")),
+    "csp": Method(lambda *_: PerSubject(TunedCSP(), "covariances"), revision=2),
     "leml": Method(lambda rank, seed: PerSubject(LEML(rank, seed), "logs"), takes_rank=True),
     "mdm": Method(lambda *_: PerSubject(MDM(), "covariances")),
     "ts-lr": Method(lambda *_: PerSubject(logistic(), "tangent")),
