@@ -70,7 +70,7 @@ def simulate_recording(subject: int | str = 1, session: int | str = 1, run: int 
     person = np.random.default_rng([_SEED, 0, int(subject)])
     day = np.random.default_rng([_SEED, 1, int(subject), int(session)])
     rng = np.random.default_rng([_SEED, 2, int(subject), int(session), int(run)])
-    mixing = _mixing(person, day)
+    mixing = mixing_matrix(person, day)
     labels = rng.permutation(np.repeat(list(MOTOR_SOURCES), _TRIALS_PER_CLASS))
     onsets = _LEAD_SECONDS + _TRIAL_SECONDS * np.arange(len(labels))
     n_samples = int((onsets[-1] + _TRIAL_SECONDS + _LEAD_SECONDS) * SFREQ)
@@ -88,7 +88,7 @@ def simulate_recording(subject: int | str = 1, session: int | str = 1, run: int 
     return raw.set_annotations(mne.Annotations(onsets, _IMAGERY_SECONDS, labels))
 
 
-def _mixing(person: np.random.Generator, day: np.random.Generator) -> Array:
+def mixing_matrix(person: np.random.Generator, day: np.random.Generator) -> Array:
     """(channels, sources): everyone has the same layout, shifted by anatomy and by the day's cap."""
     places = np.array([*(place for own in MOTOR_SOURCES.values() for place in own), *_BACKGROUND_SOURCES])
     places = places + person.normal(0, 0.35, places.shape) + day.normal(0, 0.1, 2)

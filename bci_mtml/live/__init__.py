@@ -1,0 +1,1 @@
+"""The page of `bci-mtml live`: signal check, cued run, free control and summary."""
