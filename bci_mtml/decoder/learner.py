@@ -30,6 +30,7 @@ class Learner:
         self._shared, self._hyper = model.shared, model.hyper
         self._known = None if subject is None else model.subjects[subject]
         self._start = self._known or model.population_model
+        self.voter = self._start  # a session puts a refit here while channels are bad
         self._heads, n_classes = model.heads_for(subject), len(model.classes)
         self._own = replace(
             model.population_model, root=self._start.root, offset=self._start.offset
@@ -47,13 +48,10 @@ class Learner:
         """`settled` says, from 0 to 1, how far the centre is the person's own."""
         vectors = tangent_vectors(logs, self._hyper) - self._start.offset
         if self._weights is None:
-            first = self._start.inverse_temperature
+            first = self.voter.inverse_temperature
             last = first if self._known else self._shared.inverse_temperature
-            return softmax(
-                (first + settled * self._hyper.settling_confidence * (last - first))
-                * self._start.scores(vectors, self._hyper),
-                axis=1,
-            )
+            sureness = first + settled * self._hyper.settling_confidence * (last - first)
+            return softmax(sureness * self._voter_scores(vectors), axis=1)
         scores = (self._votes_on(vectors) @ self._weights).T + self._own.scores(vectors, self._hyper)
         return softmax(self._own.inverse_temperature * scores, axis=1)
 
@@ -127,8 +125,11 @@ class Learner:
 
     def _votes_on(self, vectors: Array) -> Array:
         if self._known:
-            return self._known.scores(vectors, self._hyper).T[..., None]
+            return self._voter_scores(vectors).T[..., None]
         return vectors @ self._heads.mT / self._source_spread
+
+    def _voter_scores(self, vectors: Array) -> Array:
+        return self.voter.scores(vectors + (self._start.offset - self.voter.offset), self._hyper)
 
     def _recentre(self, centre: Centre) -> None:
         hyper, root = self._hyper, self._start.root

@@ -40,7 +40,9 @@ def with_channels(model: Model, picks: Sequence[int]) -> Model:
     )
     smaller = replace(model, acquisition=acquisition, shared=shared, population_model=population)
     subjects = {
-        name: fit_subject(_data(own, mixing, model.hyper), shared, smaller.heads_for(name), model.parameters["rank"])
+        name: fit_subject(
+            _projected_data(own, mixing, model.hyper), shared, smaller.heads_for(name), model.parameters["rank"]
+        )
         if len(own.support)
         else replace(
             population, centre=_projection(own.centre, mixing)[0], inverse_temperature=shared.inverse_temperature
@@ -48,6 +50,18 @@ def with_channels(model: Model, picks: Sequence[int]) -> Model:
         for name, own in model.subjects.items()
     }
     return replace(smaller, subjects=subjects)
+
+
+def deprived(model: Model, subject: str, directions: Array) -> SubjectModel:
+    """The subject refitted on their trials as they would be with bad channels, which lie along `directions`."""
+    own = model.subjects[subject]
+    lost = own.centre.whitener @ directions
+    lost = lost @ np.linalg.pinv(lost, 1e-5)
+    kept = np.eye(lost.shape[-1]) - lost
+    whitened = kept @ _whitened(own, model.hyper) @ kept
+    level = np.einsum("nvii->nv", whitened) / np.einsum("vii->v", kept)
+    data = _data(own, own.centre, whitened + level[..., None, None] * lost, model.hyper)
+    return fit_subject(data, model.shared, model.heads_for(subject), model.parameters["rank"])
 
 
 def _projection(centre: Centre, mixing: Array) -> tuple[Centre, Array]:
@@ -80,12 +94,18 @@ def _shared(shared: Shared, mixing: Array) -> tuple[Shared, Array]:
     return smaller, projection
 
 
-def _data(own: SubjectModel, mixing: Array, hyper: Hyperparameters) -> SubjectData:
+def _projected_data(own: SubjectModel, mixing: Array, hyper: Hyperparameters) -> SubjectData:
     """A subject's own trials are projected exactly, through their whitened covariances."""
     centre, projection = _projection(own.centre, mixing)
-    whitened = map_eigenvalues(logs_of(own.support + own.offset, len(projection), hyper), np.exp)
-    logs = map_eigenvalues(projection.mT @ whitened @ projection + centre.null, np.log)
-    vectors = tangent_vectors(logs, hyper)
+    return _data(own, centre, projection.mT @ _whitened(own, hyper) @ projection + centre.null, hyper)
+
+
+def _whitened(own: SubjectModel, hyper: Hyperparameters) -> Array:
+    return map_eigenvalues(logs_of(own.support + own.offset, len(own.centre.root), hyper), np.exp)
+
+
+def _data(own: SubjectModel, centre: Centre, whitened: Array, hyper: Hyperparameters) -> SubjectData:
+    vectors = tangent_vectors(map_eigenvalues(whitened, np.log), hyper)
     return SubjectData(
         centre=centre,
         offset=vectors.mean(axis=0),

@@ -12,13 +12,16 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.calibration import SCREENED, calibrated, montage_of, recorded_covariances
 from bci_mtml.decoder.learner import Learner
-from bci_mtml.decoder.model import Model
+from bci_mtml.decoder.model import Model, SubjectModel
+from bci_mtml.decoder.montage import deprived
 from bci_mtml.preprocessing.findings import Findings, warn_of
 from bci_mtml.preprocessing.monitor import Checked, Monitor
 from bci_mtml.preprocessing.recentring import RunningCentre
 
 if TYPE_CHECKING:
     from bci_mtml.decoder.estimator import MultitaskDecoder
+
+_KEPT_REFITS = 4
 
 
 class DecoderSession(Session):
@@ -30,7 +33,9 @@ class DecoderSession(Session):
         start = model.population_model if subject is None else model.subjects[subject]
         self._running = RunningCentre.starting_at(start.centre, memory, subject is not None)
         self._learner = Learner(model, subject)
-        self._monitor = Monitor(start.centre, montage_of(model.acquisition), subject is not None)
+        self._start, self._montage = start, montage_of(model.acquisition)
+        self._monitor = Monitor(start.centre, self._montage, subject is not None)
+        self._refits: dict[tuple[int, ...], SubjectModel] = {}
 
     def to_decoder(self, subject: object = None, *, extend: bool = True) -> "MultitaskDecoder":
         """The model calibrated on the trials that this session has learned from, and on the person's earlier ones."""
@@ -48,12 +53,12 @@ class DecoderSession(Session):
 
         `covariance` (views, d, d) is in the amplifier's reference. `without` are channels known to be bad.
         """
-        checked, settled = self._monitor.check(covariance, self._running, follow, without), self._running.settled
+        checked, settled = self._check(covariance, follow, without), self._running.settled
         return self._learner.probabilities(self._logs(checked, follow)[None], settled)[0], checked.findings
 
     def learn(self, covariance: Array, label: int = -1, without: Sequence[int] = ()) -> bool:
         """Learn from one trial, if it is sound. `label` is a position in `classes_`. The centre stays where it is."""
-        checked = self._monitor.check(covariance, self._running, False, without)
+        checked = self._check(covariance, False, without)
         if checked.sound:
             self._add(covariance, checked, self._logs(checked, False), label)
             self._learner.refit()
@@ -68,12 +73,16 @@ class DecoderSession(Session):
             checked = self._monitor.check_apart(covariances, self._running)
             cleaned, findings = np.stack([own.covariance for own in checked]), [own.findings for own in checked]
             logs = self._running.centre.logs(cleaned, self._model.hyper.shrinkage)
-            probabilities = self._learner.probabilities(logs, self._running.settled)
+            probabilities, losses = np.empty((len(logs), len(self.classes_))), [*map(self._montage.lost, findings)]
+            for lost in set(losses):
+                self._do_without(lost)
+                rows = [own == lost for own in losses]
+                probabilities[rows] = self._learner.probabilities(logs[rows], self._running.settled)
         warn_of(findings, trials.source, "Trials are decoded without their bad channels.")
         return Predictions(probabilities.argmax(axis=1), probabilities, findings)
 
     def _step(self, covariance: Array, label: int) -> tuple[Array, Findings]:
-        checked, settled = self._monitor.check(covariance, self._running, True), self._running.settled
+        checked, settled = self._check(covariance, True), self._running.settled
         logs = self._logs(checked, True)
         probabilities = self._learner.probabilities(logs[None], settled)
         if checked.sound and (self._learns or label >= 0):
@@ -86,12 +95,29 @@ class DecoderSession(Session):
         pairs = zip(recorded_covariances(self._model, trials), trials.codes(self.classes_), strict=True)
         for index, (covariance, label) in enumerate(pairs):
             if not self._learner.relabel(_key(covariance), label):
-                checked = self._monitor.check(covariance, self._running, True)
+                checked = self._check(covariance, True)
                 findings[index] = checked.findings
                 if checked.sound:
                     self._add(covariance, checked, self._logs(checked, True), label)
         self._learner.refit()
         warn_of(findings, trials.source, SCREENED)
+
+    def _check(self, covariance: Array, follow: bool, without: Sequence[int] = ()) -> Checked:
+        checked = self._monitor.check(covariance, self._running, follow, without)
+        # A passing trouble is not worth the delay of a refit.
+        self._do_without(self._montage.lost(checked.findings) if checked.sound else ())
+        return checked
+
+    def _do_without(self, lost: tuple[int, ...]) -> None:
+        """A person's own head leans on every channel, and has to be refitted. The sources' linear heads need not."""
+        if not lost or self._subject is None or not len(self._start.support):
+            self._learner.voter = self._start
+            return
+        if lost not in self._refits:
+            directions = self._montage.directions(lost, self._start.root.shape[-1])
+            self._refits = dict(list(self._refits.items())[1 - _KEPT_REFITS :])
+            self._refits[lost] = deprived(self._model, self._subject, directions)
+        self._learner.voter = self._refits[lost]
 
     def _logs(self, checked: Checked, follow: bool) -> Array:
         if not (follow and checked.sound):

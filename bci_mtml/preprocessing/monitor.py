@@ -40,10 +40,11 @@ class Monitor:
         if running.centre is not self._standard.centre:
             self._standard = Standard(running.centre, self._montage)
         limits = OWN if self._known or running.weight >= min(_ACQUAINTED, running.memory) else STRANGER
-        cleaned, power, found = self._standard.examine(covariance, limits, without)
+        lately = self._montage.lost(tuple(self._streaks))
+        cleaned, power, found = self._standard.examine(covariance, limits, without, lately)
         # The centre may have grown used to a mild fault; its end is not a new one.
         if found and self._standard is not self._start:
-            again = self._start.examine(covariance, OWN, without)
+            again = self._start.examine(covariance, OWN, without, lately)
             if len(again.findings) == len(without):
                 cleaned, found = again.covariance, again.findings
         spoilt = Finding("artefact") in found

@@ -20,6 +20,7 @@ from bci_mtml.preprocessing.recentring import Centre
 
 _SILENT = 1e-6  # of the median power: flat in the centre too, as a reference is
 _WEAK, _SUSPECT = 0.1, 6  # a channel with this little power and this much residual is nearly flat
+_RELAPSE = 4
 _SWAP_GAIN = 5  # times that swapping two channels back must shrink the worst residual
 _MOST_BAD = 0.25  # of the channels
 
@@ -71,6 +72,11 @@ class Montage:
         order[:, list(pair)] = order[:, list(pair)[::-1]]
         return covariances[..., order.ravel(), :][..., order.ravel()]
 
+    def lost(self, findings: Findings) -> tuple[int, ...]:
+        """The positions of the channels that these troubles cost."""
+        names = {name for own in findings if own.trouble != "swapped" for name in own.channels}
+        return tuple(sorted(map(self.names.index, names)))
+
     def finding(self, trouble: Trouble, *channels: int) -> Finding:
         return Finding(trouble, tuple(self.names[index] for index in sorted(channels)))
 
@@ -92,8 +98,13 @@ class Standard:
         self._pairs = np.flatnonzero(np.triu(apart, 1))
         self._differences = differences.flat[self._pairs]
 
-    def examine(self, covariance: Array, limits: Limits = OWN, without: Sequence[int] = ()) -> Examined:
-        """`covariance` (views, d, d) is in the amplifier's reference. `without` are channels known to be bad."""
+    def examine(
+        self, covariance: Array, limits: Limits = OWN, without: Sequence[int] = (), lately: Sequence[int] = ()
+    ) -> Examined:
+        """`covariance` (views, d, d) is in the amplifier's reference.
+
+        `without` are channels known to be bad. Those that were bad `lately` have to be clearly better to come back.
+        """
         montage, bad = self._montage, list(without)
         found = [montage.finding("unusable", index) for index in bad]
         if bad:
@@ -123,7 +134,7 @@ class Standard:
 
         most = max(1 + (len(powers) > 3), int(_MOST_BAD * len(powers)))
         while len(bad) <= most:
-            cleaned = self._without(covariance, bad, power)
+            cleaned = self._without(covariance, bad)
             broadband = montage.broadband(cleaned) / power
             residuals = self._residuals_of(broadband)
             if residuals[worst := int(residuals.argmax())] < _SUSPECT:
@@ -138,14 +149,17 @@ class Standard:
             elif powers[worst] < _WEAK and residuals[worst] > _SUSPECT * level and limits is OWN:
                 bad.append(worst)
                 found.append(montage.finding("flat", worst))
-            elif residuals[worst] > limits.residual * level and powers[worst] > limits.loud:
+            elif (
+                residuals[worst] > limits.residual * level / (_RELAPSE if worst in lately else 1)
+                and powers[worst] > limits.loud
+            ):
                 bad.append(worst)
                 found.append(montage.finding("noisy", worst))
             else:
                 found += [Finding("artefact")] if level > limits.residual and limits is OWN else []
                 break
         else:
-            cleaned, residuals = self._without(covariance, bad, power), np.ones(len(powers))
+            cleaned, residuals = self._without(covariance, bad), np.ones(len(powers))
             found = [*(own for own in found if own.trouble in ("flat", "unusable")), Finding("artefact")]
         step = MICROVOLTS_PER_VOLT**2
         unit = step if power < step**-0.75 else 1 / step if power > step**0.75 else 1
@@ -164,17 +178,20 @@ class Standard:
         change = of_precision * of_trial - 2 * of_product
         partner = int(change.argmin())
         after = self._residuals_of(self._montage.swapped(broadband, (channel, partner)))
-        return partner if _SWAP_GAIN * after.max() < residual else None
+        return partner if after.max() < min(residual / _SWAP_GAIN, 2 * _SUSPECT) else None
 
-    def _without(self, covariance: Array, channels: Sequence[int], power: float) -> Array:
-        """Each of these channels replaced by its regression on the others, plus the usual residual."""
+    def _without(self, covariance: Array, channels: Sequence[int]) -> Array:
+        """Each of these channels replaced by its regression on the others, plus a residual as large as theirs."""
         covariance = self._montage.referenced(covariance)
         if not channels:
             return covariance
         directions = self._montage.directions(channels, covariance.shape[-1])
         residual = directions @ np.linalg.pinv(directions.T @ self._precisions @ directions, 1e-10) @ directions.T
         regression = np.eye(len(directions)) - residual @ self._precisions
-        return regression @ covariance @ regression.mT + power * residual
+        predicted = regression @ covariance @ regression.mT
+        others = np.einsum("vij,vji->v", self._precisions, self.centre.mean - residual)
+        level = np.einsum("vij,vji->v", self._precisions, predicted) / np.maximum(others, 1)
+        return predicted + level[:, None, None] * residual
 
     @cached_property
     def _precisions(self) -> Array:

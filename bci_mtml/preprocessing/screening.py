@@ -66,8 +66,7 @@ def _has_gain(examined: Examined) -> bool:
 def _lasting(examined: list[Examined], montage: Montage) -> Findings:
     counts = Counter(finding for own in examined for finding in own.findings if finding.channels)
     lasting = tuple(finding for finding, count in counts.items() if count > _LASTING_SHARE * len(examined))
-    lost = {name for own in lasting if own.trouble != "swapped" for name in own.channels}
-    return lasting if len(montage.names) - len(lost) > montage.average_reference else ()
+    return lasting if len(montage.names) - len(montage.lost(lasting)) > montage.average_reference else ()
 
 
 def _mended(covariances: Array, lasting: Findings, montage: Montage) -> Array:
@@ -75,13 +74,9 @@ def _mended(covariances: Array, lasting: Findings, montage: Montage) -> Array:
     if not lasting:
         return covariances
     mixing: Array = np.eye(len(montage.names))
-    bad = np.zeros(len(mixing), bool)
-    for finding in lasting:
-        positions = [montage.names.index(name) for name in finding.channels]
-        if finding.trouble == "swapped":
-            mixing[positions] = mixing[positions[::-1]]
-        else:
-            bad[positions] = True
+    for pair in ([*map(montage.names.index, own.channels)] for own in lasting if own.trouble == "swapped"):
+        mixing[pair] = mixing[pair[::-1]]
+    bad = np.isin(range(len(mixing)), montage.lost(lasting))
     mixing[bad] = montage.average_reference * mixing[~bad].mean(axis=0)
     mixing = np.kron(np.eye(covariances.shape[-1] // len(mixing)), mixing)
     return mixing @ covariances @ mixing.T
