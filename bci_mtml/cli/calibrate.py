@@ -4,7 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
-from bci_mtml.cli.data_options import DATA_HELP, add_data_options, check_output, trials_for
+from bci_mtml.cli.data_options import DATA_HELP, add_data_options, check_output
+from bci_mtml.cli.models import MODEL_HELP, add_public_options, model_and_trials
 from bci_mtml.data.trials import UNLABELLED
 
 logger = logging.getLogger(__name__)
@@ -12,26 +13,28 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a cohort's model")
+    add("model", metavar="MODEL", help=MODEL_HELP)
     add("data", metavar="DATA", help=f"one subject's trials: {DATA_HELP}")
     add("--out", type=Path, required=True, metavar="NEW", help="the model file to write")
     add("--name", help="the subject's name in the new model (default: as in DATA)")
-    add("--no-labels", action="store_true", help="ignore the labels, and only recentre")
+    add("--no-labels", action="store_true", help="ignore the labels, and learn from the trials alone")
+    add("--extend", action="store_true", help="add to the subject's earlier sessions, and not replace them")
+    add_public_options(parser)
     add_data_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from bci_mtml import load
-
-    cohort = load(args.model)
-    trials = trials_for(cohort, args)
-    check_output(args.out, args.model)
+    cohort, trials = model_and_trials(args)
+    check_output(args.out)
     trials = trials.without_labels() if args.no_labels else trials
-    personal = cohort.calibrate(trials, subject=args.name)
-    if personal.subject_ in cohort.subjects_:
+    personal = cohort.calibrate(trials, subject=args.name, extend=args.extend)
+    is_known = personal.subject_ in cohort.subjects_
+    if is_known and not args.extend:
         logger.warning(
-            "This calibration replaces the model's subject %s. To keep both, give --name.", personal.subject_
+            "This calibration replaces the model's subject %s. To keep both, give --extend or --name.",
+            personal.subject_,
         )
     personal.save(args.out)
     used = f"{len(trials)} trials of {trials.source}, {(trials.y != UNLABELLED).sum()} labelled"
-    print(f"Calibrated {personal.subject_} on {used}. Wrote {args.out}")
+    earlier = ", and on their earlier ones" if is_known and args.extend else ""
+    print(f"Calibrated {personal.subject_} on {used}{earlier}. Wrote {args.out}")

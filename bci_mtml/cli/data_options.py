@@ -12,7 +12,6 @@ from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import Trials, load_trials
 
 if TYPE_CHECKING:
-    from bci_mtml import MultitaskDecoder
     from bci_mtml.datasets.vectors import VectorTasks
 
 DATA_HELP = "demo (simulated), IV-IIa, III-IIIa, a MOABB data set, an .npz, a recording, a manifest or a BIDS root"
@@ -133,23 +132,6 @@ def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
         for name in given:
             if getattr(used, name) != getattr(asked, name):
                 logger.warning("--%s is ignored: the model's own, %s, is used.", name, getattr(used, name))
-    return trials
-
-
-def trials_for(decoder: "MultitaskDecoder", args: argparse.Namespace) -> Trials:
-    """Load `args.data` with a model's channels, rate, filter and window."""
-    fixed = {"channels": decoder.ch_names_, "resample": decoder.sfreq_, "preparation": decoder.preparation_}
-    for name in ("channels", "resample"):
-        if fixed[name] and getattr(args, name):
-            logger.warning("--%s is ignored: the model's own is used.", name)
-    trials = trials_from(args, **{name: value for name, value in fixed.items() if value})
-    if trials.preparation and not decoder.preparation_:
-        logger.warning(
-            "The model was fitted on trials that came ready cut, so it knows no band or window. Using %g-%g Hz "
-            "and %g-%g s; give --band and --window if they differed.",
-            *trials.preparation.band,
-            *trials.preparation.window,
-        )
     return trials
 
 

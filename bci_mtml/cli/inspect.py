@@ -10,38 +10,40 @@ from bci_mtml.cli.data_options import (
     trials_from,
     vectors_from,
 )
+from bci_mtml.cli.models import add_public_options, model_from
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import note_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA|MODEL", help=f"a model file, vector data, or {DATA_HELP}")
+    parser.add_argument("data", metavar="DATA|MODEL", help=f"a model file, public, vector data, or {DATA_HELP}")
     parser.add_argument("--out", type=Path, metavar="DIR", help="draw a model's scalp patterns and likeness there")
+    add_public_options(parser)
     add_data_options(parser)
     add_vector_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from bci_mtml.decoder.estimator import is_public
     from bci_mtml.decoder.model_file import is_model_file
     from bci_mtml.report.data_text import describe, describe_vectors
+    from bci_mtml.report.signal_text import describe_signal
 
-    if is_model_file(args.data):
-        _inspect_model(args.data, args.out)
+    if is_public(args.data) or is_model_file(args.data):
+        _inspect_model(args)
     elif args.out:
         raise InputError(f"--out draws what a model learned, and {args.data} is not a model. Leave it out.")
     elif (vectors := vectors_from(args)) is not None:
         print(describe_vectors(vectors))
     else:
-        print(describe(trials_from(args)))
+        trials = trials_from(args)
+        print(describe(trials), describe_signal(trials), sep="\n\n")
 
 
-def _inspect_model(path: str, folder: Path | None) -> None:
-    from bci_mtml.decoder.model_file import read_model
+def _inspect_model(args: argparse.Namespace) -> None:
     from bci_mtml.decoder.patterns import patterns_of
     from bci_mtml.report.model_text import describe_model
 
-    note_inputs([path])
-    model = read_model(path)
+    model, folder = model_from(args.data, args)._model, args.out
     patterns = patterns_of(model)
     print(describe_model(model, patterns))
     if folder:

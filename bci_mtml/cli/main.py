@@ -20,6 +20,7 @@ COMMANDS = {
     "fit": "learn a decoder from a cohort",
     "calibrate": "add one new subject to a cohort's decoder",
     "predict": "write a decoder's predictions as CSV",
+    "export": "write a decoder's shared part, with no trial and no subject's name",
     "inspect": "say what was understood of a data set or a model",
     "stream": "decode a live LSL stream",
     "replay": "play a recording as an LSL stream",
