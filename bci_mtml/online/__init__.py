@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from bci_mtml.online.decision import Decision
+from bci_mtml.online.decision import Decision, ScoredTrial
 
 if TYPE_CHECKING:
     from bci_mtml.online.decoder import OnlineDecoder
 
-__all__ = ["Decision", "OnlineDecoder"]
+__all__ = ["Decision", "OnlineDecoder", "ScoredTrial"]
 
 
 def __getattr__(name: str) -> type:

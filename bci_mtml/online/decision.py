@@ -1,13 +1,16 @@
-"""What the online decoder says about one window."""
+"""What the online decoder says about one window, and about one cued trial."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from bci_mtml.core.types import Array
 
-Status = Literal["ok", "unsure", "invalid", "gap", "saturated", "artefact", "weak", "lost"]
+Status = Literal["ok", "unsure", "rest", "invalid", "gap", "saturated", "artefact", "weak", "lost"]
+ChannelState = Literal["good", "unknown", "missing", "invalid", "clipped", "flat", "noisy", "bridged", "swapped"]
+Troubles = Mapping[str, ChannelState]  # of the channels that are not good
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,13 @@ class Decision:
     ----------
     end : the number of samples pushed up to the end of the window.
     time : the time stamp of the window's last sample, in seconds.
-    label : the class, or None for an abstention.
-    status : "ok" with a label, "unsure" below the threshold, or else the fault in the signal.
+    label : the class, or None for an abstention and at rest.
+    status : "ok" with a label, "unsure" below the threshold, "rest", or else the fault in the signal.
     probabilities : smoothed, in the order of `classes_`; all equal during a fault.
     window_probabilities : those of this window alone; None during a fault.
-    channels : those at fault.
+    channels : those at fault. Unless the status is a fault too, the window was decoded without them.
+    troubles : what is wrong with each of those.
+    gain : the signal's amplitude over the model's, where the two are far apart; otherwise 1.
     skipped : how many decisions were left out just before this one, to catch up.
     """
 
@@ -58,6 +63,8 @@ class Decision:
     probabilities: Array
     window_probabilities: Array | None = None
     channels: tuple[str, ...] = ()
+    troubles: Troubles = field(default_factory=dict)
+    gain: float = 1.0
     skipped: int = 0
 
     @classmethod
@@ -67,4 +74,25 @@ class Decision:
 
     @property
     def fault(self) -> Fault | None:
-        return None if self.status in ("ok", "unsure") else Fault(self.status, self.channels)
+        return None if self.status in ("ok", "unsure", "rest") else Fault(self.status, self.channels)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScoredTrial:
+    """A cued trial, as the decoder saw it before learning from it.
+
+    Attributes
+    ----------
+    time, label : as given to `cue`.
+    probabilities : of the trial's own window, in the order of `classes_`; None if it could not be decoded.
+    predicted : the most probable class. Where the cue is a command, rest is no candidate.
+    learned : whether the model then learned from it.
+    problem : in words, why it was not decoded, or not learned from; otherwise empty.
+    """
+
+    time: float
+    label: str | None
+    probabilities: Array | None = None
+    predicted: str | None = None
+    learned: bool = False
+    problem: str = ""

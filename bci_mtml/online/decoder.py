@@ -2,51 +2,56 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
-from bci_mtml.data.channels import match_channels
+from bci_mtml.data.channels import match_channels, present_channels
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.estimator import MultitaskDecoder
-from bci_mtml.decoder.session import DecoderSession
-from bci_mtml.online.calibration import Calibration
-from bci_mtml.online.decision import Decision, Fault
-from bci_mtml.online.defaults import MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
-from bci_mtml.online.faults import FaultFinder, settling_samples
+from bci_mtml.online.commands import Selector
+from bci_mtml.online.decision import ChannelState, Decision, Fault, ScoredTrial
+from bci_mtml.online.defaults import FALSE_ACTIVATIONS, MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.gaps import GapFinder
-from bci_mtml.online.history import History
+from bci_mtml.online.person import Person
+from bci_mtml.online.windows import Windows
 
 logger = logging.getLogger(__name__)
 
 _RATE_TOLERANCE = 1e-3  # amplifiers declare rates such as 499.997 Hz
-_LATE_CUE_SECONDS = 10
-_MOST_SETTLING_SECONDS = 5
-_MOST_PENDING_CUES = 1000
+_MOST_PENDING = 1000  # cues that wait for their signal, and scored trials that wait to be taken
 
 
 class OnlineDecoder:
-    """Filter causally, decode sliding windows, follow drift, smooth, and abstain when unsure.
+    """Filter causally, decode sliding windows without their bad channels, follow drift, and abstain when unsure.
 
     The decisions do not depend on how the signal is cut into chunks. All durations are in seconds.
 
     Parameters
     ----------
-    model : a decoder fitted on causally filtered recordings. It is left as it is.
-    ch_names, sfreq : those of the signal; by default the model's. Extra channels are ignored.
+    model : a decoder that was fitted or calibrated on recordings. It is left as it is.
+    ch_names, sfreq : those of the signal; by default the model's. Two of the model's channels are enough.
     subject : one of the model's subjects; by default whom it was calibrated on, or else an unknown person.
     step : the time between decisions, rounded to whole samples.
     smoothing : the time constant of the running mean of the probabilities; 0 turns it off.
     threshold : abstain while no class is this probable; 0 always answers.
-    memory : the time constant with which the centre follows drift; 0 keeps it fixed.
+    memory : the time constant with which the centre follows drift; 0 leaves it to the trials that are learned.
     max_gap : time stamps that shift by more than this, and do not catch up, mark a gap.
+    learn : learn from cued trials that have no label, too.
+    rest : the model's class that means "no command".
+    false_activations : with `rest`, how many commands are acceptable in a minute of rest.
+
+    Attributes
+    ----------
+    classes_, rest, threshold
+    sfreq, window_samples, step_samples : at the signal's rate.
     """
 
     def __init__(
@@ -61,45 +66,48 @@ class OnlineDecoder:
         threshold: float = THRESHOLD,
         memory: float = MEMORY,
         max_gap: float = MAX_GAP,
+        learn: bool = False,
+        rest: object = None,
+        false_activations: float | None = None,
     ) -> None:
-        self._ch_names, self.sfreq, preparation = _requirements(model)
-        _check_range("step", step, 0.5 / self.sfreq, 60)
+        self._model, (self._all_channels, own_rate, self._preparation) = model, _requirements(model)
+        self.classes_, self.threshold = tuple(map(str, model.classes_)), threshold
+        sfreq = own_rate if sfreq is None else sfreq
+        _check_range("step", step, 0.5 / (sfreq or own_rate), 60)
         _check_range("smoothing", smoothing, 0, 60)
         _check_range("threshold", threshold, 0, 1)
         _check_range("max_gap", max_gap, 1e-6, math.inf)
-        self.classes_, self.threshold = tuple(map(str, model.classes_)), threshold
-        self.window_samples, self.step_samples = preparation.n_samples(self.sfreq), round(step * self.sfreq) or 1
-        # The centre learns from windows that do not overlap: the others would add cost and no information.
-        self._adapt_every = math.ceil(self.window_samples / self.step_samples) * self.step_samples
         if memory:
-            _check_range("memory, unless 0,", memory, 2 * self._adapt_every / self.sfreq, math.inf)
-        self._memory = memory * self.sfreq / self._adapt_every
-        self._smoothing, self._max_gap, self._cue_offset = smoothing, max_gap, preparation.window[0]
-
-        sections = preparation.sections(self.sfreq)
-        self._settling = settling_samples(sections, round(_MOST_SETTLING_SECONDS * self.sfreq))
-        spare = self.step_samples + round(_LATE_CUE_SECONDS * self.sfreq)
-        self._history = History(len(self._ch_names), self._settling + self.window_samples + spare, sections)
-        self._session = model.start_session(subject, memory=self._memory or math.inf)
-        self._find_fault = FaultFinder(
-            self._ch_names, cast(DecoderSession, self._session).channel_powers(len(self._ch_names))
-        )
-        self._calibration = Calibration(model, subject, len(self._ch_names), self.window_samples)
-        self._cues: list[tuple[float, str]] = []
+            _check_range("memory, unless 0,", memory, 2 * max(step, np.ptp(self._preparation.window)), math.inf)
+        if false_activations is not None:
+            if rest is None:
+                raise InputError("`false_activations=` needs `rest=`, the model's class that means no command.")
+            _check_range("false_activations", false_activations, 0.1, 60)
+        self._rest = None if rest is None else self._position(rest, " Fit or calibrate a model with trials of rest.")
+        self.rest = None if self._rest is None else self.classes_[self._rest]
+        self._selector = Selector(smoothing, self._rest, false_activations or FALSE_ACTIVATIONS)
+        self._subject, self._step, self._memory, self._max_gap, self._learns = subject, step, memory, max_gap, learn
+        self._cues: list[tuple[float, int]] = []
+        self._scored: deque[ScoredTrial] = deque(maxlen=_MOST_PENDING)
         self._last: Decision | None = None
-        self._gaps = GapFinder(self.sfreq, max_gap)
-        self._next_end, self._skipped = self.window_samples, 0
-        self.connect(self._ch_names if ch_names is None else ch_names, self.sfreq if sfreq is None else sfreq)
+        self.sfreq, self._earlier_seconds, self._skipped, self._has_started = own_rate, 0.0, 0, False
+        self.connect(self._all_channels if ch_names is None else ch_names, sfreq)
 
     def connect(self, ch_names: Sequence[str], sfreq: float, where: str = "The signal") -> None:
-        """Take the following chunks from a source with these channels. No window spans the change."""
-        if not abs(sfreq / self.sfreq - 1) <= _RATE_TOLERANCE:
-            rate = f"is sampled at {sfreq:g} Hz" if sfreq else "has no regular sampling rate"
-            refit = f", or fit the model with `resample={sfreq:g}`" if sfreq else ""
-            raise InputError(
-                f"{where} {rate}, and the model needs {self.sfreq:g} Hz. Set the amplifier to that{refit}."
-            )
-        self._picks = np.array(match_channels(self._ch_names, ch_names, where))
+        """Take the following chunks from a source with these channels and this rate. No window spans the change."""
+        if not 0 < sfreq < math.inf:
+            raise InputError(f"{where} has no regular sampling rate. Give the amplifier's stream of raw EEG.")
+        sfreq = self.sfreq if abs(sfreq / self.sfreq - 1) <= _RATE_TOLERANCE else float(sfreq)
+        self._preparation.sections(sfreq, where)
+        present = present_channels(self._person.ch_names if self._has_started else self._all_channels, ch_names, where)
+        picks = match_channels(present, ch_names, where)
+        if self._has_started:
+            self._reconnect(present, ch_names, sfreq, where)
+        else:
+            self._begin(present, sfreq, where)
+        # A missing channel reads as any other, and is then left out.
+        places = dict(zip(present, picks, strict=True))
+        self._picks = np.array([places.get(name, picks[0]) for name in self._person.ch_names])
         self._n_channels = len(ch_names)
         self.mark_gap()
 
@@ -110,46 +118,120 @@ class OnlineDecoder:
     @property
     def n_samples(self) -> int:
         """How many have been pushed."""
-        return self._history.count
+        return self._windows.history.count
+
+    @property
+    def seconds(self) -> float:
+        """How much signal has been pushed."""
+        return self._earlier_seconds + (self.n_samples - self._windows.history.first) / self.sfreq
+
+    @property
+    def channel_states(self) -> dict[str, ChannelState]:
+        """Each of the model's channels in the newest window. "unknown" is for when it cannot be judged."""
+        last, used = self._last, self._person.ch_names
+        usual: ChannelState = "good" if last and not last.fault else "unknown"
+        troubles = last.troubles if last else {}
+        return {name: troubles.get(name, usual) if name in used else "missing" for name in self._all_channels}
 
     def push(self, chunk: ArrayLike, times: ArrayLike | None = None, *, newest_only: bool = False) -> list[Decision]:
         """Take the next (channels, samples), in microvolts or volts, and return the decisions now due.
 
-        `times` holds each sample's time stamp; by default it is its number over the sampling rate.
-        With `newest_only`, all but the last decision are skipped. Recentring and calibration still go on.
+        `times` holds each sample's time stamp; by default they count the seconds of signal.
+        With `newest_only`, all but the last decision are skipped. Recentring and learning still go on.
         """
         samples, stamps = self._checked(chunk, times)
         if not len(stamps):
             return []
-        after_gap, decisions, done = self._gaps(stamps), [], 0
+        after_gap, decisions, done, self._has_started = self._gaps(stamps), [], 0, True
         while done < len(stamps):
             part = slice(done, min(len(stamps), done + self._next_end - self.n_samples))
-            self._history.append(samples[:, part], stamps[part], after_gap[part])
+            self._windows.history.append(samples[:, part], stamps[part], after_gap[part])
             done = part.stop
             if self.n_samples == self._next_end:
                 self._next_end += self.step_samples
-                decisions += self._on_window(skip=newest_only and len(stamps) - done >= self.step_samples)
+                skip = newest_only and len(stamps) - done >= self.step_samples
+                decisions += self._on_window(float(stamps[done - 1]), skip)
         return decisions
 
     def cue(self, label: object, time: float) -> None:
-        """Learn from the trial cued at `time`, on the clock of `push`, once its window has arrived."""
-        if str(label) not in self.classes_:
-            raise InputError(f"Unknown class {label}: the model has {', '.join(self.classes_)}.")
+        """Score the trial cued at `time`, on the clock of `push`, once its window has arrived; then learn from it.
+
+        A trial whose `label` is None is learned from only with `learn`.
+        """
+        position = -1 if label is None else self._position(label)
         if not math.isfinite(time):
             raise InputError(f"The cue {label} has the time {time}; give a number of seconds.")
-        if len(self._cues) == _MOST_PENDING_CUES:
-            self._drop(*self._cues.pop(0), f"{_MOST_PENDING_CUES} cues are waiting for their signal")
-        self._cues.append((time, str(label)))
+        if len(self._cues) == _MOST_PENDING:
+            self._report(*self._cues.pop(0), f"{_MOST_PENDING} cues are waiting for their signal")
+        self._cues.append((time, position))
+
+    def take_trials(self) -> list[ScoredTrial]:
+        """The cued trials that were settled since the last call, also those that had to be left out."""
+        return [self._scored.popleft() for _ in range(len(self._scored))]
+
+    def settle_cues(self) -> None:
+        """Score and learn the cued trials that are complete now, and not after the next decision."""
+        cues, self._cues = self._cues, []
+        for time, label in cues:
+            end = self._windows.end_of_trial(time, min(self._max_gap, 1))
+            if end is None:
+                self._cues.append((time, label))
+            elif isinstance(end, str):
+                self._report(time, label, end)
+            else:
+                self._on_trial(time, label, end)
 
     @property
     def trial_counts(self) -> dict[str, int]:
-        """The calibration trials collected so far, by class."""
-        return self._calibration.counts()
+        """The labelled trials learned from so far, by class."""
+        return {name: self._person.learned[index] for index, name in enumerate(self.classes_)}
 
-    def personal_model(self) -> MultitaskDecoder:
-        """The model calibrated on every cued trial that is complete."""
-        self._collect_trials()
-        return self._calibration.fit()
+    @property
+    def n_learned(self) -> int:
+        """The trials learned from so far, with a label or without."""
+        return self._person.learned.total()
+
+    def personal_model(self, *, extend: bool = True) -> MultitaskDecoder:
+        """The model calibrated on every cued trial that is complete. With `extend`, the person's earlier ones stay."""
+        self.settle_cues()
+        return self.snapshot(extend=extend)()
+
+    def snapshot(self, *, extend: bool = True) -> Callable[[], MultitaskDecoder]:
+        """A function that fits the personal model of this moment. Another thread may call it while `push` goes on."""
+        return self._person.snapshot(extend)
+
+    def _position(self, label: object, remedy: str = "") -> int:
+        if (name := group_name(label)) not in (names := list(map(group_name, self.classes_))):
+            raise InputError(f"Unknown class {label}: the model has {', '.join(self.classes_)}.{remedy}")
+        return names.index(name)
+
+    def _begin(self, present: tuple[str, ...], sfreq: float, where: str) -> None:
+        model = self._model
+        if lacking := [name for name in self._all_channels if name not in present]:
+            logger.warning("%s lacks %s. The model's other %d channels serve.", where, ", ".join(lacking), len(present))
+            model = model.select_channels(present)
+        self._open(len(present), sfreq, 0, where)
+        memory = max(2, self._memory * sfreq / self._adapt_every) if self._memory else math.inf
+        self._person = Person(model, self._subject, memory, self._learns)
+
+    def _reconnect(self, present: tuple[str, ...], ch_names: Sequence[str], sfreq: float, where: str) -> None:
+        """What was learned belongs to the channels that the first source had, so only a few may now be missing."""
+        person = self._person
+        if len(person.ch_names) - len(present) > person.most_bad:
+            match_channels(person.ch_names, ch_names, where)  # names them
+        if sfreq != self.sfreq:
+            self.settle_cues()
+            self._earlier_seconds = self.seconds
+            self._open(len(person.ch_names), sfreq, self.n_samples, where)
+            self._selector.reset()
+        person.missing = [index for index, name in enumerate(person.ch_names) if name not in present]
+
+    def _open(self, n_channels: int, sfreq: float, first: int, where: str) -> None:
+        self._windows = Windows(self._preparation, self._model.features, n_channels, sfreq, self._step, first, where)
+        self.sfreq, self.window_samples, self.step_samples = sfreq, self._windows.length, self._windows.step
+        # The centre learns from windows that do not overlap: the others would add cost and no information.
+        self._adapt_every = math.ceil(self.window_samples / self.step_samples) * self.step_samples
+        self._gaps, self._next_end = GapFinder(sfreq, self._max_gap), first + self.window_samples
 
     def _checked(self, chunk: ArrayLike, times: ArrayLike | None) -> tuple[Array, Array]:
         samples = np.asarray(chunk)
@@ -158,95 +240,87 @@ class OnlineDecoder:
                 f"The chunk holds {samples.dtype} in the shape {samples.shape}. Give numbers in the shape "
                 f"({self._n_channels} channels, samples); if it is transposed, pass chunk.T."
             )
-        count = samples.shape[1]
+        count, done = samples.shape[1], self.n_samples - self._windows.history.first
         if times is None:
-            stamps = np.arange(self.n_samples, self.n_samples + count) / self.sfreq
+            stamps = self._earlier_seconds + np.arange(done, done + count) / self.sfreq
         elif (stamps := np.asarray(times, float)).shape != (count,) or not np.isfinite(stamps).all():
             raise InputError(f"times must hold one finite number for each of the chunk's {count} samples.")
         return samples[self._picks].astype(float, copy=False), stamps
 
-    def _on_window(self, skip: bool) -> list[Decision]:
-        adapt = bool(self._memory) and (self.n_samples - self.window_samples) % self._adapt_every == 0
-        decisions = []
+    def _on_window(self, time: float, skip: bool) -> list[Decision]:
+        since_first = self.n_samples - self._windows.history.first - self.window_samples
+        follow, decisions = bool(self._memory) and since_first % self._adapt_every == 0, []
         if skip:
             self._skipped += 1
-            if adapt and not isinstance(window := self._window(self.n_samples), Fault):
-                self._probabilities(window, adapt)
+            if follow:
+                self._person.read(self._windows.ending_at(self.n_samples), follow)
         else:
-            self._last = self._decide(adapt)
-            decisions.append(replace(self._last, skipped=self._skipped) if self._skipped else self._last)
-            self._skipped = 0
+            self._last, self._skipped = self._decide(time, follow), 0
+            decisions.append(self._last)
         # Only now, so that the decision at the end of a trial has not seen that trial's label.
-        if self._cues and self._collect_trials() and self._calibration.is_due:
-            self._session = self._calibration.fit().start_session(memory=self._memory or math.inf)
+        self.settle_cues()
         return decisions
 
-    def _window(self, end: int) -> Array | Fault:
-        span = self._history.span(end - self.window_samples - self._settling, end)
-        return self._find_fault(span) or span.filtered[:, -self.window_samples :]
-
-    def _probabilities(self, window: Array, adapt: bool) -> Array:
-        return self._session._classify(Trials.of(window[None], "epochs"), adapt).probabilities[0]
-
-    def _decide(self, adapt: bool) -> Decision:
-        end, last = self.n_samples, self._last
-        time, window = float(self._history.span(end - 1, end).times[0]), self._window(end)
-        if isinstance(window, Fault):
-            return Decision.at_fault(window, end, time, len(self.classes_))
-        smoothed = own = self._probabilities(window, adapt)
-        if self._smoothing and last and not last.fault:
-            kept = math.exp((last.end - end) / (self._smoothing * self.sfreq))
-            smoothed = kept * last.probabilities + (1 - kept) * own
-        sure = smoothed.max() >= self.threshold
+    def _decide(self, time: float, follow: bool) -> Decision:
+        end = self.n_samples
+        own, troubles, gain = self._person.read(self._windows.ending_at(end), follow)
+        if isinstance(own, Fault):
+            self._selector.reset()
+            decision = Decision.at_fault(own, end, time, len(self.classes_))
+            return replace(decision, troubles=troubles, gain=gain, skipped=self._skipped)
+        elapsed = (self._skipped + 1) * self.step_samples / self.sfreq
+        smoothed, best, status = self._selector(own, elapsed, self.threshold)
         return Decision(
             end=end,
             time=time,
-            label=self.classes_[smoothed.argmax()] if sure else None,
-            status="ok" if sure else "unsure",
+            label=self.classes_[best] if status == "ok" else None,
+            status=status,
             probabilities=smoothed,
             window_probabilities=own,
+            channels=tuple(troubles),
+            troubles=troubles,
+            gain=gain,
+            skipped=self._skipped,
         )
 
-    def _collect_trials(self) -> bool:
-        """Settle each cue whose window has passed; True if there was one."""
-        oldest, waiting = self._history.oldest, []
-        times = self._history.span(oldest, self.n_samples).times
-        if not len(times):
-            return False
-        for time, label in self._cues:
-            opens = time + round(self._cue_offset * self.sfreq) / self.sfreq
-            start = oldest + int(np.abs(times - opens).argmin())
-            if start + self.window_samples > self.n_samples:
-                waiting.append((time, label))
-            elif oldest and start - self._settling < oldest:
-                self._drop(time, label, "it came too late")
-            elif abs(times[start - oldest] - opens) > min(self._max_gap, 1) + 1 / self.sfreq:
-                self._drop(time, label, "there is no signal from that time")
-            elif isinstance(window := self._window(start + self.window_samples), Fault):
-                self._drop(time, label, f"its window has {window}")
-            else:
-                self._calibration.add(window, label)
-        settled, self._cues = len(waiting) < len(self._cues), waiting
-        return settled
+    def _on_trial(self, time: float, label: int, end: int) -> None:
+        window, wanted = self._windows.ending_at(end), self._learns or label >= 0
+        own, troubles, _ = self._person.read(window, follow=wanted and not self._memory)
+        if window is None or isinstance(own, Fault):
+            self._report(time, label, f"its window has {own}")
+        elif wanted and not self._person.learn(window, label):
+            what = ", ".join(f"{name} {state}" for name, state in troubles.items()) or "an unusual amplitude"
+            self._report(time, label, f"its window has {what}", own)
+        else:
+            self._report(time, label, "", own, learned=wanted)
 
-    @staticmethod
-    def _drop(time: float, label: str, reason: str) -> None:
-        logger.warning("The cue %s at %.2f s is left out of the calibration: %s.", label, time, reason)
+    def _report(
+        self, time: float, position: int, problem: str, probabilities: Array | None = None, learned: bool = False
+    ) -> None:
+        label, predicted = None if position < 0 else self.classes_[position], None
+        if problem:
+            logger.warning(
+                "The cue %sat %.2f s is left out of the calibration: %s.", f"{label} " * (position >= 0), time, problem
+            )
+        if probabilities is not None:
+            barred = self.rest if label is not None and label != self.rest else None
+            predicted = self.classes_[np.where([name == barred for name in self.classes_], -1, probabilities).argmax()]
+        trial = ScoredTrial(
+            time=time, label=label, probabilities=probabilities, predicted=predicted, learned=learned, problem=problem
+        )
+        self._scored.append(trial)
 
 
 def _requirements(model: MultitaskDecoder) -> tuple[tuple[str, ...], float, Preparation]:
     check_is_fitted(model)
-    remedy = (
-        "Fit it on continuous recordings with `bci-mtml fit DATA --causal`, "
-        "or on load_trials(DATA, preparation=Preparation(causal=True))."
-    )
     names, sfreq, preparation = model.ch_names_, model.sfreq_, model.preparation_
     if not (names and sfreq and preparation):
         needs = {"channel names": names, "sampling rate": sfreq, "filter and window": preparation}
         lacking = ", ".join(need for need, value in needs.items() if not value)
-        raise InputError(f"The model cannot decode a stream: it does not know its {lacking}. {remedy}")
-    if not preparation.causal:
-        raise InputError(f"The model was fitted with a two-way filter, which a stream cannot have. {remedy}")
+        raise InputError(
+            f"The model cannot decode a stream: it does not know its {lacking}. Calibrate it on a recording, "
+            "with `bci-mtml calibrate MODEL RECORDING` or on load_trials(RECORDING)."
+        )
     return tuple(names), float(sfreq), preparation
 
 

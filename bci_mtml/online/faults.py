@@ -1,66 +1,34 @@
-"""Telling a window that can be decoded from one that cannot. The check has no state to be poisoned."""
-
-import math
-from collections.abc import Sequence
+"""Channel faults that only the samples show. The decoder's session finds the rest in the covariance."""
 
 import numpy as np
-from scipy.signal import sos2zpk
 
 from bci_mtml.core.types import Array
-from bci_mtml.data.units import MICROVOLTS_PER_VOLT, power_factor
-from bci_mtml.online.decision import Fault, Status
-from bci_mtml.online.history import Span
+from bci_mtml.online.decision import ChannelState
 
-_AMPLITUDE_RANGE = 30  # times the model's usual amplitude, either way
 _STUCK_SHARE = 0.05  # of the samples
 _FEWEST_STUCK = 8  # a coarse converter repeats a value a few times by chance
-_SILENT = 1e-6  # of the median power: a channel that was flat in training too, such as the reference
-_RINGING = 1e-3  # what may be left of a disturbance when a window starts
+_WILD = 1e6  # times the median power: rounding would carry it into the other channels
 
 
-def settling_samples(sections: Array, most: int) -> int:
-    """How long the filter rings, by its slowest pole."""
-    slowest = np.abs(sos2zpk(sections)[1]).max()
-    return min(most, math.ceil(math.log(_RINGING) / math.log(slowest)))
+def sample_faults(raw: Array, powers: Array) -> dict[int, ChannelState]:
+    """By channel, in (channels, samples) as they came. `powers` are those of the filtered signal."""
+    highest, lowest = raw.max(axis=1, keepdims=True), raw.min(axis=1, keepdims=True)
+    enough = max(_FEWEST_STUCK, round(_STUCK_SHARE * raw.shape[1]))
+    at_limit = np.flatnonzero((raw == highest) | (raw == lowest)) // raw.shape[1]
+    live = np.sort(powers[powers > 0])
+    # The later of these explains the earlier.
+    found: dict[ChannelState, Array] = {
+        "noisy": np.flatnonzero(powers > _WILD * live[(len(live) - 1) // 2]) if len(live) else live,
+        "clipped": np.flatnonzero(np.bincount(at_limit) >= enough),
+        "flat": _standing_still(raw, enough),
+        "invalid": np.flatnonzero(np.isnan(highest)),
+    }
+    return {index: state for state, channels in found.items() for index in channels.tolist()}
 
 
-class FaultFinder:
-    """`usual_power` is each channel's band-passed variance in the data that the model was fitted on."""
-
-    def __init__(self, ch_names: Sequence[str], usual_power: Array) -> None:
-        self._names = np.array(ch_names)
-        self._live = usual_power > _SILENT * np.median(usual_power)
-        self._usual = np.where(self._live, usual_power, np.inf)
-
-    def __call__(self, span: Span) -> Fault | None:
-        """The fault in a window and the settling time before it, if there is one."""
-        raw, n_samples = span.raw, len(span.times)
-        highest, lowest = raw.max(axis=1, keepdims=True), raw.min(axis=1, keepdims=True)
-        if (invalid := np.isnan(highest[:, 0])).any():
-            return self._fault("invalid", invalid)
-        if span.after_gap.any():
-            return Fault("gap")
-        enough = max(_FEWEST_STUCK, round(_STUCK_SHARE * n_samples))
-        if (saturated := self._live & _stuck(raw, (raw == highest) | (raw == lowest), enough)).any():
-            return self._fault("saturated", saturated)
-        ratios = np.vecdot(span.filtered, span.filtered) / (n_samples * self._usual)
-        live = np.sort(ratios[self._live])
-        typical = live[len(live) // 2]
-        step = MICROVOLTS_PER_VOLT**2
-        unit = np.clip(power_factor(1.0, typical), 1 / step, step) if typical > 0 else 1.0
-        if (loud := ratios > unit * _AMPLITUDE_RANGE**2).any():
-            return self._fault("artefact", loud)
-        return Fault("weak") if typical < unit / _AMPLITUDE_RANGE**2 else None
-
-    def _fault(self, status: Status, channels: Array) -> Fault:
-        return Fault(status, tuple(self._names[channels].tolist()))
-
-
-def _stuck(raw: Array, at_limit: Array, enough: int) -> Array:
-    """The channels that have `enough` samples at their extremes, or that stand still for a block of so many."""
+def _standing_still(raw: Array, enough: int) -> Array:
+    """The channels that keep one value for a block of `enough` samples."""
     whole = raw.shape[1] // enough * enough
     blocks = raw[:, raw.shape[1] - whole :].reshape(len(raw), -1, enough)
     rows, columns = np.nonzero(blocks[..., 0] == blocks[..., -1])  # few blocks need a closer look
-    stuck = np.bincount(np.flatnonzero(at_limit) // raw.shape[1], minlength=len(raw)) >= enough
-    stuck[rows[np.ptp(blocks[rows, columns], axis=1) == 0]] = True
-    return stuck
+    return rows[np.ptp(blocks[rows, columns], axis=1) == 0] if len(rows) else rows

@@ -22,46 +22,42 @@ class Span(NamedTuple):
 
 
 class History:
-    """Holds at least the last `length` samples. Samples are numbered from 0, the first ever appended.
+    """Holds at least the last `length` samples. Samples are numbered from `first`.
 
-    The filter starts afresh after an invalid sample or a gap, so neither stays in its state.
+    The filter starts afresh after a gap. In place of an invalid sample it gets that channel's last valid one.
     """
 
-    def __init__(self, n_channels: int, length: int, sections: Array) -> None:
+    def __init__(self, n_channels: int, length: int, sections: Array, first: int = 0) -> None:
         check_memory(32 * n_channels * length, "The signal's buffer", "Use fewer channels or a lower rate.")
-        self.count = 0
-        self._length, self._first, self._filter = length, 0, CausalFilter(sections)
+        self.count = self.first = first
+        self._held: Array = np.zeros((n_channels, 1))
+        self._length, self._offset, self._filter = length, first, CausalFilter(sections)
         raw, filtered = np.zeros((2, n_channels, 2 * length))
         self._store = Span(raw, filtered, np.zeros(2 * length), np.zeros(2 * length, bool))
 
     @property
     def oldest(self) -> int:
-        return max(0, self.count - self._length)
+        return max(self.first, self.count - self._length)
 
     def append(self, samples: Array, times: Array, after_gap: Array) -> None:
         """Add (channels, samples), of no more than `length` samples."""
-        if self.count + len(times) - self._first > 2 * self._length:
+        if self.count + len(times) - self._offset > 2 * self._length:
             for store, kept in zip(self._store, self.span(self.oldest, self.count), strict=True):
                 store[..., : self._length] = kept
-            self._first = self.oldest
+            self._offset = self.oldest
         new = self.span(self.count, self.count + len(times))
         new.raw[:], new.times[:], new.after_gap[:] = samples, times, after_gap
-        valid = np.abs(samples) < _LARGEST
-        if valid.all() and not after_gap.any():
-            new.filtered[:] = self._filter(samples)
-        else:
+        if not (valid := np.abs(samples) < _LARGEST).all():
             new.raw[~valid] = np.nan
-            self._filter_in_parts(new)
+            last_valid = np.maximum.accumulate(valid * np.arange(1, len(times) + 1), axis=1)
+            samples = np.take_along_axis(np.c_[self._held, samples], last_valid, axis=1)
+        self._held = samples[:, -1:].copy()
+        for start, stop in pairwise([0, *(after_gap[1:].nonzero()[0] + 1), len(times)]):
+            if after_gap[start]:
+                self._filter.reset()
+            new.filtered[:, start:stop] = self._filter(samples[:, start:stop])
         self.count += len(times)
 
     def span(self, start: int, stop: int) -> Span:
-        where = slice(max(start, self._first) - self._first, stop - self._first)
+        where = slice(max(start, self._offset) - self._offset, stop - self._offset)
         return Span(*(store[..., where] for store in self._store))
-
-    def _filter_in_parts(self, new: Span) -> None:
-        valid = ~np.isnan(new.raw.sum(axis=0))
-        cuts = np.flatnonzero((valid[1:] != valid[:-1]) | new.after_gap[1:]) + 1
-        for start, stop in pairwise([0, *cuts, len(valid)]):
-            if new.after_gap[start] or not valid[start]:
-                self._filter.reset()
-            new.filtered[:, start:stop] = self._filter(new.raw[:, start:stop]) if valid[start] else 0

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from scipy.signal import butter, sosfilt, sosfilt_zi
 
 from bci_mtml import InputError, MultitaskDecoder
-from bci_mtml.data.preparation import Preparation
 from bci_mtml.online import OnlineDecoder
 
 SFREQ, WINDOW, STEP = 128, 256, 16
@@ -81,25 +80,46 @@ def test_channels_are_matched_by_name(personal, recording, signal):
 
 
 @pytest.mark.parametrize(
-    ("where", "value", "status", "channels"),
-    [
-        (np.s_[4, 1000], np.nan, "invalid", ("C3",)),
-        (np.s_[4, 1000:1400:2], -np.inf, "invalid", ("C3",)),
-        (np.s_[4, 1000], 1e300, "invalid", ("C3",)),
-        (np.s_[6, 1000:1400], 187500.0, "saturated", ("C4",)),
-        (np.s_[6, 1000:1400], 0.0, "saturated", ("C4",)),
-        (np.s_[6, 1000], 1e9, "artefact", ("C4",)),
-    ],
+    ("value", "status"), [(np.nan, "invalid"), (-np.inf, "invalid"), (1e300, "invalid"), (187500.0, "saturated")]
 )
-def test_a_fault_gives_abstention_then_recovery(personal, signal, where, value, status, channels):
+def test_a_fault_on_many_channels_gives_abstention_then_recovery(personal, signal, value, status):
     clean = OnlineDecoder(personal, threshold=0).push(signal)
-    signal[where] = value
+    signal[:6, 1000:1400] = value
     decisions = OnlineDecoder(personal, threshold=0).push(signal)
     during = [own for own in decisions if 1000 + 2 * STEP <= own.end <= 1000 + WINDOW]
     assert during and all(own.label is None and (own.probabilities == 0.25).all() for own in during)
-    assert (during[-1].status, during[-1].channels) == (status, channels)
+    assert (during[-1].status, during[-1].channels) == (status, personal.ch_names_[:6])
     assert all(own.status == "ok" for own in decisions if own.end > 1400 + 2 * WINDOW)
     assert np.abs(probabilities(decisions) - probabilities(clean))[-60:].max() < 0.1
+
+
+SPOILT = {
+    "nan": (lambda x: np.nan, {"FC3": "invalid"}),
+    "dead": (lambda x: 0, {"FC3": "flat"}),
+    "railed": (lambda x: 187500, {"FC3": "flat"}),
+    "faint": (lambda x: x[0] / 100, {"FC3": "flat"}),
+    "clipped": (lambda x: x[0].clip(-3, 3), {"FC3": "clipped"}),
+    "noisy": (lambda x: np.random.default_rng(0).normal(0, 300, x.shape[1]), {"FC3": "noisy"}),
+    "wild": (lambda x: np.random.default_rng(0).normal(0, 1e10, x.shape[1]), {"FC3": "noisy"}),
+    "bridged": (lambda x: x[1], {"FC3": "bridged", "FCz": "bridged"}),
+}
+
+
+@pytest.mark.parametrize("kind", SPOILT)
+def test_a_bad_channel_is_named_left_out_and_taken_back(personal, recording, kind):
+    signal, (spoil, troubles) = recording.get_data(stop=60 * SFREQ) * 1e6, SPOILT[kind]
+    clean = OnlineDecoder(personal, step=0.5, threshold=0).push(signal)
+    signal[0, 1000:5000] = spoil(signal[:, 1000:5000])
+    online = OnlineDecoder(personal, step=0.5, threshold=0)
+    assert set(online.channel_states.values()) == {"unknown"}
+    decisions = online.push(signal[:, :5000])
+    assert online.channel_states == dict.fromkeys(personal.ch_names_, "good") | troubles
+    decisions += online.push(signal[:, 5000:])
+    assert set(online.channel_states.values()) == {"good"}
+    during = [1500 < own.end <= 5000 for own in decisions]
+    assert all(own.status == "ok" and own.channels == tuple(troubles) for own in np.array(decisions)[during])
+    errors = np.abs(probabilities(decisions) - probabilities(clean))
+    assert errors[during].mean() < 0.05 and errors[-20:].mean() < 0.05
 
 
 def test_faulty_windows_leave_no_trace(personal, signal):
@@ -111,12 +131,12 @@ def test_faulty_windows_leave_no_trace(personal, signal):
     np.testing.assert_allclose(after(1e6), after(np.nan), atol=1e-6)
 
 
-def test_clipping_and_a_wrong_unit_are_named(personal, signal):
-    assert {own.status for own in OnlineDecoder(personal, step=2).push(signal * 5e-3)} == {"weak"}
-    assert {own.status for own in OnlineDecoder(personal, step=2).push(signal * 200)} == {"artefact"}
-    signal[5] = signal[5].clip(-5, 5)
-    faults = {str(own.fault) for own in OnlineDecoder(personal, step=2).push(signal)}
-    assert faults == {"a flat or clipped signal on Cz"}
+@pytest.mark.parametrize(("gain", "status"), [(5e-3, "weak"), (200, "artefact"), (24, "ok"), (1e-3, "ok")])
+def test_another_gain_is_named_and_an_absurd_one_refused(personal, signal, gain, status):
+    clean, scaled = (OnlineDecoder(personal, step=2, threshold=0).push(own) for own in (signal, signal * gain))
+    assert {own.status for own in scaled} == {status}
+    assert scaled[-1].gain == pytest.approx(gain, rel=0.3) and clean[-1].gain == 1
+    assert status != "ok" or np.abs(probabilities(scaled) - probabilities(clean)).mean() < 0.05
 
 
 def test_a_reference_channel_that_was_flat_in_training_is_no_fault(causal_trials, signal):
@@ -176,7 +196,7 @@ def test_live_calibration_equals_offline_calibration_and_helps(cohort, recording
 
 def test_late_cues_count_and_spoilt_ones_are_named(cohort, signal, caplog):
     online = OnlineDecoder(cohort, step=1)
-    signal[4, 27 * SFREQ] = np.nan
+    signal[:, 27 * SFREQ] = np.nan
     online.push(signal)
     for time in (2, 19, 22, 26, 29):
         online.cue("feet", time)
@@ -184,15 +204,18 @@ def test_late_cues_count_and_spoilt_ones_are_named(cohort, signal, caplog):
         online.personal_model()
     assert online.trial_counts["feet"] == 2
     assert "2.00 s is left out of the calibration: it came too late" in caplog.text
-    assert "26.00 s is left out of the calibration: its window has NaN or infinite samples on C3" in caplog.text
+    assert "26.00 s is left out of the calibration: its window has NaN or infinite samples on FC3" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"sfreq": 250}, "sampled at 250 Hz, and the model needs 128 Hz"),
+        ({"sfreq": 50}, "below its Nyquist frequency"),
         ({"sfreq": 0}, "no regular sampling rate"),
-        ({"ch_names": ["C3", "C4"]}, "lacks the channels FC3"),
+        ({"ch_names": ["C3", "O1"]}, "has only C3 of the channels"),
+        ({"rest": "idle"}, "Unknown class idle"),
+        ({"false_activations": 1}, "needs `rest=`"),
+        ({"rest": "feet", "false_activations": 0}, "false_activations must be"),
         ({"threshold": 70}, "threshold must be from 0 to 1"),
         ({"step": 0}, "step must be"),
         ({"smoothing": np.nan}, "smoothing must be"),
@@ -206,8 +229,6 @@ def test_bad_settings_are_named(cohort, settings, message):
 
 
 def test_unfit_models_and_bad_calls_are_named(cohort, unseen, signal):
-    with pytest.raises(InputError, match="two-way filter.*--causal"):
-        OnlineDecoder(MultitaskDecoder().fit(replace(unseen, preparation=Preparation())))
     with pytest.raises(InputError, match="channel names, sampling rate, filter and window"):
         OnlineDecoder(MultitaskDecoder().fit(unseen.X, unseen.y))
     online = OnlineDecoder(cohort)

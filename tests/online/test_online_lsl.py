@@ -146,8 +146,8 @@ def test_a_backlog_is_skipped_and_a_lost_stream_is_matched_anew(personal, signal
 
     del outlet
     assert decode_until(lambda own: own.status == "lost").label is None
-    outlet = amplifier(name, names[1:])
-    decode_until(lambda _: "lacks the channel FC3" in caplog.text)
+    outlet = amplifier(name, names[6:])
+    decode_until(lambda _: "lacks the channels FC3" in caplog.text)
     del outlet
     outlet = amplifier(name, names[::-1], unit="mV")
     decode_until(lambda _: "is back" in caplog.text)
@@ -244,12 +244,12 @@ def test_cues_find_a_signal_that_is_stamped_with_unix_time(cohort, signal, name,
 def test_unfit_streams_are_named_before_decoding(cohort, model_file, name, capsys):
     names = cohort.ch_names_
     outlets = [
-        amplifier(f"{name}-fast", names, sfreq=250),
+        amplifier(f"{name}-slow", names, sfreq=50),
         amplifier(f"{name}-bare", names, labelled=False),
         *(amplifier(f"{name}-twin", names) for _ in range(2)),
     ]
     cases = {
-        "fast": "is sampled at 250 Hz, and the model needs 128 Hz",
+        "slow": "is sampled at 50 Hz, so the band must end",
         "bare": "--stream-channels",
         "twin": "2 LSL streams are named",
     }
@@ -261,7 +261,7 @@ def test_unfit_streams_are_named_before_decoding(cohort, model_file, name, capsy
         with pytest.raises(InputError, match=message):
             attempt.result()
     output = capsys.readouterr()
-    assert f"'{name}-fast' (EEG)" in output.err and not output.out
+    assert f"'{name}-slow' (EEG)" in output.err and not output.out
     del outlets
 
 

@@ -1,0 +1,71 @@
+"""From a signal at any rate to the covariances of its windows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import sos2zpk
+
+from bci_mtml.core.types import Array
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.online.decision import ChannelState
+from bci_mtml.online.faults import sample_faults
+from bci_mtml.online.history import History
+from bci_mtml.preprocessing.covariances import _sample_covariances
+
+_LATE_CUE_SECONDS = 10
+_MOST_SETTLING_SECONDS = 5
+_RINGING = 1e-3  # what may be left of a disturbance when a window starts
+
+
+class Window(NamedTuple):
+    covariance: Array  # (views, d, d), in the amplifier's reference
+    faults: dict[int, ChannelState]
+
+
+class Windows:
+    """The filter is designed for the signal's own rate, so nothing is resampled: covariances do not depend on it."""
+
+    def __init__(
+        self,
+        preparation: Preparation,
+        features: str,
+        n_channels: int,
+        sfreq: float,
+        step: float,
+        first: int,
+        where: str,
+    ) -> None:
+        self.sfreq, self._features = sfreq, features
+        self.length, self.step = preparation.n_samples(sfreq), round(step * sfreq) or 1
+        self._cue_offset = round(preparation.window[0] * sfreq) / sfreq
+        sections = preparation.sections(sfreq, where)
+        # Twice forwards has the gain of forwards and backwards at every frequency, and a covariance ignores the delay.
+        passes = 1 if preparation.causal else 2
+        ringing = passes * math.log(_RINGING) / math.log(np.abs(sos2zpk(sections)[1]).max())
+        self._settling = min(math.ceil(ringing), round(_MOST_SETTLING_SECONDS * sfreq))
+        kept = self._settling + self.length + self.step + round(_LATE_CUE_SECONDS * sfreq)
+        self.history = History(n_channels, kept, np.tile(sections, (passes, 1)), first)
+
+    def ending_at(self, end: int) -> Window | None:
+        """None if there is a gap in it, or in the time before it in which the filter settles."""
+        span = self.history.span(end - self.length - self._settling, end)
+        if span.after_gap.any():
+            return None
+        covariance = _sample_covariances(span.filtered[None, :, -self.length :], self._features, self.sfreq)[0]
+        powers = covariance.diagonal(axis1=1, axis2=2).sum(axis=0)[: len(span.raw)]
+        return Window(covariance, sample_faults(span.raw, powers))
+
+    def end_of_trial(self, cue: float, tolerance: float) -> int | str | None:
+        """Where the window of the trial cued at this time ends; None until it has; or why there is no such window."""
+        history, opens = self.history, cue + self._cue_offset
+        if not len(times := history.span(history.oldest, history.count).times):
+            return None
+        start = history.oldest + (nearest := int(np.abs(times - opens).argmin()))
+        if start + self.length > history.count:
+            return None
+        if history.oldest > history.first and nearest < self._settling:
+            return "it came too late"
+        if abs(times[nearest] - opens) > tolerance + 1 / self.sfreq:
+            return "there is no signal from that time"
+        return start + self.length
