@@ -1,6 +1,7 @@
 """The one path from a recording to trials: pick channels, resample, filter, cut."""
 
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -27,6 +28,7 @@ from bci_mtml.datasets.stretches import fill_in, frozen_samples, overlapping, pi
 logger = logging.getLogger(__name__)
 
 _FROZEN = "whose signal is frozen or zeroed"
+_BLOCK_VALUES = 2**19
 _PADDING_SECONDS = 2  # writers fill up their last record with zeros
 
 
@@ -76,7 +78,7 @@ def cut(run: Run, request: Request) -> Trials | None:
         return None
     X, _ = check_trials(X, run.where, ch_names, "epochs")
     if is_in_volts(X):
-        X = X * MICROVOLTS_PER_VOLT
+        X *= MICROVOLTS_PER_VOLT
     subject, session = (np.full(len(X), group_name(name)) for name in (run.subject, run.session))
     return Trials(X, "epochs", y[kept], subject, session, as_text(names), run.where, ch_names, sfreq, preparation)
 
@@ -139,17 +141,27 @@ def _cut_continuous(
     if not kept.size:
         return np.empty(0), kept
     first, length = round(preparation.window[0] * sfreq), preparation.n_samples(sfreq)
-    check_memory(
-        8 * len(kept) * len(picks) * length, f"{run.where}: its trials", "Lower `resample=`, or shorten `window=`."
-    )
-    X, unbroken = np.empty((len(kept), len(picks), length)), pieces(frozen, np.r_[marks.joins, marks.pauses].ravel())
+    X = _room_for_trials(run, len(kept), len(picks), length)
+    unbroken = pieces(frozen, np.r_[marks.joins, marks.pauses].ravel())
     homes = np.searchsorted(unbroken[:, 0], starts[kept], side="right") - 1
     for home in np.unique(homes):
         start, stop = unbroken[home]
-        piece = _band_pass(resampled(data[:, start:stop], rate, sfreq), preparation, sfreq, run.where)
-        for trial in np.flatnonzero(homes == home):
-            X[trial] = _window(piece, round((samples[kept[trial]] - start) * (sfreq / rate)) + first, length)
+        for rows in _blocks(data[:, start:stop]):
+            piece = _band_pass(resampled(data[rows, start:stop], rate, sfreq), preparation, sfreq, run.where)
+            for trial in np.flatnonzero(homes == home):
+                X[trial, rows] = _window(piece, round((samples[kept[trial]] - start) * (sfreq / rate)) + first, length)
     return X, kept
+
+
+def _room_for_trials(run: Run, *shape: int) -> Array:
+    check_memory(8 * math.prod(shape), f"{run.where}: its trials", "Lower `resample=`, or shorten `window=`.")
+    return np.empty(shape)
+
+
+def _blocks(data: Array) -> list[slice]:
+    """Along the first axis. A filter makes several copies of what it is given."""
+    size = max(1, _BLOCK_VALUES // data[0].size)
+    return [slice(start, start + size) for start in range(0, len(data), size)]
 
 
 def _window(data: Array, first: int, length: int) -> Array:
@@ -238,18 +250,21 @@ def shrunk(preparation: Preparation, start: float, stop: float, span: str) -> Pr
 def _cut_epochs(run: Run, cues: Array, picks: list[int], preparation: Preparation, sfreq: float) -> tuple[Array, Array]:
     epochs, rate = run.signal, run.signal.info["sfreq"]
     names = [epochs.ch_names[index] for index in picks]
-    data = check_trials(epochs.get_data(picks, verbose="error"), run.where, names, "epochs")[0][cues]
+    data = check_trials(epochs.get_data(picks, verbose="error"), run.where, names, "epochs")[0]
     first = max(0, round((preparation.window[0] - epochs.tmin) * rate))
     window = slice(first, first + preparation.n_samples(rate))
-    frozen = np.array([frozen_samples(epoch, rate) & (len(picks) > 1) for epoch in data])
+    frozen = np.array([frozen_samples(data[cue], rate) & (len(picks) > 1) for cue in cues])
     kept = _kept(run, {_FROZEN: frozen[:, window].sum(axis=1) > 0})
     if not kept.size:
         return np.empty(0), kept
     for trial in kept[frozen[kept].any(axis=1)]:  # a step beside the window would ring into it
         start, stop = next(piece for piece in spans(~frozen[trial]) if piece[1] > first)
-        data[trial] = data[trial][:, np.arange(data.shape[2]).clip(start, stop - 1)]
-    data = resampled(data[kept], rate, sfreq)
-    if epochs.info["highpass"] < preparation.band[0] or epochs.info["lowpass"] > preparation.band[1]:
-        data = _band_pass(data.reshape(-1, data.shape[2]), preparation, sfreq, run.where).reshape(data.shape)
+        data[cues[trial]] = data[cues[trial]][:, np.arange(data.shape[2]).clip(start, stop - 1)]
+    X = _room_for_trials(run, len(kept), len(picks), preparation.n_samples(sfreq))
     first = round(preparation.window[0] * sfreq) - round(epochs.tmin * sfreq)
-    return _window(data, first, preparation.n_samples(sfreq)), kept
+    for rows in _blocks(data[: len(kept)]):
+        block = resampled(data[cues[kept[rows]]], rate, sfreq)
+        if epochs.info["highpass"] < preparation.band[0] or epochs.info["lowpass"] > preparation.band[1]:
+            block = _band_pass(block.reshape(-1, block.shape[2]), preparation, sfreq, run.where).reshape(block.shape)
+        X[rows] = _window(block, first, X.shape[2])
+    return X, kept

@@ -15,7 +15,7 @@ def fill_in_missing(raw: mne.io.BaseRaw) -> None:
     header, sfreq = raw._raw_extras[0], raw.info["sfreq"]  # MNE has no public way to the ranges
     if not (picks := [index for index, name in enumerate(raw.ch_names) if is_eeg(name)]):
         return
-    frozen = frozen_samples(np.nan_to_num(raw.get_data(picks)), sfreq)
+    frozen = frozen_samples(np.nan_to_num(raw.get_data(picks), copy=False), sfreq)
     for index in picks:
         low, high, step, unit = (header[key][index] for key in ("physical_min", "physical_max", "cal", "units"))
         stored = raw.get_data([index])[0]

@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 Signal: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 
+_BYTES_A_VALUE = 24  # at the peak: the recording, its chosen channels, and the trials
 _HEADER_SUFFIXES = {".eeg": ".vhdr", ".vmrk": ".vhdr", ".dat": ".vhdr", ".fdt": ".set"}
 # Of the formats that keep one recording in several files of one stem.
 _PART_SUFFIXES = {
@@ -129,7 +130,7 @@ def _load(path: Path, request: Request) -> Signal:
             check_fif(path, [str(warning.message) for warning in caught])
             n_values = len(signal.ch_names) * len(signal.times)
             n_values *= len(signal.events) if isinstance(signal, mne.BaseEpochs) else 1
-            check_memory(8 * n_values, f"{path}: its samples", "Split the recording.")
+            check_memory(_BYTES_A_VALUE * n_values, f"{path}: its samples", "Split the recording.")
             signal.load_data()
     except (InputError, PermissionError, MemoryError):
         raise

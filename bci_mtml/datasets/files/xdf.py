@@ -56,7 +56,7 @@ def _text(element: dict[str, Any], key: str) -> str:
 
 def open_xdf(path: Path, eeg_stream: str | None, has_events: bool) -> mne.io.BaseRaw:
     """One stream of EEG, with the markers of all the others."""
-    check_memory(5 * path.stat().st_size, f"{path}: its samples", "Split the recording.")
+    check_memory(7 * path.stat().st_size, f"{path}: its samples", "Split the recording.")
     # pyxdf's own smoothing of the stamps would spread a dropout of under two seconds over the whole recording.
     parsed, _ = pyxdf.load_xdf(path, dejitter_timestamps=False)
     streams = [_Stream(own) for own in parsed if len(own["time_stamps"])]
