@@ -31,7 +31,7 @@ def check_trials(
         )
     _check_sizes(trials.shape[1], trials.shape[2], where, ch_names)
     trials = trials.astype(float, copy=False)
-    if not np.isfinite(trials).all():
+    if not np.isfinite([trials.min(), trials.max()]).all():  # a mask would take an eighth of their memory
         trial, row, _ = np.argwhere(~np.isfinite(trials))[0]
         raise InputError(
             f"{where}: trial {trial} (counting from 0), channel {ch_names[row] if ch_names else row}, "
