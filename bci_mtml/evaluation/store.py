@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -55,27 +56,26 @@ class Store:
         return replace(attempt, rows=list(map(_without_predictions, attempt.rows)))
 
     def finished(self) -> tuple[dict[Cell, Attempt], list[str]]:
-        """The fits that need not be done again, and notes on them. A method's all come from the same code."""
-        done: dict[Cell, Attempt] = {}
-        notes, variants = [], self._study.variants
-        for method, current in {variant.method: variant for variant in variants.values()}.items():
-            cells = [(unit, name) for unit in self._study.units for name in variants if variants[name].method == method]
-            parts = {cell: part for cell in cells if (part := self._load(*cell))}
-            same = {cell: part for cell, part in parts.items() if part.code == current.code}
-            usable = {cell: part for cell, part in same.items() if part.has_predictions or not self.predictions}
-            revisions = {part.revision for part in usable.values()}
-            revision = revisions.pop() if len(usable) == len(cells) and len(revisions) == 1 else current.revision
-            kept = {cell: part.attempt for cell, part in usable.items() if part.revision == revision}
-            if revision != current.revision:
-                notes.append(
-                    f"The results of {method} are kept from its revision {revision}; this bci-mtml has revision "
-                    f"{current.revision}. For those, choose another `out=`."
-                )
-            if stale := len(parts) - len(kept):
-                why = "was run without `predictions=True`" if len(usable) < len(same) else "has changed"
-                logger.warning("%s %s, so its %d finished fit(s) are done again.", method, why, stale)
-            done |= kept
-        return done, notes
+        """The fits that need not be done again, and notes on them.
+
+        Those of another revision stand only in a finished run: new rows beside them could be of a related method.
+        """
+        variants = self._study.variants
+        cells = [(unit, name) for unit in self._study.units for name in variants]
+        parts = {cell: part for cell in cells if (part := self._load(*cell))}
+        outdated = [cell for cell, part in parts.items() if part.revision != variants[cell[1]].revision]
+        stale = {cell: "was run without `predictions=True`" for cell in parts if not parts[cell].has_predictions}
+        stale = stale if self.predictions else {}
+        stale |= {cell: "has changed" for cell, part in parts.items() if part.code != variants[cell[1]].code}
+        if stale or len(parts) < len(cells):
+            stale |= dict.fromkeys(outdated, "has changed")
+            for cell in outdated:  # Otherwise a run that is stopped half way could look finished.
+                self._path(*cell).unlink()
+        for (method, why), count in Counter((variants[name].method, why) for (_, name), why in stale.items()).items():
+            logger.warning("%s %s, so its %d finished fit(s) are done again.", method, why, count)
+        kept = ", ".join(dict.fromkeys(variants[cell[1]].method for cell in outdated if cell not in stale))
+        note = f"The results of {kept} are kept from another revision. For this bci-mtml's, choose another `out=`."
+        return {cell: part.attempt for cell, part in parts.items() if cell not in stale}, [note] if kept else []
 
     def write_tables(self, attempts: Sequence[Attempt]) -> pd.DataFrame:
         """Write `results.csv`, and `predictions.csv` if it is wanted. Return the results."""

@@ -16,11 +16,13 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.vectors import VectorTasks
 from bci_mtml.evaluation import metrics
-from bci_mtml.evaluation.method_names import check_known, code_of, named_methods
+from bci_mtml.evaluation.method_names import Source, check_known, code_of, named_methods
 from bci_mtml.evaluation.study import Row, Variant, check_request, common_settings
 from bci_mtml.evaluation.user_code import seeded
 from bci_mtml.evaluation.vector_methods import DEFAULT_RANK, DEFAULT_VECTOR_METHODS, VECTOR_METHODS
 from bci_mtml.metric.triplets import has_triplets
+
+_REVISION = 2  # Raise it when our learners' results change, so that a resumed run never mixes the two.
 
 
 class Part(NamedTuple):
@@ -57,7 +59,7 @@ class VectorStudy:
             raise InputError(f"Rank {max(fixed)} is above the data's {dimension} dimensions. Lower it.")
         self.units = list(self._units)
         self.variants = {
-            name if rank is None else f"{name}_rank-{rank}": Variant(name, rank, code_of(source))
+            name if rank is None else f"{name}_rank-{rank}": Variant(name, rank, code_of(source), _revision(source))
             for name, source in self._methods.items()
             for rank in (fixed if isinstance(source, str) and VECTOR_METHODS[source].ranked else [None])
         }
@@ -164,6 +166,10 @@ def prepared_split(data: VectorTasks, ratio: float, seed: int, split: int) -> tu
 
 def _dimension(data: VectorTasks, n_rows: int) -> int:
     return min(data.n_components, n_rows, data.X.shape[1]) if data.n_components else data.X.shape[1]
+
+
+def _revision(source: Source) -> int:
+    return _REVISION if isinstance(source, str) else source.revision
 
 
 def _fingerprint(data: VectorTasks) -> str:

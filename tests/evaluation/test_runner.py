@@ -15,6 +15,7 @@ from pandas.testing import assert_frame_equal
 from bci_mtml.core.errors import InputError
 from bci_mtml.evaluation.run_record import read_versions
 from bci_mtml.evaluation.runner import run_study
+from bci_mtml.evaluation.store import open_store
 from bci_mtml.evaluation.study import COLUMNS, DETAILS
 from tests.evaluation.toy_study import ToyStudy, wait_for
 
@@ -167,7 +168,16 @@ def test_a_method_finished_under_an_older_revision_is_kept_with_a_warning(study,
     run_study(revised(study, revision=1), out)
     outcome = run_study(revised(study, revision=2), out)
     assert (len(study.calls()), len(outcome.results)) == (12, 36)
-    assert "toy are kept from its revision 1" in outcome.settings["notes"][0] and "revision 2" in caplog.text
+    assert "toy are kept from another revision" in outcome.settings["notes"][0] and "another revision" in caplog.text
+
+
+def test_an_unfinished_run_keeps_no_older_revision_even_if_it_is_stopped_again(study, out):
+    run_study(study, out)
+    (out / "parts" / min(path.name for path in out.glob("parts/*") if "low rank" in path.read_text())).unlink()
+    study.variants = {name: own._replace(revision=2) for name, own in ToyStudy.variants.items()}
+    with open_store(out, study, False) as store:
+        assert store.finished() == ({}, [])
+    assert not any(out.glob("parts/*"))
 
 
 def test_two_revisions_are_never_mixed_within_a_method(study, out, caplog):
