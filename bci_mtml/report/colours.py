@@ -43,6 +43,7 @@ _OURS = {
     "mt-lmnn-pooled": ("#A6611A", "X"),
 }
 _MARKERS = "osD^v<>phd"
+_FREE_HUES = (*range(75, 135, 2), *range(265, 315, 2), *range(342, 366, 2))  # far from the first seven above
 
 
 def method_looks(results: pd.DataFrame) -> dict[str, dict[str, Any]]:
@@ -55,7 +56,7 @@ def method_looks(results: pd.DataFrame) -> dict[str, dict[str, Any]]:
             looks[method] = dict(zip(("color", "marker"), _OURS[code], strict=True))
         else:
             hue, shade, marker, _ = zlib.crc32(method.encode(errors="replace")).to_bytes(4)
-            colour = to_hex(colorsys.hls_to_rgb(hue / 256, 0.3 + 0.2 * shade / 256, 0.8))
+            colour = to_hex(colorsys.hls_to_rgb(_FREE_HUES[hue % len(_FREE_HUES)] / 360, 0.3 + 0.2 * shade / 256, 0.8))
             looks[method] = {"color": colour, "marker": _MARKERS[marker % len(_MARKERS)], "markerfacecolor": "white"}
     return looks
 

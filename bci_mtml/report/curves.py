@@ -88,7 +88,7 @@ def rank_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool =
 def session_figure(results: pd.DataFrame, *, simulated: bool = False) -> Figure | None:
     """Accuracy in a moving window against the trials seen, a panel for each size; None for other protocols.
 
-    It ends with the median session, beyond which most subjects have no trials.
+    It starts at half a window, and ends with the median session, beyond which most subjects have no trials.
     """
     if results["hits"].isna().all():
         return None
@@ -106,7 +106,7 @@ def session_figure(results: pd.DataFrame, *, simulated: bool = False) -> Figure 
             _draw_band(axes, means[name], errors[name], looks[name]["color"], len(variants))
         if scores.size:
             axes.axvspan(0, scores.size, color=GREY, alpha=0.12, linewidth=0)
-        axes.set(title=wording.count(scores.size or 0, "label"), xlabel="trials seen", xlim=(0, length))
+        axes.set(title=wording.count(scores.size or 0, "label"), xlabel="trials seen", xlim=(0, 1.03 * length))
         axes.grid(axis="y")
         if axes is not all_axes[0]:
             axes.sharey(all_axes[0])
@@ -119,10 +119,11 @@ def session_figure(results: pd.DataFrame, *, simulated: bool = False) -> Figure 
 def _moving_accuracy(scores: Scores, variant: str, window: int, length: int) -> pd.DataFrame:
     """In percent, by subject and trials seen."""
     rows = scores.rows[scores.rows["variant"] == variant]
-    hits = pd.DataFrame(rows["hits"].tolist(), rows["subject"]).T.reindex(range(length)).set_axis(np.arange(length) + 1)
+    hits = pd.DataFrame(dict(zip(rows["subject"], map(pd.Series, rows["hits"]), strict=True)))
+    hits = hits.reindex(range(length)).set_axis(np.arange(length) + 1)
     # Windows that overlap by more than half would add jitter, and nothing else.
-    ends = np.linspace(window, length, 2 * length // window - 1).round().astype(int)
-    return 100 * hits.rolling(window).mean().loc[np.unique(ends)].T
+    ends = np.ceil(np.linspace(window / 2, length, 2 * length // window)).astype(int)
+    return 100 * hits.rolling(window, min_periods=1).mean().where(hits.notna()).loc[np.unique(ends)].T
 
 
 def _means(scores: Scores, error: bool) -> pd.Series:

@@ -4,32 +4,35 @@ import numpy as np
 
 from bci_mtml.core.types import Array
 from bci_mtml.decoder.model import Model
-from bci_mtml.decoder.model_file import VERSION
 from bci_mtml.decoder.patterns import Patterns
+from bci_mtml.report import wording
 from bci_mtml.report.data_text import fact_lines, signal_facts, table_lines
 
 
 def describe_model(model: Model, patterns: Patterns) -> str:
-    """Its settings, the channels at which each pattern peaks, and each subject's nearest other."""
-    signal = model.acquisition
+    """Its settings, where each class desynchronises most, and each subject's nearest other."""
+    signal, content = model.acquisition, "a cohort" if model.subjects else "the shared part alone, from a cohort"
     facts = {
-        "Model": f"format version {VERSION}{', fitted on simulated data' * signal.simulated}",
+        "Model": f"{content} of {wording.count(len(model.sources), 'subject')}{' (simulated data)' * signal.simulated}",
         "Settings": ", ".join(f"{name}={value}" for name, value in model.parameters.items() if value is not None),
         "Classes": ", ".join(patterns.classes),
         **signal_facts(signal.n_channels, signal.ch_names, signal.sfreq, signal.preparation),
+        "Signal": "re-referenced to the channels' average" if signal.average_reference else "referenced as recorded",
         "Assumes": "an unknown person" if model.default_subject is None else f"subject {model.default_subject}",
     }
 
     def peaks(maps: Array) -> list[str]:
         names = signal.ch_names or [f"#{index}" for index in range(signal.n_channels)]
-        return [" ".join(names[index] for index in np.argsort(-np.abs(own))[:2]) if own.any() else "-" for own in maps]
+        return [" ".join(names[index] for index in np.argsort(own)[:2]) if own.any() else "-" for own in maps]
 
     rows = [
-        ["subject", "labelled", *patterns.classes, "most like"],
-        ["(shared)", "", *peaks(patterns.shared), ""],
+        ["subject", "labelled", "unlabelled", *patterns.classes, "most like"],
+        ["(shared)", "", "", *peaks(patterns.shared), ""],
     ]
     for index, (name, person) in enumerate(model.subjects.items()):
         likeness = np.where(np.arange(len(model.subjects)) == index, -np.inf, patterns.likeness[index])
         nearest = f"{patterns.subjects[likeness.argmax()]} ({likeness.max():.2f})" if likeness.max() > 0 else "-"
-        rows.append([name, str(len(person.support)), *peaks(patterns.personal[index]), nearest])
-    return "\n".join([*fact_lines(facts), "", "The channels at which each class's pattern peaks:", *table_lines(rows)])
+        counts = np.sum(person.labels >= 0), np.sum(person.labels < 0)
+        rows.append([name, *map(str, counts), *peaks(patterns.personal[index]), nearest])
+    heading = "Trials kept, and the channels at which each class has the least power against the others:"
+    return "\n".join([*fact_lines(facts), "", heading, *table_lines(rows)])

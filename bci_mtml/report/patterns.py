@@ -106,6 +106,14 @@ class _Scalp:
         axes.set(ylim=(-1.05 * reach, 1.05 * reach), yticks=[])
         axes.spines[:].set_visible(False)
 
+    def focal(self, maps: Array) -> tuple[Array, Array]:
+        """Each map less its mean over the drawn channels, and those means.
+
+        One class often has a little less power everywhere, which would hide the weaker hemisphere's focus.
+        """
+        levels = (maps if self.info is None else maps[..., self.placed]).mean(axis=-1)
+        return maps - levels[..., None], levels
+
     def reach(self, maps: Array) -> float:
         """The end of a scale for all these maps. A few extreme channels may pass it, or they would pale the rest."""
         drawn = np.abs(maps if self.info is None else maps[..., self.placed])
@@ -114,7 +122,7 @@ class _Scalp:
     def explain(self, figure: Figure, reach: float) -> None:
         scale, all_axes = ScalarMappable(Normalize(-reach, reach), _DIVERGING), list(figure.axes)
         bar = figure.colorbar(scale, ax=all_axes, shrink=0.8, aspect=14, pad=0.02, extend="both")
-        bar.set_label("power change (dB)")
+        bar.set_label("relative power (dB)")
         if self.info is None:
             note = "Bars by channel: too few channels have 10-05 names for a scalp map."
         elif unplaced := len(self.names) - len(self.placed):
@@ -125,20 +133,21 @@ class _Scalp:
 
 
 def _shared_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure:
-    shared = patterns.shared[:MAX_CLASSES]
+    shared, levels = scalp.focal(patterns.shared[:MAX_CLASSES])
     side = min(2.6, (WIDTH - 1.0) / len(shared))
     margin = max(1.0, 4.8 - side * len(shared))
     figure, all_axes = panels(len(shared), MAX_CLASSES, (side, side), simulated, extra_width=margin)
     reach = scalp.reach(shared)
-    for axes, pattern, name in zip(all_axes, shared, patterns.classes, strict=False):
+    for axes, pattern, level, name in zip(all_axes, shared, levels, patterns.classes, strict=False):
         scalp.draw(axes, pattern, reach, detailed=True)
         axes.set_title(wording.short(name, int(side * 11)))
+        axes.set_xlabel(f"all channels: {wording.effect(level)} dB", size=8, color=GREY)
     scalp.explain(figure, reach)
     return figure
 
 
 def _personal_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure:
-    personal = patterns.personal[:MAX_SUBJECTS, :MAX_CLASSES]
+    personal, _ = scalp.focal(patterns.personal[:MAX_SUBJECTS, :MAX_CLASSES])
     n_subjects, n_classes = personal.shape[:2]
     side = min(1.4, (WIDTH - 1.2) / n_subjects)
     figure = new_figure(side * n_classes + 0.6, simulated, max(4.8, side * n_subjects + 1.2))

@@ -36,7 +36,7 @@ def test_the_session_curve_is_the_mean_over_subjects_of_the_latest_trials():
     table["hits"] = [[0] * 10 + [1] * 10, [1] * 20, [0] * 12] * 2
     panels = session_figure(table.assign(n_test=table.hits.map(len))).axes
     curve = dict(panels[0].lines[0].get_xydata())
-    assert curve == pytest.approx({10: 100 / 3, 15: 75, 20: 100})
+    assert curve == pytest.approx({5: 100 / 3, 10: 100 / 3, 15: 75, 20: 100})
     assert [axes.get_title() for axes in panels] == ["0 labels", "5 labels"]
 
 
@@ -60,6 +60,17 @@ def test_maps_keep_their_sign_and_size_on_one_labelled_scale():
     assert np.nanmin(strong.get_array()) == pytest.approx(-4 * np.nanmax(weak.get_array()))
     red, _, blue, _ = strong.to_rgba(-2.0)
     assert blue > red and "dB" in bar.get_ylabel()
+
+
+def test_a_change_on_all_channels_is_told_apart_so_that_each_hand_shows_over_the_other_hemisphere():
+    model = patterns(["1"])
+    left = np.array([{"C4": -0.2, "EEG C3-REF": 0.2}.get(name, 0) for name in CHANNELS]) - 0.5
+    model.shared = np.array([left, -left])
+    for axes, is_on_the_right in zip(pattern_figures(model)["shared-patterns"].axes, [True, False], strict=False):
+        image = axes.images[0].get_array()
+        assert np.nanmin(image) == pytest.approx(-0.2, abs=0.06)  # the interpolation overshoots
+        assert (np.unravel_index(np.nanargmin(image), image.shape)[1] > image.shape[1] / 2) == is_on_the_right
+        assert axes.get_xlabel() == f"all channels: {'−' if is_on_the_right else '+'}0.50 dB"
 
 
 def test_confusion_rows_are_the_true_classes():

@@ -1,0 +1,24 @@
+from dataclasses import replace
+
+import numpy as np
+
+from bci_mtml import MultitaskDecoder
+from bci_mtml.datasets import UNLABELLED, load_trials
+from bci_mtml.decoder.patterns import patterns_of
+from bci_mtml.report.model_text import describe_model
+
+
+def describe(model):
+    return describe_model(model, patterns_of(model))
+
+
+def test_the_text_counts_labels_apart_and_knows_a_shared_part():
+    trials = load_trials("demo", subjects=[1, 2, 3], sessions=["1"], classes=["left_hand", "right_hand"])
+    new = trials.select(np.flatnonzero(trials.subject == "3")[:30])
+    new = replace(new, y=np.where(np.arange(30) < 12, new.y, UNLABELLED))
+    model = MultitaskDecoder().fit(trials.select(trials.subject != "3")).calibrate(new, subject="Ann")._model
+    rows = {line.split()[0]: line.split() for line in describe(model).splitlines() if line}
+    assert rows["subject"][1:5] == ["labelled", "unlabelled", "left_hand", "right_hand"]
+    assert rows["Ann"][1:3] == ["12", "18"]
+    assert "4" in rows["(shared)"][1] and "3" in rows["(shared)"][3]  # over the other hemisphere
+    assert "the shared part alone, from a cohort of 2 subjects (simulated data)" in describe(model.shared_part())
