@@ -23,10 +23,12 @@ from bci_mtml.evaluation.data_sets import DataSet
 from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.method_names import named_methods
 from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, size_column
+from bci_mtml.evaluation.run_record import earlier_default_methods
 from bci_mtml.evaluation.runner import Outcome, run_study
 from bci_mtml.evaluation.several import SeveralStudies
 from bci_mtml.evaluation.study import COLUMNS, Study, check_whole
 from bci_mtml.evaluation.vector_study import VectorStudy
+from bci_mtml.preprocessing.findings import SignalWarning
 
 logger = logging.getLogger(__name__)
 
@@ -89,10 +91,11 @@ def evaluate(
     if predictions and out is None:
         raise InputError("`predictions=True` writes predictions.csv. Give a folder with `out=`.")
     sizes = {"train_ratio": train_ratio, "train_runs": train_runs, "calibration": calibration}
+    folder = None if out is None else Path(out).expanduser()
     with protecting_inputs():
         design = Design(methods, protocol, sizes, unlabelled, cohort, rank, splits, seed)
-        studies = design.studies(data, partial(data_sets.read, **loading), loading)
-        outcome = compare(studies, None if out is None else Path(out).expanduser(), jobs, scheduler, predictions)
+        studies = design.studies(data, partial(data_sets.read, **loading), loading, folder)
+        outcome = compare(studies, folder, jobs, scheduler, predictions)
     for line in outcome.failure_lines():
         warnings.warn(line, stacklevel=2)
     return outcome.results[list(COLUMNS)]
@@ -111,7 +114,9 @@ class Design:
     splits: int | None
     seed: int
 
-    def studies(self, data: Any, read: Callable[[Any], DataSet], loading: Mapping[str, Any]) -> list[Study]:
+    def studies(
+        self, data: Any, read: Callable[[Any], DataSet], loading: Mapping[str, Any], out: Path | None
+    ) -> list[Study]:
         """The methods are loaded first, since the data can take minutes. The cohort takes some of `loading`."""
         column = size_column(self.protocol)
         for name in (name for name, given in self.sizes.items() if given is not None and name != column):
@@ -120,7 +125,8 @@ class Design:
         if self.cohort is not None and self.protocol != ONLINE:
             raise InputError(f"`cohort=` belongs to `protocol='{ONLINE}'`. Give that, or leave it out.")
         check_whole("seed", [self.seed], 0)
-        methods = None if self.methods is None else named_methods(self.methods, self.seed)
+        asked = earlier_default_methods(out) if self.methods is None else self.methods
+        methods = None if asked is None else named_methods(asked, self.seed)
         sizes, ranks = _listed(self.sizes.get(column or "")), _listed(self.rank) or [None]
         studies: list[Study] = []
         for own in data_sets.read_all(data, read):
@@ -145,9 +151,13 @@ def compare(
     scheduler: str | None,
     predictions: bool,
     command: str | None = None,
+    reword: Callable[[str], str] = str,
 ) -> Outcome:
-    """Run the studies as one, and write their report if there is a folder."""
+    """Run the studies as one, and write their report if there is a folder. `reword` is for its messages."""
     study = studies[0] if len(studies) == 1 else SeveralStudies(studies)
+    troubles = [message for own in studies if isinstance(own, EEGStudy) for message in own.signal_troubles()]
+    for message in troubles:
+        warnings.warn(message, SignalWarning, stacklevel=3)
     with tempfile.TemporaryDirectory(prefix="bci-mtml-") if out is None else nullcontext(out) as folder:
         outcome = run_study(study, folder, jobs=jobs, scheduler=scheduler, predictions=predictions)
     if out is not None:
@@ -159,7 +169,9 @@ def compare(
             for own in studies
             if isinstance(own, EEGStudy) and own.settings["data"] in decoded
         }
-        write_report(out, outcome.results, outcome.settings, patterns, outcome.failures, command)
+        settings = outcome.settings | {"notes": list(map(reword, [*outcome.settings["notes"], *troubles]))}
+        failures = [own._replace(message=reword(own.message)) for own in outcome.failures]
+        write_report(out, outcome.results, settings, patterns, failures, command)
     return outcome
 
 

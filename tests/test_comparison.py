@@ -1,6 +1,7 @@
 """`bci_mtml.evaluate`, its outputs, and several data sets."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,13 @@ import pytest
 from pandas.testing import assert_frame_equal
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from bci_mtml import InputError, evaluate, report
+from bci_mtml import InputError, SignalWarning, evaluate, report
 from bci_mtml.cli.main import main
+from bci_mtml.comparison import Design
 from bci_mtml.datasets import load_trials
+from bci_mtml.evaluation.jobs import Attempt
+from bci_mtml.evaluation.store import open_store
+from benchmarks.accuracy import summarise
 from tests.evaluation.own_methods import write_cohort
 
 STORED = Path(__file__).parent / "stored"
@@ -95,18 +100,60 @@ def test_an_untested_class_leaves_the_means_over_classes_empty():
     assert table.accuracy.notna().all() and table[["auc", "balanced_accuracy"]].isna().all(axis=None)
 
 
-@pytest.mark.parametrize("is_whole", [True, False])
-def test_a_version_1_folder_keeps_what_is_finished_and_mixes_no_revisions(tmp_path, monkeypatch, is_whole):
+@pytest.mark.parametrize("lacking", [None, "mtml", "ts-lr"])
+def test_a_version_1_folder_keeps_the_old_decoders_rows_only_if_it_is_finished(tmp_path, monkeypatch, lacking):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
     before, folder = pd.read_csv("simulated-v1-run/results.csv"), Path("simulated-v1-run")
-    if not is_whole:
-        next(path for path in folder.glob("parts/*") if json.loads(path.read_text())["variant"] == "mtml").unlink()
+    if not (is_whole := lacking is None):
+        next(path for path in folder.glob("parts/*") if json.loads(path.read_text())["variant"] == lacking).unlink()
     after = evaluate("simulated-cohort.npz", "mtml,ts-lr", **QUICK, out=folder)
     is_old = np.isclose(after.fit_seconds, before.fit_seconds, rtol=1e-12)
-    assert list(is_old) == list(is_whole | (after.method == "ts-lr")) == list(after.auc.isna())
+    assert list(is_old) == list(after.auc.isna())
+    assert set(is_old[after.method == "mtml"]) == {is_whole}
+    assert is_old[after.method == "ts-lr"].mean() == (0.5 if lacking == "ts-lr" else 1)
     assert np.abs(after.balanced_accuracy - after.accuracy).max() < 0.03
-    assert ("kept from its revision 1" in (folder / "report.html").read_text(encoding="utf-8")) == is_whole
+    assert ("kept from another revision" in (folder / "report.html").read_text(encoding="utf-8")) == is_whole
     assert json.loads((folder / "settings.json").read_text())["version"] == 2
+
+
+def test_a_run_that_began_with_version_1s_default_methods_goes_on_with_them():
+    earlier = "mtml,mt-bml,st-bml,mt-lrbml,st-lrbml,euclidean,lem,csp,leml,mdm,ts-lr,ts-lr-transfer,mdwm,rpa"
+
+    def study(methods, out):
+        return Design(methods, "by-run", {}, 0, None, None, None, 0).studies("a.npz", load_trials, {}, out)[0]
+
+    with open_store("out", study(earlier, None), False) as store:
+        store.save(Attempt("1/0", "mdm"))
+    assert study(None, Path("out")).settings["methods"] == earlier.split(",")
+    assert "ts-lr-pooled" in study(None, Path("fresh")).settings["methods"]
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_bad_signal_is_told_once_and_by_subject(jobs):
+    trials = load_trials("a.npz")
+    trials.X[np.flatnonzero(trials.subject == "1")[20:], trials.ch_names.index("C3")] = 0
+    with pytest.warns() as caught:
+        table = evaluate(trials, "mtml,mtml-no-metric", train_ratio=[0.3, 0.5], splits=3, jobs=jobs, out="out")
+    (warning,) = caught
+    told = "Subject 1: C3 flat in"
+    assert warning.category is SignalWarning and str(warning.message).count("Subject") == 1
+    assert told in str(warning.message) and told in Path("out/report.html").read_text(encoding="utf-8")
+    assert set(table.n_train + table.n_test) == {60}
+
+
+def test_the_commands_report_names_flags():
+    np.savez("days.npz", **np.load("a.npz"), session=np.arange(180) % 2)
+    assert main(["evaluate", "days.npz", "--methods", "mdm", "--protocol", "cross-session", "--out", "days"]) == 0
+    assert Path("days/report.html").read_text(encoding="utf-8").count("--protocol cross-session-transductive") == 1
+
+
+def test_the_benchmark_and_the_report_give_one_paired_test():
+    write_cohort("many.npz", subjects=6, effect=0.2)
+    evaluate("many.npz", "mtml,ts-lr", **QUICK, out="out")
+    ((low, high, p),) = re.findall(r"over ts-lr: \S+ \[(\S+), (\S+)\].* p = (\S+)", summarise(Path("out")))
+    page = Path("out/report.html").read_text(encoding="utf-8").replace("−", "-")
+    row = " ".join(re.sub("<.*?>", " ", re.search(r"<th>mtml - ts-lr</th>.*?</tr>", page, re.DOTALL)[0]).split())
+    assert f"{low} to {high}" in row and row.endswith(f"{p} {p}")
 
 
 def test_no_output_replaces_an_input_or_a_strangers_file(no_report):

@@ -1,6 +1,8 @@
 """Any scikit-learn classifier as a method: fitted for each subject, or once on everyone."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,12 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from bci_mtml.baselines.base import Baseline, Cohort
 from bci_mtml.baselines.head import Head, routing
-from bci_mtml.baselines.session import RefitPolicy
+from bci_mtml.baselines.session import RefitPolicy, moved
 from bci_mtml.classifier import TARGET_ARGUMENTS, TrialClassifier
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED
 from bci_mtml.preprocessing.features import Features, Form
+from bci_mtml.preprocessing.recentring import Centre
 
 _RESPONSES = ("predict", "predict_proba", "decision_function")
 _UNKNOWN = "unknown person"
@@ -87,7 +90,8 @@ class Pooled(_Adapter):
 
     def refit_head(self, cohort: Cohort, target: Features, first: Head) -> Head:
         """What a search has chosen on the cohort stays chosen."""
-        return Pooled(getattr(first.classifier, "best_estimator_", self.estimator), self.form).fit_head(cohort, target)
+        chosen = getattr(first.classifier, "best_estimator_", self.estimator)
+        return type(self)(chosen, self.form).fit_head(cohort, target)
 
     def fit_head(self, cohort: Cohort, target: Features) -> Head:
         name = next((name for name, own in cohort.subjects.items() if own is target), None)
@@ -116,6 +120,29 @@ class Pooled(_Adapter):
         if "X_target_labeled" in wanted and len(target.y) and has_sources:
             offered |= {"X_target_labeled": target.labelled(self.form), "y_target_labeled": target.y}
         return offered
+
+
+class Aligned(Pooled):
+    """`estimator` on everyone's labelled trials as if they were one person's, each subject's moved to one centre."""
+
+    @property
+    def refit_policy(self) -> RefitPolicy:
+        return RefitPolicy(growth=2, per_class=0)
+
+    def fit_head(self, cohort: Cohort, target: Features) -> Head:
+        home, members = target.centre, dict(cohort.subjects)
+        for name, own in cohort.labelled(without=target).items():
+            members[name] = cohort.once((own, home), partial(self._at, home, own, name), of_sources=True)
+        return super().fit_head(Cohort(members, cohort.target), target)
+
+    def _at(self, home: Centre, own: Features, name: str) -> Features:
+        trials = moved(own, home.root @ own.centre.whitener + home.null, self.form)
+        return Features(replace(trials, run=np.char.add(f"{name}/", trials.run)), home)
+
+
+def for_a_stranger(method: TrialClassifier) -> TrialClassifier:
+    """A method that is fitted for each subject can start on a new person from the aligned cohort."""
+    return Aligned(method.estimator, method.form) if isinstance(method, PerSubject) else method
 
 
 def _ends_in_ours(classifier: Any) -> bool:

@@ -14,7 +14,7 @@ from bci_mtml.core.reuse import reused
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.trials import UNLABELLED, Trials
-from bci_mtml.preprocessing.features import Features
+from bci_mtml.preprocessing.features import Features, Form
 from bci_mtml.preprocessing.recentring import RunningCentre
 
 
@@ -115,12 +115,17 @@ class BaselineSession(Session):
         return Features(Trials.joined(parts), self._home)
 
     def _moved(self, features: Features, transports: Array) -> Trials:
-        trials = features.trials
-        if self._head.form != "signal":
-            return reused(_transported, trials, features.covariances, transports)
-        if trials.kind == "epochs":
-            return replace(trials, X=transports @ trials.X)
-        return _transported(trials, trials.X, transports)
+        return moved(features, transports, self._head.form)
+
+
+def moved(features: Features, transports: Array, form: Form) -> Trials:
+    """The trials after a map of their channels: as they came if the signal is wanted, and else as covariances."""
+    trials = features.trials
+    if form != "signal":
+        return reused(_transported, trials, features.covariances, transports)
+    if trials.kind == "epochs":
+        return replace(trials, X=transports @ trials.X)
+    return _transported(trials, trials.X, transports)
 
 
 def _transported(trials: Trials, covariances: Array, transports: Array) -> Trials:

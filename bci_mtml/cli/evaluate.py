@@ -13,6 +13,7 @@ from bci_mtml.cli.data_options import (
     vectors_from,
 )
 from bci_mtml.cli.run_options import add_run_options, show
+from bci_mtml.cli.wording import with_flags
 from bci_mtml.evaluation.protocols import SIZE_COLUMN
 
 if TYPE_CHECKING:
@@ -67,8 +68,8 @@ def run(args: argparse.Namespace) -> int:
 
     sizes = {column: getattr(args, column) for column in SIZE_COLUMN.values() if column}
     design = Design(args.methods, args.protocol, sizes, args.unlabelled, args.cohort, args.rank, args.splits, args.seed)
-    studies = design.studies(args.data, read, vars(args) | {"cache": not args.no_cache})
-    outcome = compare(studies, args.out, args.jobs, args.scheduler, args.predictions, args.command_line)
+    studies = design.studies(args.data, read, vars(args) | {"cache": not args.no_cache}, args.out)
+    outcome = compare(studies, args.out, args.jobs, args.scheduler, args.predictions, args.command_line, with_flags)
     show(outcome)
     tables = [args.out / "results.csv", *[args.out / "predictions.csv"] * args.predictions]
     print(f"\nWrote {', '.join(map(str, tables))} and {args.out / 'report.html'}")

@@ -2,12 +2,14 @@
 
 import hashlib
 import logging
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from bci_mtml.baselines.adapters import for_a_stranger
 from bci_mtml.classifier import Predictions, TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
@@ -19,10 +21,12 @@ from bci_mtml.evaluation import cohorts, eeg_methods, metrics, protocols
 from bci_mtml.evaluation.method_names import Source, check_known, named_methods
 from bci_mtml.evaluation.online_runner import OnlineRunner
 from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, Split
+from bci_mtml.evaluation.signal_check import signal_troubles
 from bci_mtml.evaluation.split_runner import SplitRunner
 from bci_mtml.evaluation.study import Row, Variant, check_request, check_whole, common_settings
 from bci_mtml.methods import DEFAULT_METHODS, METHODS
 from bci_mtml.preprocessing.covariances import covariances_of
+from bci_mtml.preprocessing.findings import SignalWarning
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +65,7 @@ class EEGStudy:
         self._trials, self._protocol, self._seed = _checked(trials), protocol, seed
         self._classes, self._positions = np.unique(self._trials.y), np.flatnonzero(trials.y != UNLABELLED)
         fingerprint, self._online, self._cohort_notes = _fingerprint(self._trials), None, list[str]()
+        self._recorded = [self._trials]
         if protocol == ONLINE:
             self._online = self._online_runner(cohort)
         usual = [name for name in DEFAULT_METHODS if not (self._online and self._build(name).needs_labels)]
@@ -94,9 +99,10 @@ class EEGStudy:
         split, own = self._splits[unit], self.variants[variant]
         source = self._methods[own.method]
         method = self._build(source, own.rank)
-        result = (
-            self._online.run(split, method, variant) if self._online else self._runner_for(split).run(method, variant)
-        )
+        if self._online:
+            result = self._online.run(split, for_a_stranger(method), variant)
+        else:
+            result = self._runner_for(split).run(method, variant)
         common = own.row(protocol=self._protocol, split=split.number, data=self._trials.source)
         if column := SIZE_COLUMN[self._protocol]:
             common[column] = split.size
@@ -111,10 +117,15 @@ class EEGStudy:
     def patterns(self) -> Patterns | None:
         """What `mtml` finds in all the trials. No score depends on this fit."""
         try:
-            return MultitaskDecoder().fit(self._trials).patterns()
+            with warnings.catch_warnings(action="ignore", category=SignalWarning):
+                return MultitaskDecoder().fit(self._trials).patterns()
         except InputError as error:
             logger.warning("The report has no scalp maps of %s: %s", self._trials.source, error)
             return None
+
+    def signal_troubles(self) -> list[str]:
+        """A message for the data and one for a given cohort, where the signal is often bad."""
+        return list(filter(None, map(signal_troubles, self._recorded)))
 
     def _build(self, source: Source, rank: int | None = None) -> TrialClassifier:
         return eeg_methods.build(source, rank, self._seed, self._trials.kind)
@@ -124,6 +135,7 @@ class EEGStudy:
             left_out = {name: [name] for name in in_order(self._trials.subject)}
             return OnlineRunner(self._trials, self._trials, left_out, self._classes, self._seed)
         self._trials, cohort, self._cohort_notes = cohorts.matched(self._trials, as_trials(cohort))
+        self._recorded = [self._trials, cohort]
         left_out = cohorts.same_people(self._trials, cohort)
         if twice := ", ".join(name for name, own in left_out.items() if own):
             self._cohort_notes.append(f"The cohort holds the subject(s) {twice} too: each is left out of their own.")
@@ -183,20 +195,23 @@ class EEGStudy:
         if self._protocol == "new-subject" and absent and 0 in sizes:
             notes.append(f"No result without labelled trials of two classes, as at calibration 0: {', '.join(absent)}.")
         if self._online:
-            notes.append(
-                "Each trial is scored, and then learned from. The accuracy is over all, the labelled ones too."
-            )
-        if self._online and absent:
-            notes.append(
-                f"No result for what cannot start without the person's labels: {', '.join(absent)}. An estimator "
-                "that asks for `subjects` is fitted on the cohort."
-            )
-            if len(absent) == len(self._methods):
-                raise InputError(f"{notes[-1]} Choose other `methods=`, or `protocol='new-subject'`.")
+            notes += self._online_notes(absent)
         users = {name: source for name, source in self._methods.items() if not isinstance(source, str)}
         skipping = [name for name, source in users.items() if eeg_methods.covariance_steps(source.build(0))]
         if skipping and self._trials.kind == "covariances":
             notes.append(f"The data holds covariances, so the step Covariances is skipped in {', '.join(skipping)}.")
+        return notes
+
+    def _online_notes(self, personal: list[str]) -> list[str]:
+        """`personal` are the methods that are made for a person's own labelled trials."""
+        notes = ["Each trial is scored, and then learned from. The accuracy is over all, the labelled ones too."]
+        absent = [name for name in personal if for_a_stranger(self._build(self._methods[name])).needs_labels]
+        if pooled := ", ".join(name for name in personal if name not in absent):
+            notes.append(f"Fitted on the recentred cohort and the person's labelled trials, as one person's: {pooled}.")
+        if absent:
+            notes.append(f"No result for what cannot start without the person's labels: {', '.join(absent)}.")
+        if len(absent) == len(self._methods):
+            raise InputError(f"{notes[-1]} Choose other `methods=`, or `protocol='new-subject'`.")
         return notes
 
 

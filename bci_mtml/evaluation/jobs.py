@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from bci_mtml.evaluation.study import COLUMNS, DETAILS, Row, Study
 from bci_mtml.evaluation.user_code import explain
+from bci_mtml.preprocessing.findings import SignalWarning
 
 _FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
 
@@ -53,7 +54,7 @@ def _attempt(study: Study, unit: str, variant: str, predictions: bool) -> Attemp
     rows, error = [], None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for category in _FOR_DEVELOPERS:
+        for category in (*_FOR_DEVELOPERS, SignalWarning):  # The signal is checked once for the whole run.
             warnings.simplefilter("ignore", category)
         try:
             rows = [_checked(row, predictions) for row in study.run(unit, variant)]

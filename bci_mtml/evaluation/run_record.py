@@ -23,6 +23,7 @@ FORMAT, VERSION = "bci-mtml run", 2
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "pyriemann", "mne", "moabb", "pandas")
 _OUTPUTS = ("results.csv", "report.html", "figures", "parts")
 _REPLACED = ("settings.json", "results.csv", "report.html", "figures/**/*.svg", "parts/*.json")
+_DEFAULT_METHODS_1 = "mtml,mt-bml,st-bml,mt-lrbml,st-lrbml,euclidean,lem,csp,leml,mdm,ts-lr,ts-lr-transfer,mdwm,rpa"
 _ELSEWHERE = "Choose another folder with `out=`, or remove this one."
 
 
@@ -64,6 +65,14 @@ def read_versions(folder: str | Path) -> dict[str, list[str]]:
     return _installed_versions()
 
 
+def earlier_default_methods(folder: Path | None) -> str | None:
+    """Version 1 ran fewer methods by default. A run that began with those goes on with them."""
+    if folder is None or not ((folder / "settings.json").exists() and any(folder.glob("parts/*.json"))):
+        return None
+    methods = _read_record(folder)["settings"].get("methods")
+    return _DEFAULT_METHODS_1 if methods == _DEFAULT_METHODS_1.split(",") else None
+
+
 def _resumed(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     if differences := _differences(stored, wanted):
         raise InputError(f"{folder} holds a run with other settings: {'; '.join(differences)}. {_ELSEWHERE}")
@@ -82,6 +91,7 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     def differing(old: dict[str, Any], new: dict[str, Any], names: Iterable[str], where: str = "") -> list[str]:
         return [
             f"{where}{name} was {_brief(old.get(name))} and is now {_brief(new.get(name))}"
+            + " (the data has changed, or this bci-mtml reads it differently)" * (name == "fingerprint")
             for name in sorted(set(names) - {"notes", "data_sets"})
             if old.get(name) != new.get(name)
         ]

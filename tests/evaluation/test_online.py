@@ -7,8 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from pyriemann.classification import MDM
+from pyriemann.estimation import Covariances
+from pyriemann.geometry.mean import mean_riemann
+from scipy.linalg import fractional_matrix_power
+from sklearn.pipeline import make_pipeline
 
 from bci_mtml import InputError, MultitaskDecoder, evaluate
+from bci_mtml.baselines.adapters import for_a_stranger
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import Preparation, Trials, load_trials
 from bci_mtml.evaluation import cohorts
@@ -105,14 +110,38 @@ def test_a_cohort_is_prepared_as_the_data_was():
 
 def test_the_command_plots_the_session_and_gives_no_rows_to_what_needs_labels(home, capsys):
     write_cohort("me.npz", seed=1, subjects=1)
-    line = f"evaluate me.npz --protocol {ONLINE} --cohort a.npz --calibration 0,8 --methods mtml,mdm,mine.py:Told"
+    line = f"evaluate me.npz --protocol {ONLINE} --cohort a.npz --calibration 0,8 --methods mtml,rpa,mine.py:Told"
     assert main(line.split()) == 0
     table = pd.read_csv("out/results.csv")
     assert set(table.method) == {"mtml", "mine.py:Told"} and len(table) == 4
-    assert "labels: mdm" in capsys.readouterr().err
+    assert "labels: rpa" in capsys.readouterr().err
     assert "trials seen" in Path("out/figures/accuracy-by-trial.svg").read_text(encoding="utf-8")
     write_cohort("a.npz", seed=2)
     assert main(line.split()) == 2 and "cohort was" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("method", ["mdm", "csp", make_pipeline(Covariances(), MDM())], ids=["mdm", "csp", "own"])
+def test_a_method_for_one_person_starts_from_the_recentred_cohort(method):
+    gains = np.exp(np.random.default_rng(0).normal(size=(3, 6, 1)))  # each source's own cap
+    cohort = replace(COHORT, X=COHORT.X * gains[COHORT.subject.astype(int)])
+    study = EEGStudy(ONE, {"it": method}, ONLINE, [0, 12], cohort=cohort)
+    (none,), (some,) = (study.run(unit, "it") for unit in study.units)
+    assert "Fitted on the recentred cohort" in study.settings["notes"][-1] and none["accuracy"] > 0.7
+    moved = np.abs(none["predictions"]["p_left"] - some["predictions"]["p_left"])
+    assert moved[0] == 0 and moved[12:].max() > 1e-4
+
+
+def test_the_aligned_cohort_is_pyriemanns_mdm_on_whitened_subjects():
+    def whitened(matrices):
+        whitener = fractional_matrix_power(mean_riemann(matrices), -0.5)
+        return whitener @ matrices @ whitener
+
+    cohort = replace(COHORT, X=covariances(COHORT.X), kind="covariances")
+    expected = MDM().fit(np.concatenate([whitened(own.X) for own in cohort.by_subject().values()]), cohort.y)
+    model = for_a_stranger(METHODS["mdm"].build(None, 0)).fit(cohort)
+    root = fractional_matrix_power(mean_riemann(np.stack([mean_riemann(own) for own in np.split(cohort.X, 3)])), 0.5)
+    later = whitened(covariances(ONE.X))
+    np.testing.assert_allclose(model.predict_proba(root @ later @ root), expected.predict_proba(later), atol=0.01)
 
 
 def test_the_default_methods_are_those_that_start_without_labels():
@@ -126,7 +155,7 @@ def test_the_default_methods_are_those_that_start_without_labels():
         ({"data": ONE}, "Without subject 0, the cohort has no one left. .* `cohort=`"),
         ({"data": ONE, "cohort": ONE}, "no one left"),
         ({"calibration": 37}, "Subject 0 has 36 trials"),
-        ({"methods": ["ts-lr", MDM()]}, "cannot start without the person's labels: ts-lr, MDM"),
+        ({"methods": ["rpa", "st-bml"]}, "cannot start without the person's labels: rpa, st-bml"),
         ({"cohort": COHORT.select(COHORT.y != "feet")}, "cohort has no class feet"),
         ({"cohort": replace(COHORT, ch_names=tuple("abcdef"))}, "share under two channels"),
         ({"cohort": replace(COHORT.pick([0, 1]), ch_names=None)}, "has 6 channels"),
