@@ -2,26 +2,85 @@
 
 import math
 
+import numpy as np
+
 from bci_mtml.core.types import Array
 from bci_mtml.online.decision import Status
 
+# Chosen on PhysioNet's imagined hands and feet and executed left and right hand (`benchmarks/online.py design`).
+_DWELL = 0.6  # seconds
+_RECENT_SECONDS, _RECENT_SHARE = 2.0, 0.5
+_LEVEL_AT_ONE, _LEVEL_SLOPE = 1.35, 0.68  # the level for one false activation a minute, and its fall with their log
+_SECONDS_ABOVE = 1.5  # that rest spends above the level, for each false activation
+_LEVEL_STEP = 0.15
+_SWITCH = 1.5  # times as probable as the running command, another takes over
 
-class Selector:
-    """Smooths the probabilities over `smoothing` seconds. `rest` is the position of the class that is no command."""
 
-    def __init__(self, smoothing: float, rest: int | None, false_activations: float) -> None:
-        self._smoothing, self._rest = smoothing, rest
-        self._mean: Array | None = None
+class RestGate:
+    """Open while the person means a command. The evidence is the log-odds of the mean command against rest.
+
+    It opens once the evidence, less half its recent mean, has stayed above a level for the dwell time, so that
+    a rise counts for more than a drift. It closes as soon as neither is above the level.
+    """
+
+    def __init__(self, rest: int, false_activations: float) -> None:
+        self.rest, self._allowed_share = rest, min(0.5, false_activations * _SECONDS_ABOVE / 60)
+        self._level = self._lowest = _LEVEL_AT_ONE - _LEVEL_SLOPE * math.log(false_activations)
+        self.reset()
 
     def reset(self) -> None:
-        self._mean = None
+        self._recent = 0.0
+        self._above: float | None = None  # for how long
 
-    def __call__(self, probabilities: Array, elapsed: float, threshold: float) -> tuple[Array, int, Status]:
-        """The smoothed probabilities, the best class's position, and whether it is a command."""
+    def __call__(self, probabilities: Array, elapsed: float) -> bool:
+        evidence, was_open = self._evidence(probabilities), (self._above or 0) >= _DWELL
+        self._recent += (evidence - self._recent) * -math.expm1(-elapsed / _RECENT_SECONDS)
+        if evidence - _RECENT_SHARE * self._recent > self._level or (was_open and evidence > self._level):
+            self._above = 0 if self._above is None else self._above + elapsed
+        else:
+            self._above = None
+        return (self._above or 0) >= _DWELL
+
+    def note_rest(self, probabilities: Array) -> None:
+        """Take a window that is known to be rest. The level rises until no more of them pass it than is allowed."""
+        passes = self._evidence(probabilities) > self._level
+        self._level = max(self._lowest, self._level + _LEVEL_STEP * (passes - self._allowed_share))
+
+    def _evidence(self, probabilities: Array) -> float:
+        rest = min(max(float(probabilities[self.rest]), 1e-9), 1 - 1e-9)
+        return math.log((1 - rest) / (len(probabilities) - 1) / rest)
+
+
+class Selector:
+    """Smooths the probabilities over `smoothing` seconds, and chooses."""
+
+    def __init__(self, smoothing: float, gate: RestGate | None) -> None:
+        self._smoothing, self.gate = smoothing, gate
+        self.reset()
+
+    def reset(self) -> None:
+        self._mean: Array | None = None
+        self._command: int | None = None
+        if self.gate:
+            self.gate.reset()
+
+    def __call__(self, own: Array, elapsed: float, threshold: float) -> tuple[Array, int | None, Status]:
+        """The smoothed probabilities, and the chosen class's position, after a window with these probabilities."""
+        mean = own
         if self._smoothing and self._mean is not None:
             kept = math.exp(-elapsed / self._smoothing)
-            probabilities = kept * self._mean + (1 - kept) * probabilities
-        self._mean, best = probabilities, int(probabilities.argmax())
-        if best == self._rest:
-            return probabilities, best, "rest"
-        return probabilities, best, "ok" if probabilities[best] >= threshold else "unsure"
+            mean = kept * self._mean + (1 - kept) * own
+        self._mean, shares, running = mean, mean, self._command
+        self._command = None
+        if self.gate:
+            if not self.gate(own, elapsed):
+                return mean, None, "rest"
+            shares = np.where(np.arange(len(mean)) == self.gate.rest, 0, mean + 1e-300)
+            shares /= shares.sum()
+        best = int(shares.argmax())
+        if self.gate and running is not None and shares[best] < _SWITCH * shares[running]:
+            best = running
+        if shares[best] < threshold:
+            return mean, None, "unsure"
+        self._command = best
+        return mean, best, "ok"

@@ -16,7 +16,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.channels import match_channels, present_channels
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.decoder.estimator import MultitaskDecoder
-from bci_mtml.online.commands import Selector
+from bci_mtml.online.commands import RestGate, Selector
 from bci_mtml.online.decision import ChannelState, Decision, Fault, ScoredTrial
 from bci_mtml.online.defaults import FALSE_ACTIVATIONS, MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.gaps import GapFinder
@@ -41,7 +41,8 @@ class OnlineDecoder:
     subject : one of the model's subjects; by default whom it was calibrated on, or else an unknown person.
     step : the time between decisions, rounded to whole samples.
     smoothing : the time constant of the running mean of the probabilities; 0 turns it off.
-    threshold : abstain while no class is this probable; 0 always answers.
+    threshold : abstain while no class is this probable; 0 always answers. By default 0.6.
+        With `rest` it applies among the commands, and is 0 by default.
     memory : the time constant with which the centre follows drift; 0 leaves it to the trials that are learned.
     max_gap : time stamps that shift by more than this, and do not catch up, mark a gap.
     learn : learn from cued trials that have no label, too.
@@ -63,7 +64,7 @@ class OnlineDecoder:
         subject: object = None,
         step: float = STEP,
         smoothing: float = SMOOTHING,
-        threshold: float = THRESHOLD,
+        threshold: float | None = None,
         memory: float = MEMORY,
         max_gap: float = MAX_GAP,
         learn: bool = False,
@@ -71,6 +72,7 @@ class OnlineDecoder:
         false_activations: float | None = None,
     ) -> None:
         self._model, (self._all_channels, own_rate, self._preparation) = model, _requirements(model)
+        threshold = THRESHOLD * (rest is None) if threshold is None else threshold
         self.classes_, self.threshold = tuple(map(str, model.classes_)), threshold
         sfreq = own_rate if sfreq is None else sfreq
         _check_range("step", step, 0.5 / (sfreq or own_rate), 60)
@@ -85,7 +87,8 @@ class OnlineDecoder:
             _check_range("false_activations", false_activations, 0.1, 60)
         self._rest = None if rest is None else self._position(rest, " Fit or calibrate a model with trials of rest.")
         self.rest = None if self._rest is None else self.classes_[self._rest]
-        self._selector = Selector(smoothing, self._rest, false_activations or FALSE_ACTIVATIONS)
+        gate = None if self._rest is None else RestGate(self._rest, false_activations or FALSE_ACTIVATIONS)
+        self._selector = Selector(smoothing, gate)
         self._subject, self._step, self._memory, self._max_gap, self._learns = subject, step, memory, max_gap, learn
         self._cues: list[tuple[float, int]] = []
         self._scored: deque[ScoredTrial] = deque(maxlen=_MOST_PENDING)
@@ -273,7 +276,7 @@ class OnlineDecoder:
         return Decision(
             end=end,
             time=time,
-            label=self.classes_[best] if status == "ok" else None,
+            label=None if best is None else self.classes_[best],
             status=status,
             probabilities=smoothed,
             window_probabilities=own,
@@ -288,7 +291,10 @@ class OnlineDecoder:
         own, troubles, _ = self._person.read(window, follow=wanted and not self._memory)
         if window is None or isinstance(own, Fault):
             self._report(time, label, f"its window has {own}")
-        elif wanted and not self._person.learn(window, label):
+            return
+        if self._selector.gate and label == self._rest:
+            self._selector.gate.note_rest(own)
+        if wanted and not self._person.learn(window, label):
             what = ", ".join(f"{name} {state}" for name, state in troubles.items()) or "an unusual amplitude"
             self._report(time, label, f"its window has {what}", own)
         else:
