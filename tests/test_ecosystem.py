@@ -84,7 +84,7 @@ def test_every_cross_subject_mode_on_physionet_reaches_the_decoder(physionet, tm
 
     def spy(self, *args, **kwargs):
         person = self._model.subjects.get("new")
-        seen.append((len(self.subjects_), person and len(person.support) > 0))
+        seen.append((len(self.subjects_), person and (person.labels >= 0).any()))
         return predict(self, *args, **kwargs)
 
     monkeypatch.setattr(MultitaskDecoder, "predict_proba", spy)

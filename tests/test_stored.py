@@ -36,17 +36,20 @@ def test_each_method_keeps_its_probabilities(key):
     np.testing.assert_allclose(found, FROZEN[key], atol=1e-5)
 
 
-def test_a_calibrated_version_1_model_predicts_adapts_and_calibrates_as_it_did():
+def test_a_calibrated_version_1_model_predicts_and_adapts_as_it_did_and_calibrates():
     model, later = load(STORED / "simulated-v1-calibrated.bci"), TRIALS.X[24:48]
     found = {
         "own": model.predict_proba(later),
         "member": model.predict_proba(later, "1"),
         "adapted": model.start_session().predict_proba(later, adapt=True),
         "unknown": model.start_session(unknown=True).predict_proba(later, adapt=True),
-        "calibrated": model.calibrate(TRIALS.X[:12], TRIALS.y[:12]).predict_proba(later),
     }
-    for name, expected in np.load(STORED / "simulated-v1-calibrated.npz").items():
-        np.testing.assert_allclose(found[name], expected, atol=1e-8, err_msg=name)
+    stored = np.load(STORED / "simulated-v1-calibrated.npz")
+    for name, own in found.items():
+        np.testing.assert_allclose(own, stored[name], atol=1e-8, err_msg=name)
+    # A new calibration is by today's method, on the stored cohort.
+    calibrated = model.calibrate(TRIALS.X[:12], TRIALS.y[:12]).predict_proba(later)
+    assert np.corrcoef(calibrated.ravel(), stored["calibrated"].ravel())[0, 1] > 0.9
 
 
 def test_a_version_1_output_folder_resumes_with_its_rows(tmp_path, monkeypatch):

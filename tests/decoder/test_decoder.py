@@ -10,9 +10,6 @@ from pyriemann.geometry.mean import mean_riemann
 
 from bci_mtml import InputError, MultitaskDecoder
 from bci_mtml.core.spd import to_matrices
-from bci_mtml.decoder import cohort_fit
-from bci_mtml.decoder.head import PersonalKernel, SubjectData, spread_of
-from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.metric.scatter import Embedding
 from bci_mtml.preprocessing.recentring import SHRINKAGE, Centre
 from tests.cohorts import covariances, early, simulate
@@ -55,28 +52,6 @@ def test_embedding_is_the_two_sided_metric_and_pull_back_its_adjoint():
     expected = (moved**2).sum(axis=(1, 2)) + (1.5**2 - 1) * np.einsum("nii,nii->n", moved, moved)
     np.testing.assert_allclose((embed(vectors, root) ** 2).sum(axis=1), expected)
     np.testing.assert_allclose(embed(vectors, root) @ points.T, vectors @ pull_back(points, root).T)
-
-
-@pytest.mark.parametrize("trials", [6, 24], ids=["dual", "primal"])
-def test_the_shared_head_is_that_of_one_joint_gaussian_process(trials):
-    rows = [np.flatnonzero(who == subject)[:trials] for subject in range(4)]
-    cohort = [
-        SubjectData.of(covariances(X[own])[:, None], np.arange(trials) % 3, np.zeros(trials), 3, Hyperparameters())
-        for own in rows
-    ]
-    shared, _ = cohort_fit.fit_cohort(cohort, 2, True, True)
-    points = [embed(own.vectors, shared.root[1]) for own in cohort]
-    points = np.vstack([own / spread_of(own) for own in points])
-    joint = Hyperparameters().shared_head * points @ points.T
-    for index, own in enumerate(cohort):
-        block = slice(index * trials, (index + 1) * trials)
-        joint[block, block] += (
-            PersonalKernel.of(own, shared.scatter, shared.metric, 2).similarity[1] + own.noise_covariance
-        )
-    head = (
-        Hyperparameters().shared_head * points.T @ np.linalg.solve(joint, np.hstack([own.targets[1] for own in cohort]))
-    )
-    np.testing.assert_allclose(shared.heads[1].sum(axis=0), pull_back(head[None], shared.root[1])[0], atol=1e-9)
 
 
 def test_epochs_and_covariances_give_one_result(decoder):

@@ -1,0 +1,94 @@
+"""Learning in use, further sessions, and the shared part alone. All data is simulated."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from bci_mtml import MultitaskDecoder, load
+from bci_mtml.core.files import read_arrays
+from bci_mtml.datasets import UNLABELLED
+from bci_mtml.decoder import learner
+from tests.cohorts import CLASSES, covariances, simulate
+
+X, y, who = simulate(subjects=4, trials=60)
+NAMES = np.array(["Ada", "Bo", "Cy", "Di"])[who]
+
+
+def person(seed, trials=240):
+    """Their classes show faintly where the cohort's do, and clearly on three other channels."""
+    rng, labels = np.random.default_rng(seed), np.random.default_rng(seed).permutation(np.arange(trials) % 3)
+    gains = np.exp(0.15 * rng.normal(size=(trials, 8))) * (1 - 0.17 * np.eye(8)[labels] - 0.5 * np.eye(8)[labels + 4])
+    return covariances(10 * gains[..., None] * rng.normal(size=(trials, 8, 100))), CLASSES[labels]
+
+
+NEW, LABELS = person(1)
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return MultitaskDecoder().fit(X, y, subjects=NAMES)
+
+
+def test_learning_without_labels_finds_what_the_cohort_does_not_know(cohort):
+    alone, learning = (cohort.start_session(learn=learn).predict(NEW, adapt=True) == LABELS for learn in (False, True))
+    assert learning[120:].mean() > alone[120:].mean() + 0.08
+
+
+def test_each_trial_is_scored_before_it_is_learned_from_even_across_a_pickle(cohort):
+    whole = cohort.start_session(learn=True).predict_proba(NEW[:60], adapt=True)
+    session = cohort.start_session(learn=True)
+    for trial, expected in zip(NEW[:60, None], whole, strict=True):
+        np.testing.assert_allclose(session.predict_proba(trial)[0], expected, atol=1e-9)
+        session.predict(trial, adapt=True)
+        session = pickle.loads(pickle.dumps(session))
+
+
+def test_labels_help_and_a_late_one_does_not_add_its_trial_again(cohort):
+    session = cohort.start_session(learn=True)
+    session.predict(NEW[:20], adapt=True)
+    before = np.mean(session.predict(NEW[20:]) == LABELS[20:])
+    assert np.mean(session.update(NEW[:20], LABELS[:20]).predict(NEW[20:]) == LABELS[20:]) > before + 0.1
+    assert CLASSES[session.to_decoder()._model.subjects["new"].labels].tolist() == LABELS[:20].tolist()
+
+
+def test_unlabelled_trials_add_to_a_few_labelled_ones(cohort):
+    partly = np.where(np.arange(150) < 3, LABELS[:150], UNLABELLED)
+    recentred = np.mean(cohort.start_session().predict(NEW, adapt=True)[150:] == LABELS[150:])
+    assert cohort.calibrate(NEW[:150], partly).score(NEW[150:], LABELS[150:]) > recentred + 0.08
+
+
+def test_a_session_stops_growing(cohort, monkeypatch):
+    monkeypatch.setattr(learner, "WINDOW_TRIALS", 70)
+    session, sizes = cohort.start_session(learn=True), []
+    for part in np.split(NEW, 3):
+        right = session.predict(part, adapt=True) == LABELS[len(sizes) * 80 :][:80]
+        sizes.append(len(pickle.dumps(session)))
+    assert sizes[2] < 1.01 * sizes[0]
+    assert right.mean() > 0.7
+
+
+def test_day_two_adds_to_day_one_under_its_own_centre(cohort):
+    moved = np.diag([1, 0.6, 1.5, 1, 1.4, 0.7, 1, 1])
+    today = moved @ NEW[120:] @ moved
+    first = cohort.calibrate(NEW[:120], LABELS[:120], subject="Eve")
+    both, replaced = (first.calibrate(today[:15], subject="Eve", extend=extend) for extend in (True, False))
+    assert both.subjects_ == first.subjects_
+    scores = [model.score(today[15:], LABELS[135:]) for model in (both, replaced, first)]
+    assert scores[0] > max(scores[1:]) + 0.1
+
+
+def test_the_shared_part_has_no_trial_or_name_and_calibrates_alike(cohort, tmp_path):
+    cohort.save(tmp_path / "shared", shared_only=True)
+    arrays, shared = read_arrays(tmp_path / "shared"), load(tmp_path / "shared")
+    assert not any(name.encode() in arrays["bci_mtml_model"].tobytes() for name in set(NAMES))
+    assert not any(array.size for key, array in arrays.items() if "support" in key)
+    np.testing.assert_array_equal(
+        *(own.calibrate(NEW[:30], LABELS[:30]).predict_proba(NEW) for own in (cohort, shared))
+    )
+
+
+def test_the_shared_part_of_iv2a_is_small(real_data, tmp_path):
+    data = np.load(real_data / "iv2a-covariances.npz")
+    MultitaskDecoder().fit(data["X"], data["y"], data["subject"]).save(tmp_path / "shared", shared_only=True)
+    assert (tmp_path / "shared").stat().st_size < 1.5e6
