@@ -1,16 +1,19 @@
-"""The figures of docs/online.md: python benchmarks/online.py FOLDER {quality,cost,memory}
+"""The figures of docs/online.md: python benchmarks/online.py FOLDER BENCHMARK
 
-FOLDER is MNE's data folder, or any other above the PhysioNet files S001R04.edf to S008R12.edf.
+FOLDER is MNE's data folder, or any other above the PhysioNet files S001R01.edf to S008R14.edf.
 """
 
 import argparse
 import csv
+import logging
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
+from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 import mne
@@ -22,18 +25,23 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
-from bci_mtml import MultitaskDecoder
+from bci_mtml import MultitaskDecoder, SignalWarning
 from bci_mtml.core.types import Array
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import Trials, load_trials
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import Decision, OnlineDecoder
+from bci_mtml.online.commands import RestGate, Selector
+from bci_mtml.online.defaults import FALSE_ACTIVATIONS, SMOOTHING, STEP, THRESHOLD
+from bci_mtml.online.saving import ModelSaver
 
-SUBJECTS, RUNS = range(1, 9), (4, 8, 12)
-EVENTS = {"T1": "left_hand", "T2": "right_hand"}
-THRESHOLDS = (0.0, 0.55, 0.6, 0.7, 0.8)
-PREPARATION = Preparation(causal=True)
-WINDOW_START, WINDOW_END = PREPARATION.window
+SUBJECTS, SFREQ = range(1, 9), 160
+RUNS = (4, 8, 12)  # imagined left and right hand
+DESIGN_RUNS = (6, 10, 14), (3, 7, 11)  # imagined hands and feet; executed left and right hand
+COMMANDS = {"T1": "first", "T2": "second"}
+WITH_REST = COMMANDS | {"T0": "rest"}
+CAUSAL = Preparation(causal=True)
+WINDOW_START, WINDOW_END = CAUSAL.window
 
 
 def find_run(folder: Path, subject: int, run: int) -> Path:
@@ -41,170 +49,243 @@ def find_run(folder: Path, subject: int, run: int) -> Path:
     return next(folder.rglob(name), None) or sys.exit(f"{name} is not under {folder}.")
 
 
-def load_runs(folder: Path) -> Trials:
+@cache
+def recording(folder: Path, subject: int, run: int) -> tuple[Array, mne.Annotations]:
+    """In microvolts, without the zeros that pad it."""
+    raw = read_recording(find_run(folder, subject, run))
+    data = raw.get_data() * 1e6
+    return data[:, : np.flatnonzero(data.any(axis=0))[-1] + 1], raw.annotations
+
+
+def load_runs(folder: Path, runs: Sequence[int], events: dict[str, str], preparation: Preparation = CAUSAL) -> Trials:
     """Each run is a session of its own, named by its number."""
     with tempfile.TemporaryDirectory() as scratch:
         manifest = Path(scratch) / "runs.csv"
         with manifest.open("w", newline="") as file:
-            rows = [(find_run(folder, subject, run), subject, run) for subject in SUBJECTS for run in RUNS]
+            rows = [(find_run(folder, subject, run), subject, run) for subject in SUBJECTS for run in runs]
             csv.writer(file).writerows([("file", "subject", "session"), *rows])
-        return load_trials(manifest, events=EVENTS, preparation=PREPARATION, cache=False)
+        return load_trials(manifest, events=events, preparation=preparation, cache=False)
+
+
+def cohorts(trials: Trials) -> Iterator[tuple[int, MultitaskDecoder]]:
+    for subject in SUBJECTS:
+        yield subject, MultitaskDecoder().fit(trials.select(trials.subject != str(subject)))
+
+
+def rotations(trials: Trials) -> Iterator[tuple[int, int, MultitaskDecoder, Trials]]:
+    """Each subject and run, the other subjects' cohort calibrated on the other two runs, and the run's trials."""
+    for subject, cohort in cohorts(trials):
+        own = trials.select(trials.subject == str(subject))
+        for run in np.unique(own.session):
+            yield subject, int(run), cohort.calibrate(own.select(own.session != run)), own.select(own.session == run)
 
 
 @dataclass
 class Replayed:
-    """One unseen run's decisions. A threshold only hides answers, so one pass serves them all."""
+    """One unseen run. The windows' probabilities do not depend on how a command is chosen, so one pass serves."""
 
-    subject: int
-    times: Array  # of each window's end
-    labels: Array
-    confidence: Array  # NaN during a fault
+    classes: tuple[str, ...]
+    decisions: list[Decision]
     annotations: mne.Annotations
 
     @classmethod
-    def of(cls, subject: int, decisions: list[Decision], raw: mne.io.BaseRaw) -> "Replayed":
-        times = np.array([decision.end for decision in decisions]) / raw.info["sfreq"]
-        confidence = np.array([np.nan if own.fault else own.probabilities.max() for own in decisions])
-        return cls(subject, times, np.array([own.label for own in decisions]), confidence, raw.annotations)
+    def of(cls, model: MultitaskDecoder, data: Array, annotations: mne.Annotations) -> "Replayed":
+        online = OnlineDecoder(model)
+        return cls(online.classes_, online.push(data), annotations)
 
-    def periods(self, *names: str) -> Iterator[tuple[float, float, str]]:
+    def counts(self, threshold: float, accepted: float | None) -> tuple[list[tuple[bool, float] | None], int, float]:
+        """Each cue's first answer with its delay; the activations in rest; and its minutes."""
+        said, times = self.said(threshold, accepted), np.array([own.end for own in self.decisions]) / SFREQ
+        answers, activations, windows = [], 0, 0
         for mark in self.annotations:
-            if mark["description"] in names:
-                yield mark["onset"], mark["onset"] + mark["duration"], EVENTS.get(mark["description"], "")
+            start, end = mark["onset"], mark["onset"] + mark["duration"]
+            if name := COMMANDS.get(mark["description"]):
+                given = np.flatnonzero(
+                    (times >= start + (WINDOW_START + WINDOW_END) / 2) & (times <= end) & (said != "")
+                )
+                answers.append((said[given[0]] == name, times[given[0]] - start) if len(given) else None)
+            else:
+                inside = said[(times >= start + WINDOW_END - WINDOW_START) & (times <= end)]
+                activations += int(((inside != "") & (inside != np.r_[[""], inside[:-1]])).sum())
+                windows += len(inside)
+        return answers, activations, windows * STEP / 60
 
-    def right_at_window_end(self) -> list[bool]:
-        """By the decision nearest to the end of each trial's offline window. A fault counts as wrong."""
-        cues = self.periods(*EVENTS)
-        return [self.labels[np.abs(self.times - cue - WINDOW_END).argmin()] == name for cue, _, name in cues]
-
-    def answers(self, threshold: float) -> Iterator[tuple[bool, float] | None]:
-        """Each cue's first answer, and its delay, from windows that lie at least half in the imagery."""
-        earliest = (WINDOW_START + WINDOW_END) / 2
-        for cue, end, name in self.periods(*EVENTS):
-            given = np.flatnonzero((self.times >= cue + earliest) & (self.times <= end) & self.on(threshold))
-            yield (self.labels[given[0]] == name, self.times[given[0]] - cue) if len(given) else None
-
-    def rest(self, threshold: float) -> Iterator[tuple[int, int, int]]:
-        """Activations, answers and decisions among the windows that lie wholly in each rest period."""
-        for start, end, _ in self.periods("T0"):
-            inside = (self.times >= start + WINDOW_END - WINDOW_START) & (self.times <= end)
-            said = np.where(self.on(threshold), self.labels, "")[inside]
-            begins = (said != "") & (said != np.r_[[""], said[:-1]])
-            yield int(begins.sum()), int((said != "").sum()), len(said)
-
-    def on(self, threshold: float) -> Array:
-        return self.confidence >= threshold
+    def said(self, threshold: float, accepted: float | None) -> Array:
+        selector = Selector(SMOOTHING, accepted and RestGate(self.classes.index("rest"), accepted))
+        chosen = [
+            selector.reset() if own.fault else selector(own.window_probabilities, STEP, threshold)[1]
+            for own in self.decisions
+        ]
+        return np.array(["" if own is None or self.classes[own] == "rest" else self.classes[own] for own in chosen])
 
 
-def quality(folder: Path) -> None:
-    """The cohort is the other seven subjects; two runs calibrate, and the third is streamed, in rotation."""
-    trials = load_runs(folder)
-    replays, offline, as_it_comes = [], [], {"cohort": [], "live": []}
-    for subject in SUBJECTS:
-        own = trials.subject == str(subject)
-        cohort = MultitaskDecoder().fit(trials.select(~own))
-        for run in RUNS:
-            unseen = own & (trials.session == str(run))
-            personal = cohort.calibrate(trials.select(own & ~unseen))
-            offline += list(personal.predict(trials.X[unseen]) == trials.y[unseen])
-            raw = read_recording(find_run(folder, subject, run))
-            online = OnlineDecoder(personal, ch_names=raw.ch_names, threshold=0)
-            replays.append(Replayed.of(subject, online.push(raw.get_data()), raw))
-        for name, hits in as_it_comes.items():
-            hits.append(from_scratch(cohort, folder, subject, calibrate=name == "live"))
+def replays(folder: Path, runs: Sequence[int], events: dict[str, str]) -> list[tuple[Replayed, Replayed]]:
+    """Each unseen run, and run 1, a minute of true rest, under the same model."""
+    return [
+        (Replayed.of(model, *recording(folder, subject, run)), Replayed.of(model, *recording(folder, subject, 1)))
+        for subject, run, model, _ in rotations(load_runs(folder, runs, events))
+    ]
 
-    hits = np.concatenate([replay.right_at_window_end() for replay in replays])
-    by_subject = (hits.astype(float) - offline).reshape(len(SUBJECTS), -1).mean(axis=1)
-    print(f"{len(hits)} cues, at the window's end: online {hits.mean():.1%}, offline {np.mean(offline):.1%}")
-    print(f"difference {by_subject.mean():+.1%}, s.e. over subjects {by_subject.std(ddof=1) / 8**0.5:.1%}")
-    print("online by subject:", np.round(100 * hits.reshape(len(SUBJECTS), -1).mean(axis=1)))
-    print(f"windows at fault: {np.isnan(np.concatenate([own.confidence for own in replays])).mean():.2%}")
-    for name, runs in as_it_comes.items():
-        print(f"from the cohort model, {name}, by run:", np.round(100 * np.mean(runs, axis=0), 1))
-    print("threshold | answered | right | median delay (s) | false activations a minute | rest active")
-    step = online.step_samples / online.sfreq
-    for threshold in THRESHOLDS:
-        answers = [answer for replay in replays for answer in replay.answers(threshold)]
+
+def print_rows(pairs: list[tuple[Replayed, Replayed]], settings: Sequence[tuple[float, float | None]]) -> None:
+    print("threshold | accepted | answered | first answered right | median delay (s) | a minute of pauses | of run 1")
+    for threshold, accepted in settings:
+        cued, resting = ([own.counts(threshold, accepted) for own in side] for side in zip(*pairs, strict=True))
+        answers = [answer for own, _, _ in cued for answer in own]
         right, delays = np.transpose([answer for answer in answers if answer])
-        activations, active, windows = np.sum([part for own in replays for part in own.rest(threshold)], axis=0)
+        rates = [sum(own[1] for own in side) / sum(own[2] for own in side) for side in (cued, resting)]
         print(
-            f"{threshold:g} | {len(right) / len(answers):.0%} | {right.mean():.1%} | {np.median(delays):.2f} | "
-            f"{activations / (windows * step / 60):.1f} | {active / windows:.0%}"
+            f"{threshold:g} | {accepted} | {len(right) / len(answers):.0%} | {right.sum() / len(answers):.1%} | "
+            f"{np.median(delays):.2f} | {rates[0]:.1f} | {rates[1]:.1f}"
         )
 
 
-def from_scratch(cohort: MultitaskDecoder, folder: Path, subject: int, calibrate: bool) -> list[float]:
-    """The accuracy in each of three runs streamed in a row. A trial is scored before it is learned from."""
-    online, accuracies = OnlineDecoder(cohort, threshold=0), []
-    for run in RUNS:
-        raw, before = read_recording(find_run(folder, subject, run)), online.n_samples
-        online.connect(raw.ch_names, raw.info["sfreq"])
-        data, hits, sent = raw.get_data(), [], 0
-        for onset, event in zip(raw.annotations.onset, raw.annotations.description, strict=True):
-            if event in EVENTS:
-                if calibrate:
-                    online.cue(EVENTS[event], before / online.sfreq + onset)
-                # Just short of the window's end, so that the last decision cannot know this label.
-                stop = round((onset + WINDOW_END) * online.sfreq) - 1
-                lead = stop - round(online.sfreq)  # all that the smoothing remembers
-                online.push(data[:, sent:lead], newest_only=True)
-                hits.append(online.push(data[:, lead:stop])[-1].label == EVENTS[event])
-                sent = stop
-        online.push(data[:, sent:], newest_only=True)
-        accuracies.append(float(np.mean(hits)))
-    return accuracies
+def thresholds(folder: Path) -> None:
+    """A model with no class for rest."""
+    print_rows(replays(folder, RUNS, COMMANDS), [(own, None) for own in (0, THRESHOLD, 0.7, 0.8)])
 
 
-def first_subject(folder: Path) -> tuple[MultitaskDecoder, Trials, Array]:
-    """A model calibrated on two runs, its trials, and the third run without the zeros that pad it."""
-    trials = load_runs(folder)
-    own = trials.subject == "1"
-    calibration = trials.select(own & (trials.session != "12"))
-    model = MultitaskDecoder().fit(trials.select(~own)).calibrate(calibration)
-    return model, calibration, read_recording(find_run(folder, 1, 12)).get_data()[:, : 120 * 160] * 1e6
+def rest(folder: Path, tasks: Sequence[Sequence[int]] = (RUNS,)) -> None:
+    """Rest as a plain third class, and then with `rest=`."""
+    pairs = [pair for runs in tasks for pair in replays(folder, runs, WITH_REST)]
+    print_rows(pairs, [(THRESHOLD, None), *((0, own) for own in (1, FALSE_ACTIVATIONS, 5))])
+
+
+def design(folder: Path) -> None:
+    """The same on the runs that the rest gate's constants were chosen on."""
+    rest(folder, DESIGN_RUNS)
+
+
+def cued_hits(online: OnlineDecoder, folder: Path, subject: int, runs: Sequence[int], n_labels: int) -> list[bool]:
+    """Runs in a row, each trial scored before it is learned from. One that cannot be decoded counts as wrong."""
+    truths = []
+    for run in runs:
+        data, marks = recording(folder, subject, run)
+        online.mark_gap()
+        for onset, event in zip(marks.onset, marks.description, strict=True):
+            if event in COMMANDS:
+                online.cue(COMMANDS[event] if len(truths) < n_labels else None, online.seconds + onset)
+                truths.append(COMMANDS[event])
+        online.push(data, newest_only=True)
+    online.settle_cues()
+    return [own.predicted == truth for own, truth in zip(online.take_trials(), truths, strict=True)]
+
+
+def print_against_first(hits: dict[str, list[list[bool]]]) -> None:
+    means = {name: np.reshape(own, (len(SUBJECTS), -1)).mean(axis=1) * 100 for name, own in hits.items()}
+    for name, own in means.items():
+        gains = own - next(iter(means.values()))
+        error = gains.std(ddof=1) / len(gains) ** 0.5
+        print(f"{name}: {own.mean():.1f}% ({own.min():.0f} to {own.max():.0f}), {gains.mean():+.1f} ± {error:.1f}")
+
+
+def accuracy(folder: Path) -> None:
+    """The calibrated model on the third run's trials, offline and streamed, with either filter."""
+    for preparation in (CAUSAL, Preparation()):
+        hits: dict[str, list[list[bool]]] = {"offline": [], "streamed": []}
+        for subject, run, model, unseen in rotations(load_runs(folder, RUNS, COMMANDS, preparation)):
+            hits["offline"].append(list(model.predict(unseen) == unseen.y))
+            hits["streamed"].append(cued_hits(OnlineDecoder(model), folder, subject, [run], 0))
+        print(preparation)
+        print_against_first(hits)
+
+
+def labels(folder: Path) -> None:
+    """From the cohort's model through a person's 45 trials, starting at each of the three runs in turn."""
+    settings = {f"{count} labels": (count, True) for count in (0, 4, 8, 16, 32, 45)} | {"recentring alone": (0, False)}
+    hits: dict[str, list[list[bool]]] = {name: [] for name in settings}
+    for subject, cohort in cohorts(load_runs(folder, RUNS, COMMANDS)):
+        for name, (count, learn) in settings.items():
+            for first in range(len(RUNS)):
+                online = OnlineDecoder(cohort, learn=learn)
+                hits[name].append(cued_hits(online, folder, subject, np.roll(RUNS, -first).tolist(), count))
+    print_against_first(hits)
+
+
+class Loop:
+    """One person's third run over and over, with its cues, to a decoder that learns and knows rest."""
+
+    def __init__(self, folder: Path, labelled: bool, **settings: float) -> None:
+        trials = load_runs(folder, RUNS, WITH_REST)
+        self.calibration = trials.select((trials.subject == "1") & (trials.session != "12"))
+        model = next(cohorts(trials))[1].calibrate(self.calibration)
+        self.online = OnlineDecoder(model, learn=True, rest="rest", **settings)
+        self._data, self._marks = recording(folder, 1, 12)
+        self._labelled, self._chunks = labelled, self._cued_chunks()
+
+    def step(self) -> list[Decision]:
+        return self.online.push(next(self._chunks))
+
+    def _cued_chunks(self) -> Iterator[Array]:
+        while True:
+            for onset, event in zip(self._marks.onset, self._marks.description, strict=True):
+                if onset < 117:
+                    self.online.cue(WITH_REST[event] if self._labelled else None, self.online.seconds + onset)
+            # Whole seconds, and a new noise each time, so that no two trials are the same.
+            data = self._data[:, : 120 * SFREQ]
+            data = data + np.random.default_rng(self.online.n_samples).normal(0, 1, data.shape)
+            yield from np.split(data, data.shape[1] // self.online.step_samples, axis=1)
 
 
 def cost(folder: Path) -> None:
-    """Ours is all of `push`: filter, checks, recentring, smoothing. The peer is handed a filtered window."""
-    model, calibration, data = first_subject(folder)
-    online = OnlineDecoder(model)
-    online.push(data[:, -online.window_samples :])
-    chunks, windows = cycle(np.split(data, data.shape[1] // online.step_samples, axis=1)), cycle(calibration.X)
-    contenders: dict[str, Callable[[], object]] = {"bci-mtml": lambda: online.push(next(chunks))}
+    """Ours is all of `push`: filter, checks, recentring, rest and learning. The peer is handed a filtered window."""
+    loop = Loop(folder, labelled=False)
+    contenders: dict[str, Callable[[], object]] = {"bci-mtml": loop.step}
+    windows = cycle(loop.calibration.X)
     for estimator in ("scm", "oas"):
         peer = make_pipeline(Covariances(estimator), TangentSpace(), LogisticRegression())
-        peer.fit(calibration.X, calibration.y)
+        peer.fit(loop.calibration.X, loop.calibration.y)
         contenders[f"pyRiemann, {estimator}"] = lambda peer=peer: peer.predict_proba(next(windows)[None])
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(25):
+    for _ in range(60):
         for name, decide in contenders.items():
-            start = time.process_time()
-            for _ in range(64):  # four whole cycles of recentring
+            for _ in range(64):
+                start = time.process_time()
                 decide()
-            seconds[name].append((time.process_time() - start) / 64)
+                seconds[name].append(time.process_time() - start)
+    ours = seconds.pop("bci-mtml")
+    print(f"bci-mtml: median {1e3 * np.median(ours):.2f} ms, mean {1e3 * np.mean(ours):.2f} ms a decision")
     for name, own in seconds.items():
-        ratio = np.median(np.divide(seconds["bci-mtml"], own))
-        print(f"{name}: {1e3 * np.median(own):.2f} ms a decision; ours takes {ratio:.2f} of that")
+        ratios = np.median(ours) / np.median(own), np.mean(ours) / np.mean(own)
+        print(f"over {name}: median {ratios[0]:.2f}, mean {ratios[1]:.2f}, with {loop.online.n_learned} trials learned")
+
+
+def delay(folder: Path) -> None:
+    """The longest `push` and start of a save, in CPU time, until the labelled trials fill the learner."""
+    loop, longest = Loop(folder, labelled=True, step=2), 0.0
+    while loop.online.n_learned < 1100:
+        start, before = time.process_time(), loop.online.n_learned
+        loop.step()
+        if loop.online.n_learned > max(before, 1):
+            loop.online.snapshot()
+        longest = max(longest, time.process_time() - start)
+    print(f"the longest decision with learning: {longest / STEP:.2f} of a step")
+    with tempfile.TemporaryDirectory() as scratch:
+        start = time.process_time()
+        ModelSaver(loop.online, path := Path(scratch) / "model").close()
+        seconds = time.process_time() - start
+        print(f"a save in the background: {seconds:.1f} s, of {path.stat().st_size / 2**20:.0f} MB")
 
 
 def memory(folder: Path) -> None:
-    """Eight hours of one run on a loop, with a chunk and a decision for each second."""
-    model, _, data = first_subject(folder)
-    online, process, sizes = OnlineDecoder(model, step=1), psutil.Process(), []
-    chunks, start = cycle(np.split(data, 120, axis=1)), time.process_time()
-    for hour in range(1, 9):
-        decoded = sum(not own.fault for chunk in islice(chunks, 3600) for own in online.push(chunk))
+    """A day of signal, with a decision every 2 s and an unlabelled trial every 4 s."""
+    loop, process, sizes = Loop(folder, labelled=False, step=2), psutil.Process(), []
+    for hour in range(1, 25):
+        for _ in range(1800):
+            loop.step()
+            loop.online.take_trials()
         sizes.append(process.memory_info().rss)
-        print(f"hour {hour}: {decoded} windows decoded, {sizes[-1] / 2**20:.1f} MB resident", flush=True)
-    speed = 8 * 3600 / (time.process_time() - start)
-    print(f"hour 8 over hour 1: {sizes[-1] / sizes[0]:.4f}; {speed:.0f} times real time")
+        print(f"hour {hour}: {loop.online.n_learned} trials learned, {sizes[-1] / 2**20:.1f} MB resident", flush=True)
+    print(f"hour 24 over hour 1: {sizes[-1] / sizes[0]:.4f}")
 
 
 if __name__ == "__main__":
-    benchmarks = {"quality": quality, "cost": cost, "memory": memory}
+    benchmarks = {own.__name__: own for own in (accuracy, thresholds, rest, design, labels, cost, delay, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("benchmark", choices=benchmarks)
     args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore", SignalWarning)
     with threadpool_limits(1):
         benchmarks[args.benchmark](args.folder.resolve())

@@ -11,23 +11,27 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from bci_mtml.cli.data_options import comma_list
+from bci_mtml.cli.models import MODEL_HELP, add_public_options, model_from
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import check_replaceable
+from bci_mtml.data.channels import electrodes, is_eeg
 from bci_mtml.datasets.events import parse_events
-from bci_mtml.online.defaults import MAX_GAP, MAX_LAG, MEMORY, SMOOTHING, STEP, THRESHOLD
-from bci_mtml.online.journal import Journal
+from bci_mtml.online.defaults import FALSE_ACTIVATIONS, MAX_GAP, MAX_LAG, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.lsl import markers_name
-from bci_mtml.online.outlets import DecisionOutlets, json_line
 from bci_mtml.online.view import LiveView
 
 if TYPE_CHECKING:
+    from bci_mtml.decoder.estimator import MultitaskDecoder
     from bci_mtml.online.decoder import OnlineDecoder
-    from bci_mtml.online.sources import CueSource, SignalSource
+    from bci_mtml.online.feed import RecordingDecoder
+    from bci_mtml.online.inlets import Connection, Inlet
+    from bci_mtml.online.sources import CueSource
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +39,6 @@ _POLL_SECONDS = 0.005
 _SETTINGS = {
     "step": (STEP, "S", "seconds between decisions"),
     "smoothing": (SMOOTHING, "S", "time constant of the probabilities' running mean; 0 for none"),
-    "threshold": (THRESHOLD, "P", "abstain while no class is this probable; 0 always answers"),
     "memory": (MEMORY, "S", "time constant of following drift; 0 for none"),
     "max_gap": (MAX_GAP, "S", "a larger jump in the time stamps is a gap"),
 }
@@ -54,7 +57,8 @@ def stream_name(text: str) -> str:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="from `bci-mtml fit --causal`, calibrated or not")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    add_public_options(parser)
     add = parser.add_argument_group("input").add_argument
     add("--source", type=stream_name, required=True, metavar="NAME", help="the EEG stream's name or source id")
     add("--stream-channels", type=comma_list(str), metavar="C3,C4", help="name all its channels, in order")
@@ -68,47 +72,120 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, (default, metavar, summary) in _SETTINGS.items():
         option = f"--{name.replace('_', '-')}"
         add(option, type=float, default=default, metavar=metavar, help=f"{summary} (default: {default:g})")
+    sure = f"abstain while no class is this probable; 0 always answers (default: {THRESHOLD:g}, or 0 with --rest)"
+    add("--threshold", type=float, metavar="P", help=sure)
+    add("--rest", metavar="CLASS", help="the model's class that means no command")
+    accepted = f"commands that are acceptable in a minute of rest (default: {FALSE_ACTIVATIONS:g})"
+    add("--false-activations", type=positive, metavar="N", help=accepted)
     lag = f"skip to the newest window when more signal than this is waiting (default: {MAX_LAG:g})"
     add("--max-lag", type=positive, default=MAX_LAG, metavar="S", help=lag)
 
-    add = parser.add_argument_group("live calibration").add_argument
-    add("--calibrate", type=Path, metavar="NEW", help="learn from the cues, and save this model on exit")
+    add = parser.add_argument_group("learning at cues").add_argument
+    add("--learn", action="store_true", help="learn from the cued trials without their labels")
+    add("--calibrate", type=Path, metavar="NEW", help="learn from their labels, and save this model at every trial")
     add("--markers", type=stream_name, metavar="NAME", help="the cues' stream (default: SOURCE-markers)")
     add("--events", metavar="EVENT=CLASS,...", help="which markers are cues, such as T1=left_hand,T2=feet")
 
     add = parser.add_argument_group("output").add_argument
     add("--name", type=stream_name, default="bci-mtml", help="of the published stream (default: bci-mtml)")
     add("--out", metavar="FILE", help="append JSON lines here (default: standard output, unless a terminal)")
+    add("--record", type=Path, metavar="DIR", help="add the signal and its cues to this BIDS folder")
     add("--no-view", action="store_true", help="JSON lines in place of the live view")
 
 
 def run(args: argparse.Namespace) -> None:
-    from bci_mtml.decoder.estimator import load
-    from bci_mtml.online.decoder import OnlineDecoder
-    from bci_mtml.online.sources import CueSource, SignalSource
+    from bci_mtml.online.feed import OpenSource
+    from bci_mtml.online.inlets import Inlet
+    from bci_mtml.online.recording import Recorder
+    from bci_mtml.online.streaming import UNLABELLED_CUE, Streaming
 
-    model = load(args.model)
-    decoder = OnlineDecoder(model, subject=args.subject, **{name: getattr(args, name) for name in _SETTINGS})
+    events = parse_events(args.events) if args.events else None
+    model = _model_file(args)
+    # A model from a file comes first, so that a wrong option is refused before the search.
+    decoder = model and _decoder(model, args)
+    classes = tuple(decoder.classes_) if decoder else _public_classes(args, events)
     _check_outputs(args)
-    source = SignalSource(args.source, decoder, ch_names=args.stream_channels, scale=args.scale, max_lag=args.max_lag)
-    cues = None
-    if args.calibrate or args.markers or args.events:
-        events = parse_events(args.events) if args.events else None
-        cues = CueSource(args.markers or markers_name(args.source), decoder.classes_, events)
-    _wait_for({"--source": source} | ({"--markers": cues} if cues else {}), args.timeout)
+    inlet, cues = Inlet(args.source), _cue_source(args, [*classes, *[UNLABELLED_CUE] * args.learn], events)
+    connection = _wait_for(inlet, cues, args)
+    model = model or _public_model(args, classes, connection)
+    decoder = decoder or _decoder(model, args)
 
-    journal, simulated = Journal(), source.simulated or model.simulated_
-    with _stop_on_signals() as stopped:
+    with _stop_on_signals() as stopped, ExitStack() as stack:
+        if args.record:
+            recorder = Recorder(args.record, simulated=connection.simulated, max_gap=args.max_gap)
+            decoder.recorder = stack.enter_context(recorder)
+            logger.info("Recording session %d in %s.", recorder.session, args.record)
+        options = {"ch_names": args.stream_channels, "scale": args.scale, "max_lag": args.max_lag}
+        source, simulated = OpenSource(inlet, connection, decoder, **options), connection.simulated or model.simulated_
+        del connection  # a lost stream is closed by letting go of it
+        streaming = Streaming(decoder, source, cues, args.name, simulated, args.calibrate)
+        stack.callback(streaming.close)
+        title = f"Decoding {args.source!r}{' (simulated)' * simulated}, publishing {args.name!r}"
+        logger.info("%s.", title)
+        lines, view = _open_outputs(args, stack, title, decoder)
         try:
-            _decode(args, decoder, source, cues, journal, stopped, simulated)
+            while not stopped.is_set() and decoder.seconds < (args.duration or math.inf):
+                streaming.poll(lines, view)
+                if source.silence > (args.give_up or math.inf):
+                    logger.info("No signal for %g s: stopping.", args.give_up)
+                    break
+                time.sleep(_POLL_SECONDS)
         except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        finally:
-            logger.info("%s", journal.summary())
-            if args.calibrate:
-                _save(decoder, args.calibrate)
     if stopped.is_set():
         raise KeyboardInterrupt
+
+
+def _model_file(args: argparse.Namespace) -> MultitaskDecoder | None:
+    """None for the public cohort, which is fitted once the stream has named its channels."""
+    from bci_mtml.decoder.estimator import is_public
+
+    return None if is_public(args.model) else model_from(args.model, argparse.Namespace(**vars(args), channels=None))
+
+
+def _public_classes(args: argparse.Namespace, events: dict[str, str] | None) -> tuple[str, ...]:
+    """Those of --events, or left and right hand; and that of --rest."""
+    from bci_mtml.decoder.public import CLASSES, DEFAULT_CLASSES
+
+    if args.rest not in (None, *CLASSES):
+        raise InputError(f"--rest names the class {args.rest}, and the public cohort has {', '.join(CLASSES)}.")
+    named = {*(events or {}).values(), args.rest} & set(CLASSES)
+    if len(named - {args.rest}) < 2:
+        named |= set(DEFAULT_CLASSES)
+    return tuple(name for name in CLASSES if name in named)
+
+
+def _public_model(args: argparse.Namespace, classes: Sequence[str], connection: Connection) -> MultitaskDecoder:
+    from bci_mtml.data.preparation import Preparation
+    from bci_mtml.decoder.public import DEFAULT_SUBJECTS, public_cohort
+
+    if connection.is_text or not (names := args.stream_channels or connection.ch_names):
+        raise InputError(
+            f"The public cohort needs EEG with channel names, and the stream {args.source!r} has none. "
+            "Correct --source, or name its channels with --stream-channels."
+        )
+    subjects = range(1, args.public_subjects + 1) if args.public_subjects else DEFAULT_SUBJECTS
+    names = electrodes(list(filter(is_eeg, names)))
+    logger.info("Fitting the public cohort for %s on %d channels.", ", ".join(classes), len(names))
+    return public_cohort(names, classes, subjects, preparation=Preparation(causal=True))
+
+
+def _decoder(model: MultitaskDecoder, args: argparse.Namespace) -> RecordingDecoder:
+    from bci_mtml.online.feed import RecordingDecoder
+
+    names = (*_SETTINGS, "subject", "threshold", "learn", "rest", "false_activations")
+    return RecordingDecoder(model, **{name: getattr(args, name) for name in names})
+
+
+def _needs_cues(args: argparse.Namespace) -> bool:
+    return bool(args.calibrate or args.learn or args.markers or args.events)
+
+
+def _cue_source(args: argparse.Namespace, classes: Sequence[str], events: dict[str, str] | None) -> CueSource | None:
+    from bci_mtml.online.sources import CueSource
+
+    wanted = _needs_cues(args) or args.record
+    return CueSource(args.markers or markers_name(args.source), classes, events) if wanted else None
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
@@ -122,20 +199,31 @@ def _check_outputs(args: argparse.Namespace) -> None:
         if path.is_dir():
             raise InputError(f"{path} is a folder; give the name of a file.")
         path.parent.mkdir(parents=True, exist_ok=True)
+    if args.record and args.record.is_file():
+        raise InputError(f"{args.record} is a file. Give --record a folder.")
     if args.calibrate:
+        check_replaceable(args.calibrate)
         try:
             tempfile.TemporaryFile(dir=args.calibrate.parent).close()
         except OSError as error:
             raise InputError(f"{args.calibrate} cannot be written ({error.strerror}).") from error
 
 
-def _wait_for(sources: dict[str, SignalSource | CueSource], seconds: float) -> None:
+def _wait_for(inlet: Inlet, cues: CueSource | None, args: argparse.Namespace) -> Connection:
+    """Markers that are only for the recording need not be there."""
     started = time.monotonic()
-    while missing := [option for option, source in sources.items() if not source.connect()]:
-        inlet = sources[missing[0]].inlet
-        if time.monotonic() - started > seconds and inlet.is_absent:
-            raise inlet.not_found(seconds, missing[0])
+    while True:
+        inlet.connect()
+        has_cues = cues is None or cues.connect() or (cues.inlet.is_absent and not _needs_cues(args))
+        if inlet.connection and has_cues:
+            break
+        option, sought = ("--markers", cues.inlet) if cues and inlet.connection else ("--source", inlet)
+        if time.monotonic() - started > args.timeout and sought.is_absent:
+            raise sought.not_found(args.timeout, option)
         time.sleep(_POLL_SECONDS)
+    if cues and not cues.inlet.connection:
+        logger.warning("There is no stream %r, so no cues are recorded until there is (--markers).", cues.inlet.name)
+    return inlet.connection
 
 
 @contextmanager
@@ -151,39 +239,6 @@ def _stop_on_signals() -> Iterator[threading.Event]:
         yield stopped
 
 
-def _decode(
-    args: argparse.Namespace,
-    decoder: OnlineDecoder,
-    source: SignalSource,
-    cues: CueSource | None,
-    journal: Journal,
-    stopped: threading.Event,
-    simulated: bool,
-) -> None:
-    outlets = DecisionOutlets(args.name, decoder.classes_, simulated)
-    title = f"Decoding {args.source!r}{' (simulated)' * simulated}, publishing {args.name!r}"
-    logger.info("%s.", title)
-    with ExitStack() as stack:
-        lines, view = _open_outputs(args, stack, title, decoder)
-        decision, cue = None, None
-        while not stopped.is_set() and decoder.n_samples < (args.duration or math.inf) * decoder.sfreq:
-            for cue, cued_at in cues.poll() if cues else ():
-                if args.calibrate:
-                    decoder.cue(cue, cued_at)
-            for decision in source.poll():
-                outlets.publish(decision)
-                journal.note(decision)
-                if lines:
-                    lines.write(json_line(decision, decoder.classes_, simulated))
-                    lines.flush()
-            if view:
-                view.draw(decision, cue)
-            if source.silence > (args.give_up or math.inf):
-                logger.info("No signal for %g s: stopping.", args.give_up)
-                return
-            time.sleep(_POLL_SECONDS)
-
-
 def _open_outputs(
     args: argparse.Namespace, stack: ExitStack, title: str, decoder: OnlineDecoder
 ) -> tuple[TextIO | None, LiveView | None]:
@@ -195,13 +250,3 @@ def _open_outputs(
     if args.no_view or not is_free or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         return lines, None
     return None if lines.isatty() else lines, stack.enter_context(LiveView(sys.stderr, title, decoder))
-
-
-def _save(decoder: OnlineDecoder, path: Path) -> None:
-    try:
-        personal = decoder.personal_model()
-    except InputError as error:
-        raise InputError(f"{path} was not written. {error} Check the cues (--markers, --events).") from error
-    personal.save(path)
-    counts = ", ".join(f"{name} {count}" for name, count in decoder.trial_counts.items())
-    logger.info("Saved %s, calibrated on these trials: %s.", path, counts)

@@ -305,9 +305,8 @@ class OnlineDecoder:
     ) -> None:
         label, predicted = None if position < 0 else self.classes_[position], None
         if problem:
-            logger.warning(
-                "The cue %sat %.2f s is left out of the calibration: %s.", f"{label} " * (position >= 0), time, problem
-            )
+            outcome = "left out of the calibration" if self._learns or position >= 0 else "not scored"
+            logger.warning("The cue %sat %.2f s is %s: %s.", f"{label} " * (position >= 0), time, outcome, problem)
         if probabilities is not None:
             barred = self.rest if label is not None and label != self.rest else None
             predicted = self.classes_[np.where([name == barred for name in self.classes_], -1, probabilities).argmax()]

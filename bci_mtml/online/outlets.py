@@ -38,6 +38,8 @@ def json_line(decision: Decision, classes: Sequence[str], simulated: bool) -> st
         "status": decision.status,
         "probabilities": dict(zip(classes, decision.probabilities.tolist(), strict=True)),
         "channels": decision.channels,
+        "troubles": decision.troubles,
+        "gain": decision.gain,
         "skipped": decision.skipped,
         "simulated": simulated,
     }

@@ -48,7 +48,7 @@ class LiveView(logging.Handler):
             return
         self._drawn, (columns, rows) = time.monotonic(), self._size()
         headline = self._headline(decision)
-        lines = [self._title, "", *self._bars(decision, columns), "", headline, *self._progress(cue), ""]
+        lines = [self._title, "", *self._bars(decision, columns), "", headline, *self._progress(decision, cue), ""]
         lines += [record.getMessage() for record in list(self._records)[-_SHOWN_MESSAGES:]]
         frame = []
         for line in lines[: rows - 1]:
@@ -61,10 +61,11 @@ class LiveView(logging.Handler):
         classes, (full, empty, mark) = self._decoder.classes_, self._blocks
         indent = min(_WIDEST_NAME, max(map(len, classes)))
         width, lines = max(5, min(_WIDEST_BAR, columns - indent - 14)), []
+        place = 0 if self._decoder.rest else round(self._decoder.threshold * width)
         for index, name in enumerate(classes):
             share = float(decision.probabilities[index]) if decision and not decision.fault else None
             cells = list((full * round((share or 0) * width)).ljust(width, empty))
-            if 0 < (place := round(self._decoder.threshold * width)) < width and cells[place] == empty:
+            if 0 < place < width and cells[place] == empty:
                 cells[place] = mark
             pointer = ">" if decision and decision.label == name else " "
             figure = "" if share is None else f"{share:4.0%}"
@@ -76,15 +77,21 @@ class LiveView(logging.Handler):
             return "Waiting for the first full window"
         if decision.fault:
             return f"No decision: {decision.fault}"
+        if decision.status == "rest":
+            return "At rest"
         if decision.label is None:
             return f"No decision: no class reaches {self._decoder.threshold:.0%}"
         return f"Decision: {decision.label}"
 
-    def _progress(self, cue: str | None) -> list[str]:
-        minutes, seconds = divmod(int(self._decoder.n_samples / self._decoder.sfreq), 60)
+    def _progress(self, decision: Decision | None, cue: str | None) -> list[str]:
+        minutes, seconds = divmod(int(self._decoder.seconds), 60)
         lines = [f"Last cue: {cue}"] if cue else []
+        if decision and decision.troubles and not decision.fault:
+            lines.append("Bad channels: " + ", ".join(f"{name} {state}" for name, state in decision.troubles.items()))
         if any((counts := self._decoder.trial_counts).values()):
             lines.append("Calibration trials: " + ", ".join(f"{name} {n}" for name, n in counts.items()))
+        if unlabelled := self._decoder.n_learned - sum(counts.values()):
+            lines.append(f"Learned from {unlabelled} trials without a label")
         return [*lines, f"{minutes}:{seconds:02d} of signal. Ctrl-C stops."]
 
     def _size(self) -> tuple[int, int]:
