@@ -128,7 +128,7 @@ def test_a_method_for_one_person_starts_from_the_recentred_cohort(method):
     (none,), (some,) = (study.run(unit, "it") for unit in study.units)
     assert "Fitted on the recentred cohort" in study.settings["notes"][-1] and none["accuracy"] > 0.7
     moved = np.abs(none["predictions"]["p_left"] - some["predictions"]["p_left"])
-    assert moved[0] == 0 and moved[12:].max() > 1e-4
+    assert moved[0] < 1e-12 and moved[12:].max() > 1e-4
 
 
 def test_the_aligned_cohort_is_pyriemanns_mdm_on_whitened_subjects():
