@@ -213,7 +213,7 @@ class OnlineDecoder:
         if lacking := [name for name in self._all_channels if name not in present]:
             logger.warning("%s lacks %s. The model's other %d channels serve.", where, ", ".join(lacking), len(present))
             model = model.select_channels(present)
-        self._open(len(present), sfreq, 0, where)
+        self._open(model, sfreq, 0, where)
         memory = max(2, self._memory * sfreq / self._adapt_every) if self._memory else math.inf
         self._person = Person(model, self._subject, memory, self._learns)
 
@@ -225,12 +225,12 @@ class OnlineDecoder:
         if sfreq != self.sfreq:
             self.settle_cues()
             self._earlier_seconds = self.seconds
-            self._open(len(person.ch_names), sfreq, self.n_samples, where)
+            self._open(person.model, sfreq, self.n_samples, where)
             self._selector.reset()
         person.missing = [index for index, name in enumerate(person.ch_names) if name not in present]
 
-    def _open(self, n_channels: int, sfreq: float, first: int, where: str) -> None:
-        self._windows = Windows(self._preparation, self._model.features, n_channels, sfreq, self._step, first, where)
+    def _open(self, model: MultitaskDecoder, sfreq: float, first: int, where: str) -> None:
+        self._windows = Windows(model, self._preparation, sfreq, self._step, first, where)
         self.sfreq, self.window_samples, self.step_samples = sfreq, self._windows.length, self._windows.step
         # The centre learns from windows that do not overlap: the others would add cost and no information.
         self._adapt_every = math.ceil(self.window_samples / self.step_samples) * self.step_samples

@@ -4,14 +4,15 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import sos2zpk
+from scipy.signal import sos2zpk, sosfilt, unit_impulse
 
 from bci_mtml.core.types import Array
 from bci_mtml.data.preparation import Preparation
+from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.online.decision import ChannelState
 from bci_mtml.online.faults import sample_faults
 from bci_mtml.online.history import History
-from bci_mtml.preprocessing.covariances import _sample_covariances
+from bci_mtml.preprocessing.covariances import _DELAY, _sample_covariances
 
 _LATE_CUE_SECONDS = 10
 _MOST_SETTLING_SECONDS = 5
@@ -27,32 +28,29 @@ class Windows:
     """The filter is designed for the signal's own rate, so nothing is resampled: covariances do not depend on it."""
 
     def __init__(
-        self,
-        preparation: Preparation,
-        features: str,
-        n_channels: int,
-        sfreq: float,
-        step: float,
-        first: int,
-        where: str,
+        self, model: MultitaskDecoder, preparation: Preparation, sfreq: float, step: float, first: int, where: str
     ) -> None:
-        self.sfreq, self._features = sfreq, features
+        self.sfreq, self._features, self._feature_rate = sfreq, model.features, sfreq
+        if model.features == "time-delay" and model.sfreq_:  # keep the delay as the model's rate rounded it
+            self._feature_rate *= max(1, round(_DELAY * model.sfreq_)) / (_DELAY * model.sfreq_)
         self.length, self.step = preparation.n_samples(sfreq), round(step * sfreq) or 1
-        self._cue_offset = round(preparation.window[0] * sfreq) / sfreq
-        sections = preparation.sections(sfreq, where)
-        # Twice forwards has the gain of forwards and backwards at every frequency, and a covariance ignores the delay.
+        # Twice forwards has the gain of forwards and backwards at every frequency, and only comes later.
         passes = 1 if preparation.causal else 2
+        sections = np.tile(preparation.sections(sfreq, where), (passes, 1))
         ringing = passes * math.log(_RINGING) / math.log(np.abs(sos2zpk(sections)[1]).max())
         self._settling = min(math.ceil(ringing), round(_MOST_SETTLING_SECONDS * sfreq))
+        energy = sosfilt(sections, unit_impulse(self._settling)) ** 2
+        lateness = 0 if preparation.causal else round(np.average(np.arange(len(energy)), weights=energy))
+        self._cue_offset = (round(preparation.window[0] * sfreq) + lateness) / sfreq
         kept = self._settling + self.length + self.step + round(_LATE_CUE_SECONDS * sfreq)
-        self.history = History(n_channels, kept, np.tile(sections, (passes, 1)), first)
+        self.history = History(len(model.ch_names_ or ()), kept, sections, first)
 
     def ending_at(self, end: int) -> Window | None:
         """None if there is a gap in it, or in the time before it in which the filter settles."""
         span = self.history.span(end - self.length - self._settling, end)
         if span.after_gap.any():
             return None
-        covariance = _sample_covariances(span.filtered[None, :, -self.length :], self._features, self.sfreq)[0]
+        covariance = _sample_covariances(span.filtered[None, :, -self.length :], self._features, self._feature_rate)[0]
         powers = covariance.diagonal(axis1=1, axis2=2).sum(axis=0)[: len(span.raw)]
         return Window(covariance, sample_faults(span.raw, powers))
 

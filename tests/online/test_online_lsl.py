@@ -115,6 +115,49 @@ def test_ctrl_c_saves_the_live_calibration_and_decisions_are_published(model_fil
     assert all(line["simulated"] and line["format"] == 1 for line in lines)
 
 
+def test_a_killed_stream_leaves_its_model_and_its_recording(
+    model_file, cohort, recording, unseen, tmp_path, name, start
+):
+    new, folder, now = tmp_path / "me.model", tmp_path / "me", lsl.local_clock()
+    outlets = eeg, markers = amplifier(name, cohort.ch_names_, unit="volts"), marker_outlet(f"{name}-markers")
+    options = ["--calibrate", new, "--record", folder, "--timeout", 60, "--out", tmp_path / "lines"]
+    stream = start("stream", model_file, "--source", name, "--name", f"{name}-out", *options)
+    until(lambda: all(outlet.has_consumers for outlet in outlets), 60)
+    onsets = recording.annotations.onset[:6]
+    for onset, label in zip(onsets, unseen.y, strict=False):
+        markers.push_sample([label], now + onset)
+    time.sleep(0.2)
+    volts = recording.get_data(stop=round((onsets[-1] + 3) * 128))
+    eeg.push_chunk(volts.T.astype("float32", order="C"), now + np.arange(volts.shape[1]) / 128)
+    expected = cohort.calibrate(unseen.X[:6], unseen.y[:6]).predict_proba(unseen.X)
+    until(lambda: new.exists() and np.allclose(load(new).predict_proba(unseen.X), expected, atol=1e-3))
+    assert stream.poll() is None
+    stream.kill()
+    stream.wait()
+
+    recorded = load_trials(folder, preparation=Preparation(causal=True))
+    assert list(recorded.y) == list(unseen.y[:6])
+    np.testing.assert_allclose(recorded.X, unseen.X[:6], atol=1e-3)
+
+
+def test_the_public_cohort_learns_from_a_headset_without_its_labels(physionet, tmp_path, name, start, capsys):
+    raw = read_recording(physionet / "S007/S007R04.edf").pick(["FC3", "FC4", "C3", "Cz", "C4", "CP3", "CP4", "Pz"])
+    raw.load_data().resample(250).apply_function(lambda row: row * (raw.times < 30), picks="Pz")
+    raw.save(tmp_path / "headset_raw.fif")
+    capsys.readouterr()
+    start("replay", tmp_path / "headset_raw.fif", "--name", name, "--speed", 20, "--wait", "--duration", 60)
+    options = "--public-subjects 2 --learn --rest rest --events T1=left_hand,T2=right_hand,T0=unlabelled"
+    options += " --step 0.5 --max-lag 100 --give-up 5 --duration 60 --timeout 60"
+    assert main(["stream", "public", "--source", name, "--name", f"{name}-out", *options.split()]) == 0
+
+    output = capsys.readouterr()
+    lines = list(map(json.loads, output.out.splitlines()))
+    assert set(lines[0]["probabilities"]) == {"left_hand", "right_hand", "rest"} and lines[0]["end"] == 500
+    assert {(line["status"], line["label"] is None) for line in lines} == {("ok", False), ("rest", True)}
+    assert (lines[-1]["format"], lines[-1]["channels"], lines[-1]["troubles"]) == (1, ["Pz"], {"Pz": "flat"})
+    assert output.err.count("The channel Pz is") == 1 and "of 7 right" in output.err
+
+
 def all_open(*inlets):
     for inlet in inlets:
         inlet.connect()
@@ -271,6 +314,11 @@ def test_unfit_streams_are_named_before_decoding(cohort, model_file, name, capsy
         ("--events T1=rest", "the class rest"),
         ("--calibrate .", "is a folder"),
         ("--out MODEL", "is a model's file"),
+        ("--calibrate MODEL", "overwrite an input"),
+        ("--record MODEL", "Give --record a folder"),
+        ("--rest rest", "Unknown class rest"),
+        ("--false-activations 1", "--false-activations needs --rest"),
+        ("--events T1=unlabelled", "the class unlabelled"),
         ("--name amp", "another --name"),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from bci_mtml.online import Decision, OnlineDecoder
 from bci_mtml.online.decision import Fault
+from bci_mtml.online.journal import Journal
 from bci_mtml.online.lsl import quieten
 from bci_mtml.online.view import LiveView
 
@@ -29,6 +30,25 @@ def test_the_view_names_a_fault_and_shows_no_figures(personal):
         view.draw(Decision.at_fault(Fault("saturated", ("C3",)), 0, 0, 4), None)
     assert "No decision: a flat or clipped signal on C3" in terminal.getvalue()
     assert "%" not in terminal.getvalue()
+
+
+def test_a_flickering_channel_and_a_changed_gain_are_told_once(personal, caplog):
+    caplog.set_level(logging.INFO, "bci_mtml")
+    journal, even = Journal(), np.full(4, 0.25)
+    for second in range(30):
+        bad = {"channels": ("C3",), "troubles": {"C3": "noisy"}, "gain": 24} if second in (1, 3, 5) else {}
+        decision = Decision(end=second, time=second, label=None, status="rest", probabilities=even, **bad)
+        journal.note(decision)
+        if bad:
+            with LiveView(terminal := io.StringIO(), "", OnlineDecoder(personal)) as view:
+                view.draw(decision, None)
+    assert [message.split(".")[0] for message in caplog.messages] == [
+        "The channel C3 is noisy",
+        "The signal has a gain about 24 times the model's",
+        "The channel C3 is good again",
+    ]
+    assert journal.summary() == "Decisions: 30 rest. Bad channels: C3 in 3."
+    assert "At rest" in terminal.getvalue() and "Bad channels: C3 noisy" in terminal.getvalue()
 
 
 def test_a_users_lsl_configuration_is_never_replaced(monkeypatch, tmp_path):

@@ -1,0 +1,116 @@
+import gc
+import threading
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from bci_mtml import MultitaskDecoder, load
+from bci_mtml.online import OnlineDecoder
+from bci_mtml.online.saving import ModelSaver
+
+
+def streamed(model, recording, labels, **settings):
+    online = OnlineDecoder(model, step=2, **settings)
+    for onset, label in zip(recording.annotations.onset, labels, strict=False):
+        online.cue(label, onset)
+    online.push(recording.get_data() * 1e6)
+    return online
+
+
+def scores(online):
+    return np.array([trial.probabilities for trial in online.take_trials()])
+
+
+def test_a_trial_is_scored_before_its_label_is_learned(cohort, recording, unseen):
+    labels = list(unseen.y[:20])
+    changed = [*labels[:10], next(name for name in cohort.classes_ if name != labels[10]), *labels[11:]]
+    first, second = (scores(streamed(cohort, recording, own)) for own in (labels, changed))
+    np.testing.assert_array_equal(first[:11], second[:11])
+    assert np.abs(first - second)[11:].max(axis=1).min() > 1e-6
+
+
+def test_trials_without_labels_are_learned_only_when_asked(cohort, recording, unseen):
+    watching, learning = (streamed(cohort, recording, [None] * 48, learn=learn) for learn in (False, True))
+    assert (watching.n_learned, learning.n_learned, sum(learning.trial_counts.values())) == (0, 48, 0)
+    trials = learning.take_trials()
+    assert all(trial.learned and trial.label is None for trial in trials) and not learning.take_trials()
+    assert np.mean([trial.predicted for trial in trials] == unseen.y) > 0.5
+    assert np.abs(scores(watching) - [trial.probabilities for trial in trials])[30:].mean() > 0.01
+    expected = cohort.calibrate(unseen.X).predict_proba(unseen.X)
+    np.testing.assert_allclose(learning.personal_model().predict_proba(unseen.X), expected, atol=1e-6)
+
+
+def test_a_live_day_adds_to_the_models_calibration(personal, recording, unseen):
+    online = streamed(personal, recording, unseen.y)
+    for extend in (True, False):
+        expected = personal.calibrate(unseen.X, unseen.y, subject="3", extend=extend).predict_proba(unseen.X)
+        np.testing.assert_allclose(online.personal_model(extend=extend).predict_proba(unseen.X), expected, atol=1e-6)
+
+
+def test_a_trial_with_a_passing_fault_is_scored_and_not_learned(personal, signal):
+    online = OnlineDecoder(personal, step=1)
+    signal[4, 11 * 128] = np.nan
+    online.cue("feet", 10)
+    online.push(signal)
+    (trial,) = online.take_trials()
+    assert trial.predicted and (trial.learned, trial.problem, online.n_learned) == (
+        False,
+        "its window has C3 invalid",
+        0,
+    )
+
+
+def test_a_snapshot_is_of_its_moment(cohort, recording, signal, unseen):
+    online = streamed(cohort, recording, unseen.y[:10])
+    expected, fit = online.personal_model().predict_proba(unseen.X), online.snapshot()
+    online.cue("feet", online.seconds + 5)
+    online.push(signal)
+    assert online.n_learned == 11
+    np.testing.assert_array_equal(fit().predict_proba(unseen.X), expected)
+
+
+def test_decisions_do_not_wait_for_a_save_and_the_last_trial_is_saved_too(
+    cohort, recording, signal, unseen, tmp_path, monkeypatch
+):
+    may_write, save = threading.Event(), MultitaskDecoder.save
+    monkeypatch.setattr(MultitaskDecoder, "save", lambda *given: may_write.wait(30) and save(*given))
+    online = streamed(cohort, recording, unseen.y[:10])
+    saver = ModelSaver(online, tmp_path / "me")
+    saver.update()
+    online.cue("feet", online.seconds + 5)
+    assert online.push(signal) and not (tmp_path / "me").exists()
+    saver.update()
+    may_write.set()
+    saver.close()
+    expected = online.personal_model().predict_proba(unseen.X)
+    np.testing.assert_array_equal(load(tmp_path / "me").predict_proba(unseen.X), expected)
+
+
+def test_a_failed_save_is_raised_and_tried_again_at_the_end(cohort, recording, unseen, tmp_path):
+    (tmp_path / "folder").touch()
+    saver = ModelSaver(streamed(cohort, recording, unseen.y[:4]), tmp_path / "folder/me")
+    with pytest.raises(OSError, match="folder/me"):
+        for _ in range(3000):
+            saver.update()
+            time.sleep(0.01)
+    (tmp_path / "folder").unlink()
+    saver.close()
+    assert load(tmp_path / "folder/me").subject_ == "new"
+
+
+def test_memory_stays_flat_while_learning(personal, signal, monkeypatch):
+    monkeypatch.setattr("bci_mtml.decoder.learner.WINDOW_TRIALS", 70)
+    online, sizes = OnlineDecoder(personal, step=2, learn=True), []
+    for lap in range(12):
+        if lap == 5:
+            tracemalloc.start()
+        for second in range(2, 26):
+            online.cue(None, online.seconds + second)
+        online.push(signal)
+        online.take_trials()
+        gc.collect()
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert online.n_learned == 12 * 24 and sizes[-1] - sizes[-4] < 20_000  # keeping the trials would take 150 kB
