@@ -13,6 +13,7 @@ from bci_mtml import __version__
 from bci_mtml.cli.interrupts import Interrupts
 from bci_mtml.cli.wording import FlagFormatter, with_flags
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import is_at_process_limit
 
 # Each module has `add_arguments(parser)` and `run(args)`, and is imported only when its command is asked for.
 COMMANDS = {
@@ -26,6 +27,7 @@ COMMANDS = {
     "replay": "play a recording as an LSL stream",
     "reproduce": "draw the paper's figures for the data at hand",
 }
+_NO_ROOM_TO_START = "Out of memory while loading the libraries. Raise the limit of the process (ulimit -v, ulimit -d)."
 _OUT_OF_MEMORY = (
     "Out of memory{}. Use fewer --subjects or --channels, a lower --resample or fewer --jobs, "
     "or raise the limit of the process (ulimit) or its container."
@@ -50,6 +52,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             return args.run(args) or 0
     except (InputError, OSError, MemoryError) as error:
         print(f"bci-mtml: error: {_message(error)}", file=sys.stderr)
+        return 2
+    except (ImportError, SystemError):  # how a library fails that finds no room to load
+        if not is_at_process_limit():
+            raise
+        print(f"bci-mtml: error: {_NO_ROOM_TO_START}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         interrupts.disarm()

@@ -13,6 +13,7 @@ MAX_CHANNELS = 512
 MAX_EPOCH_SAMPLES = 100_000
 MEMORY_VARIABLE = "BCI_MTML_MAX_MEMORY_GB"
 _GIB = 2**30
+_LARGEST_LIBRARY = 2**26
 _PROCESS, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
 
 
@@ -39,6 +40,11 @@ def check_memory(n_bytes: float, what: str, remedy: str) -> None:
             more = "Or give the container, or the job, more memory."
         needed, most = (f"{size / _GIB:.{1 if limit >= _GIB else 2}f} GB" for size in (n_bytes, limit))
         raise InputError(f"{what} would take {needed}, and the limit is {most}. {remedy} {more}")
+
+
+def is_at_process_limit() -> bool:
+    """Whether `ulimit` leaves too little to load another library."""
+    return _process_room() < _LARGEST_LIBRARY
 
 
 def _machine_memory() -> float:

@@ -37,3 +37,16 @@ def test_running_out_of_memory_is_a_message(monkeypatch, capsys):
     monkeypatch.setattr(inspect, "run", lambda args: np.empty(2**58))
     assert main(["inspect", "demo"]) == 2
     assert capsys.readouterr().err.startswith("bci-mtml: error: Out of memory (Unable to allocate")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's ulimit")
+def test_a_limit_that_the_libraries_do_not_fit_in_is_a_message():
+    script = """
+import resource, sys
+from bci_mtml.cli.main import main
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**23,) * 2)
+sys.exit(main(["inspect", "demo"]))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and done.stderr.startswith("bci-mtml: error: Out of memory")
