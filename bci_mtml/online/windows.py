@@ -57,7 +57,7 @@ class Windows:
     def end_of_trial(self, cue: float, tolerance: float) -> int | str | None:
         """Where the window of the trial cued at this time ends; None until it has; or why there is no such window."""
         history, opens = self.history, cue + self._cue_offset
-        if not len(times := history.span(history.oldest, history.count).times):
+        if not len(times := history.times) or times[-1] < opens:
             return None
         start = history.oldest + (nearest := int(np.abs(times - opens).argmin()))
         if start + self.length > history.count:
