@@ -22,6 +22,7 @@ class _SubjectScorer:
         self, estimator: Any, X: Any, y: ArrayLike, subjects: ArrayLike | None = None, tasks: ArrayLike | None = None
     ) -> float:
         given = {name: value for name, value in zip(_NAMES, (subjects, tasks), strict=True) if value is not None}
+        estimator = getattr(estimator, "best_estimator_", estimator)  # a search's own `predict` takes only X
         response = getattr(estimator, self.response_method)(X, **self._arguments(estimator, given))
         return self.metric(y, response[:, 1] if response.shape[1:] == (2,) else response)
 
@@ -48,7 +49,7 @@ def subject_scorer(
 ) -> Callable[..., float]:
     """A `scoring=` for `GridSearchCV` and `cross_validate`, with metadata routing on. Higher is better.
 
-    It gives `subjects` to a decoder, and `tasks` to a metric learner, also inside a pipeline.
+    It gives `subjects` to a decoder, and `tasks` to a metric learner, also inside a pipeline or a search.
     `metric(y, response)` gets the output of `response_method`; for two classes, the second one's probability.
     """
     return _SubjectScorer(metric, response_method)

@@ -54,6 +54,7 @@ def test_the_default_and_the_subject_scorer_pass_the_tasks_on(model, routing):
     assert scores(model, subject_scorer(), tasks=tasks) == pytest.approx(accuracy)
     search = GridSearchCV(model, {}, scoring=subject_scorer(roc_auc_score, "predict_proba"), cv=FOLDS)
     assert search.fit(X, y, tasks=tasks).best_score_ == pytest.approx(np.mean(area))
+    assert scores(search, subject_scorer(), tasks=tasks) == pytest.approx(accuracy)
 
 
 def test_the_subject_scorer_follows_aliases_and_names_a_mix_up(routing):
