@@ -11,7 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,9 +67,8 @@ def against_lmnn(options: argparse.Namespace) -> None:
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
     for split in range(options.splits):
         train, test = prepared_split(data, 0.1, 0, split)
-        start = time.process_time()
-        model = MultitaskMetricClassifier().fit(*train)
-        ours = time.process_time() - start
+        model = MultitaskMetricClassifier()
+        ours = np.median(timeit.repeat(partial(model.fit, *train), timer=time.process_time, number=1, repeat=9))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "split.npz"
             np.savez(path, X=train.X, y=train.y, X_test=test.X, y_test=test.y)

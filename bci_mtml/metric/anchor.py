@@ -16,6 +16,7 @@ from bci_mtml.metric.triplets import Triplets, require_triplets
 
 _N_NEAR, _N_FAR = 5, 15
 _LEAST_RANK = 32
+_LEAST_SINGLE_TOL = 0.01  # single precision is twice as fast, and its rounding stalls much finer searches
 _BUDGET = 1e3  # the loss is bounded below, so this only guards a penalty of zero
 
 
@@ -82,9 +83,10 @@ class AnchorMetric(MetricLearner):
         rows, centred, spread = centred_tasks(samples, task_of)
         spread = self._spread = spread if fixed is None else self._spread
         use_all, floor = self._uses_all_triplets(self.triplets, task_of), self.floor
+        scaled = [(own / spread).astype(np.float32 if self.tol >= _LEAST_SINGLE_TOL else float) for own in centred]
         built = [
-            Task(own / spread, _anchors(name, own[:, 0] / spread, labels[index], floor, use_all))
-            for name, own, index in zip(self.tasks_, centred, rows, strict=True)
+            Task(own, _anchors(name, own[:, 0], labels[index], floor, use_all))
+            for name, own, index in zip(self.tasks_, scaled, rows, strict=True)
         ]
         dimension, rank = samples.shape[-1], self.rank or max(_LEAST_RANK, labels.max() + 1)
         held = None if fixed is None else fixed[:, :-dimension] * spread  # the loss adds the floor itself

@@ -16,8 +16,8 @@ class _AnchorLoss:
 
     def __init__(self, near: Array, far: Array, base: Array) -> None:
         counts = near.sum(axis=1, keepdims=True)
-        self._pull = near / np.maximum(counts, 1)
-        self._worth = (counts[:, 0] > 0) / np.count_nonzero(counts)
+        self._pull = near / np.maximum(counts, 1).astype(base.dtype)
+        self._worth = ((counts[:, 0] > 0) / np.count_nonzero(counts)).astype(base.dtype)
         self._offset = np.where(far, self._mean_near(base) - base, -np.inf)
 
     def __call__(self, distances: Array) -> tuple[float, Array]:
@@ -41,7 +41,7 @@ class AllAnchors(AllPairs):
 
     def __init__(self, points: Array, labels: Array, floor: float) -> None:
         far = labels[:, None] != labels
-        self._loss = _AnchorLoss(~far & ~np.eye(len(far), dtype=bool), far, floor * self.distances(points))
+        self._loss = _AnchorLoss(~far & ~np.eye(len(far), dtype=bool), far, float(floor) * self.distances(points))
 
     def loss(self, distances: Array) -> tuple[float, Array]:
         return self._loss(distances)
@@ -56,7 +56,7 @@ class NeighbourAnchors(ListedPairs):
         for own, near, far in class_neighbours(points, labels, n_near, n_far):
             table[own, : near.shape[1]], table[own, n_near : n_near + far.shape[1]] = near, far
         super().__init__(np.repeat(rows, table.shape[1]), table.ravel(), len(labels))
-        other, base = labels[table] != labels[:, None], floor * self.distances(points).reshape(table.shape)
+        other, base = labels[table] != labels[:, None], float(floor) * self.distances(points).reshape(table.shape)
         self._loss = _AnchorLoss(~other & (table != rows), other, base)
 
     def loss(self, distances: Array) -> tuple[float, Array]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bci_mtml.core.types import Array
-from bci_mtml.metric.heads import local_mean_votes
+from bci_mtml.metric.heads import local_mean_gaps
 
 _MOST_PROBES = 100  # samples that one task leaves out in turn
 
@@ -32,8 +32,14 @@ def should_borrow(views: list[Array], labels: Array, n_own: int, n_neighbors: in
     probes = np.linspace(0, n_own - 1, min(n_own, _MOST_PROBES)).astype(int)
 
     def errors(points: Array, end: int) -> Array:
-        votes = local_mean_votes(points[probes], points[:end], labels[:end], labels.max() + 1, n_neighbors, probes)
-        return (votes.argmax(axis=1) != labels[probes]).astype(int)
+        gaps = local_mean_gaps(points[probes], points[:end], labels[:end], labels.max() + 1, n_neighbors, probes)
+        return (gaps.argmin(axis=1) != labels[probes]).astype(int)
 
-    harm = np.sum([errors(points, len(labels)) - errors(points, n_own) for points in views], axis=0)
+    harm = np.sum([errors(points, len(labels)) - errors(points, n_own) for points in map(_single, views)], axis=0)
     return bool(harm.sum() < np.linalg.norm(harm))
+
+
+def _single(points: Array) -> Array:
+    """In single precision, which is enough to count errors once the points are centred and scaled."""
+    centred = points - np.median(points[:9], axis=0)  # of the task's own: an outlier would drag a mean away
+    return (centred / (np.linalg.norm(centred) or 1.0)).astype(np.float32)

@@ -51,7 +51,7 @@ class Embedding:
     def task_points(self, samples: Array, task: int) -> Array:
         """Points to compare within one task only. They cost no alignment."""
         factor = self.factor(task)
-        if factor.shape[1] > len(factor):
+        if factor.shape[1] > 1.5 * len(factor):  # narrowing it then pays for itself
             factor = np.transpose(np.linalg.qr(factor.T, mode="r"))
         return self._project(samples - self.centre, factor if factor.size else np.zeros((len(factor), 1)))
 

@@ -34,15 +34,22 @@ def nearest_mean_votes(points: Array, known: Array, labels: Array, n_classes: in
     return votes
 
 
-def local_mean_votes(
+def local_mean_votes(points: Array, known: Array, labels: Array, n_classes: int, n_neighbors: int) -> Array:
+    """A softmax of minus the `local_mean_gaps`, in units of the least one."""
+    centre = known.mean(axis=0)
+    gaps = local_mean_gaps(points - centre, known - centre, labels, n_classes, n_neighbors)
+    unit = np.maximum(gaps.min(axis=1, keepdims=True), 1e-12 * known.var(axis=0).sum() / 2 or 1.0)
+    return softmax(-_INVERSE_TEMPERATURE * gaps / unit, axis=1)
+
+
+def local_mean_gaps(
     points: Array, known: Array, labels: Array, n_classes: int, n_neighbors: int, skip: Array | None = None
 ) -> Array:
-    """A softmax of minus the squared distance to the mean of each class's nearest known points.
+    """Squared distances to the mean of each class's nearest known points. Centre the points first, for precision.
 
-    Distances count in units of the least one. `skip` names, for each point, a known point to leave out.
+    `skip` names, for each point, a known point to leave out.
     """
-    gaps, centre, sizes = np.full((n_classes, len(points)), np.inf), known.mean(axis=0), np.bincount(labels)
-    points, known = points - centre, known - centre
+    gaps, sizes = np.full((n_classes, len(points)), np.inf), np.bincount(labels)
     halves, order = np.einsum("ij,ij->i", known, known) / 2, labels.argsort(kind="stable")
     # Classes of one size go through each product together. A `NearestNeighbors` for each is over ten times slower.
     for size in np.unique(sizes[sizes > 0]):
@@ -66,15 +73,13 @@ def local_mean_votes(
             gaps[np.flatnonzero(sizes == size), part] = (
                 lengths if size > 1 else np.where(weights[..., 0], lengths, np.inf)
             )
-    gaps = np.maximum(gaps.T + np.einsum("ij,ij->i", points, points)[:, None], 0)
-    unit = np.maximum(gaps.min(axis=1, keepdims=True), 1e-12 * halves.mean() or 1.0)
-    return softmax(-_INVERSE_TEMPERATURE * gaps / unit, axis=1)
+    return np.maximum(gaps.T + np.einsum("ij,ij->i", points, points)[:, None], 0)
 
 
 def _mean_of_least(ranking: Array, count: int) -> Array:
     """Weights that average the `count` least finite entries along the last axis."""
     nearest = np.argpartition(ranking, count - 1, axis=-1)[..., :count]
     nearest = nearest + np.arange(0, ranking.size, ranking.shape[-1]).reshape(*ranking.shape[:-1], 1)
-    usable, weights = np.isfinite(ranking.ravel()[nearest]), np.zeros(ranking.size)
+    usable, weights = np.isfinite(ranking.ravel()[nearest]), np.zeros(ranking.size, ranking.dtype)
     weights[nearest] = usable / np.maximum(usable.sum(axis=-1, keepdims=True), 1)
     return weights.reshape(ranking.shape)

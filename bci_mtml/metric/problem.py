@@ -52,7 +52,8 @@ class Problem:
     budget has no unit. Without a wall the objective is unbounded below on separable data; with one wall for all,
     the easiest task would spend the others' budgets. A `joint` loss favours the hardest task, and has one wall.
 
-    `fixed` is the factor of a matrix that every task adds to its blocks, at no cost.
+    `fixed` is the factor of a matrix that every task adds to its blocks, at no cost. Pairs are computed in the
+    samples' precision.
     """
 
     def __init__(
@@ -75,7 +76,7 @@ class Problem:
                 self.blocks_of[task].append(block)
         # The two-sided gradient vanishes at zero, so its scale is taken at the identity.
         gains = self.gains(self.loss(self.zero_distances())[1], np.eye(self.dimension))
-        self.initial_values, self.initial_vectors = np.linalg.eigh(np.stack(gains))
+        self.initial_values, self.initial_vectors = np.linalg.eigh(np.stack(gains, dtype=float))
         spectra = self.initial_values[:, [0, -1]]
         self.thresholds = np.maximum(spectra[:, 1], 1e-6 * np.abs(spectra).max() + 1e-100)
         self.penalties = np.asarray(fractions) * self.thresholds
@@ -83,14 +84,15 @@ class Problem:
         self._shares = np.ones((1, len(members))) if joint else uses / uses.sum(axis=0)  # (walls, blocks)
 
     def zero_distances(self) -> list[Array]:
-        return [task.triplets.distances(np.zeros((len(task.samples), 1))) for task in self.tasks]
+        return [task.triplets.distances(np.zeros((len(task.samples), 1), task.samples.dtype)) for task in self.tasks]
 
     def distances(self, task: int, factor: Array) -> Array:
         own = self.tasks[task]
-        return own.triplets.distances(self.geometry.project(own.samples, factor))
+        return own.triplets.distances(self.geometry.project(own.samples, factor.astype(own.samples.dtype, copy=False)))
 
     def task_factor(self, task: int, factors: Sequence[Array]) -> Array:
-        return np.hstack([self.fixed, *(factors[block] for block in self.blocks_of[task])])
+        parts = [self.fixed, *(factors[block] for block in self.blocks_of[task])]
+        return np.concatenate(parts, axis=1, dtype=self.tasks[task].samples.dtype)
 
     def combine(self, task_losses: Array) -> tuple[float, Array]:
         """The loss of all tasks, and each task's share in its gradient."""
@@ -99,7 +101,7 @@ class Problem:
     def loss(self, distances: Sequence[Array]) -> tuple[float, list[Array]]:
         parts = [task.triplets.loss(own) for task, own in zip(self.tasks, distances, strict=True)]
         value, shares = self.combine(np.array([value for value, _ in parts]))
-        return value, [share * weights for share, (_, weights) in zip(shares, parts, strict=True)]
+        return value, [float(share) * weights for share, (_, weights) in zip(shares, parts, strict=True)]
 
     def penalty(self, traces: Array) -> tuple[float, Array]:
         """The penalty and its derivative in each block's trace."""

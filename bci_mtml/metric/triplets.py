@@ -43,11 +43,13 @@ class AllPairs:
     def distances(self, points: Array) -> Array:
         # One product gives |x|² + |y|² − 2 x·y. On 150 to 1,000 points, `euclidean_distances` takes 4 to 7 times as
         # long, and this is the solvers' inner loop.
-        lengths, ones = np.einsum("ij,ij->i", points, points)[:, None], np.ones((len(points), 1))
-        return np.hstack([points, lengths, ones]) @ np.hstack([-2 * points, ones, lengths]).T
+        left, right = np.ones((2, len(points), points.shape[1] + 2), points.dtype)
+        left[:, :-2], right[:, :-2] = points, -2 * points
+        left[:, -2] = right[:, -1] = np.einsum("ij,ij->i", points, points)
+        return left @ right.T
 
     def mix(self, weights: Array, points: Array) -> Array:
-        padded = np.hstack([points, np.ones((len(points), 1))])
+        padded = np.concatenate([points, np.ones((len(points), 1), points.dtype)], axis=1)
         # Adding a large matrix to its transpose misses the cache, and costs more than a second narrow product.
         narrow = 4 * points.shape[1] < len(points)
         sums = weights @ padded + weights.T @ padded if narrow else (weights + weights.T) @ padded
@@ -61,7 +63,7 @@ class ListedPairs:
         self._first, self._second, self._n_samples = first, second, n_samples
 
     def distances(self, points: Array) -> Array:
-        distances = np.empty(len(self._first))
+        distances = np.empty(len(self._first), points.dtype)
         step = max(1, _CHUNK // max(1, points.shape[1]))
         for start in range(0, len(distances), step):
             part = slice(start, start + step)

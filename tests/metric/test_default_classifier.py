@@ -6,7 +6,8 @@ from scipy.optimize import approx_fprime
 
 from bci_mtml.metric import AnchorMetric, MultitaskMetric, MultitaskMetricClassifier
 from bci_mtml.metric.anchor_loss import AllAnchors, NeighbourAnchors
-from bci_mtml.metric.heads import local_mean_votes
+from bci_mtml.metric.borrowing import should_borrow
+from bci_mtml.metric.heads import local_mean_gaps, local_mean_votes
 from tests.metric.problems import vector_tasks
 
 
@@ -52,7 +53,11 @@ def test_local_means_match_a_loop(seed, count, leave_out):
             if len(members):
                 nearest = members[np.linalg.norm(members - point, axis=1).argsort()[:count]]
                 gaps[i, label] = np.linalg.norm(nearest.mean(axis=0) - point)
-    votes = local_mean_votes(points, known, labels, 4, count, np.arange(11) if leave_out else None)
+    found = local_mean_gaps(points, known, labels, 4, count, np.arange(11) if leave_out else None)
+    np.testing.assert_allclose(found, gaps**2, atol=1e-12)
+    if leave_out:
+        return
+    votes = local_mean_votes(points, known, labels, 4, count)
     assert list(votes.argmax(axis=1)) == list(gaps.argmin(axis=1))
     assert not votes[np.isinf(gaps)].any()
     np.testing.assert_allclose(votes.sum(axis=1), 1)
@@ -69,6 +74,23 @@ def test_tasks_borrow_only_where_labels_mean_the_same():
         scores[relabel] = model.score(X, y, tasks=tasks)
         assert scores[relabel] > single.score(X, y, tasks=tasks) + 0.02
     assert scores[False] > scores[True]
+
+
+@pytest.mark.parametrize("triplets", ["all", "neighbours"])
+def test_single_precision_learns_the_metric_of_double(triplets, monkeypatch):
+    X, y, tasks = noisy_tasks(1, 36)
+    single = AnchorMetric(triplets=triplets).fit(1e9 + X, y, tasks).shared_matrix_
+    monkeypatch.setattr("bci_mtml.metric.anchor._LEAST_SINGLE_TOL", 1)
+    double = AnchorMetric(triplets=triplets).fit(1e9 + X, y, tasks).shared_matrix_
+    assert 0 < np.abs(single - double).max() < 1e-3 * np.abs(double).max()
+
+
+@pytest.mark.parametrize(("unit", "offset", "outlier"), [(1e-30, 0, 0), (1, 1e9, 0), (1, 0, 1e7)])
+def test_borrowing_is_judged_alike_in_any_unit_and_beside_an_outlier(unit, offset, outlier):
+    for relabel in (False, True):
+        X, y, _ = noisy_tasks(1, 48, relabel)
+        X[-1] += outlier
+        assert should_borrow([unit * X + offset], y, 48, 5) != relabel
 
 
 def test_a_shared_row_does_not_vouch_for_itself():
