@@ -88,9 +88,12 @@ class Boosted(Baseline):
         embed = partial(GEOMETRIES["one-sided"].project, factor=compress(psd_power(metric, 0.5), 1e-5))
         return Head(Neighbours().memorise(logs, np.concatenate([own.y for own in known]), embed), "logs")
 
-    def _learn(self, tasks: list[Features]) -> MultitaskMetric:
+    def learner(self) -> MultitaskMetric:
         solver, sharing = "retraction" if self.rank else "stagewise", "multitask" if self.multitask else "single-task"
         learner = MultitaskMetric("one-sided", solver=solver, sharing=sharing, rank=self.rank)
+        return learner.set_params(**_SOLVERS[solver])
+
+    def _learn(self, tasks: list[Features]) -> MultitaskMetric:
         X, y = np.concatenate([own.labelled("recentred") for own in tasks]), np.concatenate([own.y for own in tasks])
         task_of = np.repeat(range(len(tasks)), [len(own.y) for own in tasks])
-        return learner.set_params(**_SOLVERS[solver]).fit(X, y, tasks=task_of)
+        return self.learner().fit(X, y, tasks=task_of)
