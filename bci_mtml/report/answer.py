@@ -94,6 +94,11 @@ def headline(finding: Finding, subject: str) -> str:
     if round(100 * lead.difference, 1) <= 0:
         return f"{lead.first} and {lead.second} are level"
     margin = f"{wording.percent(lead.difference)} points"
+    # A steady runner-up can be beaten surely while a more variable third is not.
+    close = [one for one in finding.comparisons if lead.first in (one.first, one.second) and not one.significant]
+    if lead.significant and close:
+        rival = close[0].second if close[0].first == lead.first else close[0].first
+        return f"{lead.first} is {margin} ahead of {lead.second}, but not certainly ahead of {rival}"
     if lead.significant:
         return f"{lead.first} wins, {margin} ahead of {lead.second}"
     doubt = "the lead is not certain"

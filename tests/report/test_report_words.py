@@ -71,3 +71,11 @@ def test_the_table_marks_simulated_incomplete_and_absent_results():
     text = summary_table(results(sizes=[10]).iloc[1:], SETTINGS | {"simulated": True})
     assert "cohort.npz (simulated)" in text and "mtml *" in text
     assert "no method gave a result" in summary_table(results(sizes=[]), SETTINGS)
+
+
+def test_no_method_wins_unless_it_is_surely_ahead_of_all_that_it_was_tested_against():
+    table = results("123456789", [10], {("mtml", None): 0.1, ("ts-lr", None): 0.08, ("csp", None): 0.05}, splits=1)
+    table.loc[table.method == "csp", "accuracy"] += [0.15, -0.15] * 4 + [0]
+    sizes = scores_by_size(table)
+    headline = answer.headline(answer.find(sizes, sizes[0], "mtml"), "subject")
+    assert headline == "mtml is 2.0 points ahead of ts-lr, but not certainly ahead of csp"
