@@ -12,14 +12,13 @@ from types import ModuleType
 from typing import Any
 
 import sklearn
-import yaml
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
 from bci_mtml.classifier import TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import note_inputs
 from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.evaluation import moabb_files
 from bci_mtml.evaluation.user_code import UserEstimator, explain, seeded
 from bci_mtml.methods import decoder_name
 from bci_mtml.reference import ReferenceDecoder
@@ -86,7 +85,7 @@ def _resolve(method: Any, seed: int) -> tuple[str, Source]:
     with _loading(where, seed):
         name, made = (None, method) if text is None else _read(text)
         if isinstance(made, Mapping) and "pipeline" in made:
-            made = _from_moabb(made, where, seed)
+            made = moabb_files.estimator_of(made, where, seed)
         elif isinstance(made, type) or (callable(made) and not hasattr(made, "fit")):
             name, made = name or where, made()
         if not (hasattr(made, "fit") and hasattr(made, "predict")):
@@ -132,9 +131,7 @@ def _read(text: str) -> tuple[str, Any]:
     note_inputs([path])
     _make_importable(Path.cwd())
     if _is_yaml(text):
-        config = yaml.full_load(path.read_bytes())  # as MOABB reads it
-        if not isinstance(config, dict) or not isinstance(config.get("pipeline"), list):
-            raise InputError(f"{text} is no MOABB pipeline: it needs a list of steps under `pipeline:`.")
+        config = moabb_files.read_config(path)
         return str(config.get("name") or path.stem), config
     module = _run_file(path) if is_file else importlib.import_module(place)
     if not hasattr(module, attribute):
@@ -160,17 +157,3 @@ def _run_file(path: Path) -> ModuleType:
     finally:
         del sys.modules[module.__name__]
     return module
-
-
-def _from_moabb(config: Mapping[str, Any], where: str, seed: int) -> Any:
-    """A `param_grid` is searched as MOABB does, by three folds of the training trials."""
-    pipeline = config["pipeline"]
-    if isinstance(pipeline, list):
-        from moabb.pipelines.utils import create_pipeline_from_config
-
-        if not pipeline or not all(isinstance(step, dict) and {"name", "from"} <= set(step) for step in pipeline):
-            raise InputError(f"{where}: give each step of the pipeline a `name:` and the module that it is `from:`.")
-        pipeline = create_pipeline_from_config(pipeline)
-    if not config.get("param_grid"):
-        return pipeline
-    return GridSearchCV(pipeline, config["param_grid"], cv=StratifiedKFold(3, shuffle=True, random_state=seed))

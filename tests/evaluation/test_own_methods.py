@@ -59,6 +59,12 @@ def test_the_command_takes_files_modules_and_moabbs_yaml(home):
     assert means.min() > 0.55 and not sklearn.get_config()["enable_metadata_routing"]
 
 
+def test_a_yaml_file_may_have_powers_of_ten_and_empty_parameters(home):
+    text = "pipeline:\n- name: SVC\n  from: sklearn.svm\n  parameters:\nparam_grid: {svc__C: [1e-3, 1.0e2, 1.0e+1]}"
+    (home / "svm.yml").write_text(text, encoding="utf-16")
+    assert named_methods("svm.yml", 0)["svm"].build(0).param_grid == {"svc__C": [0.001, 100, 10]}
+
+
 def test_every_file_in_pipelines_is_the_method_of_its_name():
     found = named_methods(sorted(PIPELINES.glob("*.yml")), 0)
     assert len(found) > 15 and all(name == source in METHODS for name, source in found.items())
@@ -162,7 +168,11 @@ def test_a_pipeline_around_our_decoder_has_its_revision():
         ("mine.py:log_variance", None, "missing 1 required"),
         ("bad.py:x", "x = (", "SyntaxError"),
         ("bad.py:x", "\nraise SystemExit(2)", r"SystemExit: 2 \(bad.py, line 2\)"),
-        ("bad.yml", "pipeline: [", "cannot be loaded: ParserError"),
+        ("bad.yml", "pipeline: [", '(?s)cannot be loaded: ParserError.*"bad.yml", line 1'),
+        ("bad.yml", "pipeline: [{name: SVC, from: sklearn.svm, params: {C: 2}}]", "step SVC has params. Put"),
+        ("bad.yml", "pipeline: [{name: SVC, from: sklearn.svm, parameters: {C: '2'}}]", "'C' parameter of SVC"),
+        ("bad.yml", "pipeline: [{name: SVC, from: sklearn.svm}]\nparam_grid: {svc__kernel: [rbf, RBF]}", "Got 'RBF'"),
+        ("bad.yml", "pipeline: [{name: SVC, from: sklearn.svm}]\nparam_grid: {svm__C: [1]}", "parameter 'svm'"),
         ("bad.yml", "MotorImagery: {fmin: 8}", "is no MOABB pipeline"),
         ("bad.yml", "pipeline: [{name: MDM}]", "the module that it is `from:`"),
         ("bad.yml", "pipeline: [{name: ReferenceDecoder, from: bci_mtml, parameters: {method: x}}]", "'method' param"),
