@@ -56,9 +56,8 @@ def method_looks(results: pd.DataFrame) -> dict[str, dict[str, Any]]:
             looks[method] = dict(zip(("color", "marker"), _OURS[code], strict=True))
         else:
             hue, shade, marker, _ = zlib.crc32(method.encode(errors="replace")).to_bytes(4)
-            colour = to_hex(
-                colorsys.hls_to_rgb(_FREE_HUES[hue % len(_FREE_HUES)] / 360, 0.27 + 0.15 * shade / 256, 0.8)
-            )
+            degrees, lightness = _FREE_HUES[hue % len(_FREE_HUES)], 0.27 + 0.15 * shade / 256
+            colour = to_hex(colorsys.hls_to_rgb(degrees / 360, lightness, 0.8))
             looks[method] = {"color": colour, "marker": _MARKERS[marker % len(_MARKERS)], "markerfacecolor": "white"}
     return looks
 
