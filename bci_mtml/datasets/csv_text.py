@@ -18,7 +18,15 @@ _KEPT_AS_TEXT = re.compile(r"""="(.*)"|'(\d+)""")  # how Excel users keep 01 fro
 
 
 def read_text(path: Path) -> str:
-    return str(from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
+    return decoded(path.read_bytes(), "utf_16", "cp1252")
+
+
+def decoded(data: bytes, *other_encodings: str) -> str:
+    """What is valid UTF-8 is that: given the choice, the detector takes some short texts for Windows' encoding."""
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return str(from_bytes(data, threshold=1, cp_isolation=list(other_encodings)).best() or "")
 
 
 def find_header(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[list[str], Rows, str] | None:

@@ -4,11 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from charset_normalizer import from_bytes
-
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name
 from bci_mtml.data.trials import UNLABELLED
+from bci_mtml.datasets.csv_text import decoded
 from bci_mtml.datasets.names import listing
 
 # GDF's event table, as the BCI competitions use it.
@@ -68,7 +67,7 @@ def _split_class(text: str, spaced_classes: bool) -> tuple[str, str]:
 def marker_text(value: object) -> str:
     """A marker as it came from a recorder, in one spelling: text for bytes, and 1 for 1.000."""
     if isinstance(value, bytes):
-        value = from_bytes(value, threshold=1, cp_isolation=["utf_8", "latin_1"]).best() or ""
+        value = decoded(value, "latin_1")
     text = group_name(value).strip("\0 \t\r\n")
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 

@@ -7,6 +7,8 @@ from tests.datasets.eeg_files import (
     SMALL_ROWS,
     assert_bursts,
     pulses,
+    save,
+    small_raw,
     small_signals,
     write_edf,
 )
@@ -72,3 +74,30 @@ def test_the_table_of_channels_gives_types_and_bad_channels(table):
     for row in ("Cz\tEOG\tgood", "Cz\tEEG\tbad"):
         channels.write_text(f"name\ttype\tstatus\nC3\tEEG\tgood\n{row}\nC4\tEEG\tn/a\nStatus\tTRIG\tgood\n")
         assert load_trials(table.parents[2]).ch_names == ("C3", "C4")
+
+
+def test_rows_that_cannot_be_used_are_named(table, caplog):
+    table.write_text(TABLE.replace("6.0", "n/a"))
+    table.with_name("sub-01_task-mi_channels.tsv").write_text("name\ttype\nC3\tEEG\nCz\tEGG\nC4\tEEG\n")
+    trials = load_trials(table.parents[2])
+    assert (trials.y.tolist(), trials.ch_names) == (["left", "right", "left"], ("C3", "C4"))
+    assert "without an onset, on line 3" in caplog.text and "line 3: Cz is left out, since its type" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "order"),
+    [
+        ("filename\tacq_time", ["2020-03-14T11:00:00", "2020-03-14T10:00:00"], "21"),
+        ("Scans\n\nFilename;Acq Time", ["2020-03-14 11:00", "2020-03-14 10:00"], "21"),
+        ("filename\tacq_time", ["03/04/2020 11:00", "03/04/2020 10:00"], "12"),
+        ("filename\tacq_time", ["43904.458", "43904.417"], "12"),
+    ],
+)
+def test_the_table_of_scans_sets_the_order_or_says_why_not(tmp_path, caplog, header, times, order):
+    names = [f"eeg/sub-01_task-mi_run-{run}_eeg.fif" for run in "12"]
+    for seed, name in enumerate(names):
+        save(small_raw(seed=seed), tmp_path / "sub-01" / name)
+    rows = map((";" if ";" in header else "\t").join, zip(names, times, strict=True))
+    (tmp_path / "sub-01/sub-01_scans.tsv").write_text("\n".join([header, *rows]))
+    assert "".join(load_trials(tmp_path).run[::4]) == order
+    assert ("line 2: cannot read the time" in caplog.text) == (order == "12")

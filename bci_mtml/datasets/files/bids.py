@@ -1,15 +1,19 @@
 """Listing the EEG recordings of a BIDS root."""
 
+import logging
 import re
 from collections import Counter
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import mne_bids
 import pandas as pd
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets.files.manifest import Entry, in_recording_order
+from bci_mtml.datasets.files.sidecars import table_rows
 from bci_mtml.datasets.names import natural_key
+
+logger = logging.getLogger(__name__)
 
 _SUFFIXES = (".edf", ".bdf", ".vhdr", ".set", ".fif", ".gdf", ".xdf")
 
@@ -49,9 +53,15 @@ def _in_order(entries: list[Entry]) -> list[Entry]:
 
 
 def _start_times(table: Path) -> dict[str, pd.Timestamp]:
-    try:
-        scans = pd.read_csv(table, sep="\t", dtype=str, usecols=["filename", "acq_time"])
-    except ValueError:  # the column is optional
-        return {}
-    scans["acq_time"] = pd.to_datetime(scans["acq_time"], format="ISO8601", utc=True, errors="coerce")
-    return {Path(row.filename).name: row.acq_time for row in scans.dropna().itertuples()}
+    rows = [(line, row) for line, row in table_rows(table, "filename") if {"filename", "acq_time"} <= set(row)]
+    times = {}
+    for line, row in rows:
+        if pd.isna(time := pd.to_datetime(row["acq_time"], format="ISO8601", utc=True, errors="coerce")):
+            logger.warning(
+                "%s, line %d: cannot read the time %r, so the recordings are taken in the order of their names. "
+                "Write it as 2020-03-14T09:30:00.",
+                *(table, line, row["acq_time"]),
+            )
+            return {}
+        times[PureWindowsPath(row["filename"]).name] = time
+    return times

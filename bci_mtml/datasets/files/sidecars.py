@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 _BLANK = ("", "n/a", "nan", "na")
 _CLASS_COLUMNS = ("trial_type", "stim_type", "value")
 _TYPES = {"eeg": "eeg", "trig": "stim"}
+_KNOWN_TYPE = re.compile(r"eeg|trig|[hv]?eog|e[cm]g|misc|ref|resp|gsr|ppg|temp|audio|eyegaze|pupil|sysclock|meg.*")
 Row = dict[str, str]
 
 
@@ -43,9 +45,13 @@ def sidecar(recording: Path, kind: str) -> Path | None:
 def apply_channels(signal: mne.io.BaseRaw | mne.BaseEpochs, table: Path) -> None:
     names, bads, absent = {channel_key(name): name for name in signal.ch_names}, [], []
     types: dict[str, str] = {}
-    for _, row in _rows(table, "name"):
-        kind = _TYPES.get(row.get("type", "eeg").casefold(), "misc")
-        given = row.get("name", "")
+    for line, row in table_rows(table, "name"):
+        given, stated = row.get("name", ""), row.get("type", "eeg").casefold()
+        kind = _TYPES.get(stated, "misc")
+        if not _KNOWN_TYPE.fullmatch(stated) and is_eeg(given):
+            logger.warning(
+                "%s, line %d: %s is left out, since its type is %r, not EEG.", table, line, given, row["type"]
+            )
         if name := given if given in signal.ch_names else names.get(channel_key(given)):
             types |= {name: kind} if "type" in row else {}
             bads += [name] * (row.get("status", "").casefold() == "bad")
@@ -62,7 +68,10 @@ def apply_channels(signal: mne.io.BaseRaw | mne.BaseEpochs, table: Path) -> None
 
 def apply_events(raw: mne.io.BaseRaw, table: Path, class_column: str | None) -> bool:
     """Put the table's events in place of the recording's own. False if it has none."""
-    if not (rows := [(line, row) for line, row in _rows(table, "onset") if "onset" in row]):
+    rows = table_rows(table, "onset")
+    if untimed := [str(line) for line, row in rows if row and "onset" not in row]:
+        logger.warning("%s: leaving out the events without an onset, on line %s.", table, listing(untimed))
+    if not (rows := [(line, row) for line, row in rows if "onset" in row]):
         return False
     named = [
         (line, row, name) for (line, row), name in zip(rows, _names(rows, table, class_column), strict=True) if name
@@ -83,7 +92,7 @@ def apply_events(raw: mne.io.BaseRaw, table: Path, class_column: str | None) -> 
     return True
 
 
-def _rows(table: Path, required: str) -> list[tuple[int, Row]]:
+def table_rows(table: Path, required: str) -> list[tuple[int, Row]]:
     """Each row's line, and its cells by column. Blank cells are left out."""
     check_memory(40 * table.stat().st_size, f"Reading {table}", "Split the recording.")
     if (found := find_header(table, lambda header: required in folded(header))) is None:

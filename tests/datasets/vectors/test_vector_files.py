@@ -56,6 +56,11 @@ def test_bad_csv_names_the_place(text, message, tmp_path):
         load_vectors(saved(tmp_path, text))
 
 
+def test_a_short_file_in_utf_8_is_not_taken_for_windows_1252(tmp_path):
+    text = "task,label,f1,f2\na,x,1.5,\u22122\na,y,1234.5,3\nb,x,0.25,4\nb,y,7,5.5\n"
+    assert load_vectors(saved(tmp_path, text)).X[0].tolist() == [1.5, -2]
+
+
 def test_column_names_and_a_single_task(tmp_path, caplog):
     path = saved(tmp_path, "a,Kind\n1,x\n1,X\n")
     data = load_vectors(path, label="kind", standardise=False)
