@@ -111,7 +111,9 @@ class Replayed:
         return answers, activations, windows * STEP / 60
 
     def said(self, threshold: float, accepted: float | None) -> Array:
-        selector = Selector(SMOOTHING, accepted and RestGate(self.classes.index("rest"), accepted))
+        selector = Selector(
+            SMOOTHING, accepted and RestGate(self.classes.index("rest"), accepted, WINDOW_END - WINDOW_START)
+        )
         chosen = [
             selector.reset() if own.fault else selector(own.window_probabilities, STEP, threshold)[1]
             for own in self.decisions

@@ -75,19 +75,20 @@ class OnlineDecoder:
         threshold = THRESHOLD * (rest is None) if threshold is None else threshold
         self.classes_, self.threshold = tuple(map(str, model.classes_)), threshold
         sfreq = own_rate if sfreq is None else sfreq
+        window = float(np.ptp(self._preparation.window))
         _check_range("step", step, 0.5 / (sfreq or own_rate), 60)
         _check_range("smoothing", smoothing, 0, 60)
         _check_range("threshold", threshold, 0, 1)
         _check_range("max_gap", max_gap, 1e-6, math.inf)
         if memory:
-            _check_range("memory, unless 0,", memory, 2 * max(step, np.ptp(self._preparation.window)), math.inf)
+            _check_range("memory, unless 0,", memory, 2 * max(step, window), math.inf)
         if false_activations is not None:
             if rest is None:
                 raise InputError("`false_activations=` needs `rest=`, the model's class that means no command.")
             _check_range("false_activations", false_activations, 0.1, 60)
         self._rest = None if rest is None else self._position(rest, " Fit or calibrate a model with trials of rest.")
         self.rest = None if self._rest is None else self.classes_[self._rest]
-        gate = None if self._rest is None else RestGate(self._rest, false_activations or FALSE_ACTIVATIONS)
+        gate = None if self._rest is None else RestGate(self._rest, false_activations or FALSE_ACTIVATIONS, window)
         self._selector = Selector(smoothing, gate)
         self._subject, self._step, self._memory, self._max_gap, self._learns = subject, step, memory, max_gap, learn
         self._cues: list[tuple[float, int]] = []

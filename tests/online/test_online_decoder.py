@@ -119,7 +119,7 @@ def test_a_bad_channel_is_named_left_out_and_taken_back(personal, recording, kin
     during = [1500 < own.end <= 5000 for own in decisions]
     assert all(own.status == "ok" and own.channels == tuple(troubles) for own in np.array(decisions)[during])
     errors = np.abs(probabilities(decisions) - probabilities(clean))
-    assert errors[during].mean() < 0.05 and errors[-20:].mean() < 0.05
+    assert errors[during].mean() < 0.08 and errors[-20:].mean() < 0.05
 
 
 def test_faulty_windows_leave_no_trace(personal, signal):

@@ -15,7 +15,7 @@ REST, LEFT, RIGHT, EITHER = [0.9, 0.05, 0.05], [0.05, 0.9, 0.05], [0.05, 0.05, 0
 
 def said(windows, accepted=2.5, step=0.125, threshold=0, gate=None):
     """A letter a window: a dot at rest, a question mark if unsure, or the command."""
-    selector = Selector(0, gate or RestGate(0, accepted))
+    selector = Selector(0, gate or RestGate(0, accepted, 2))
     answers = [selector(np.array(own), step, threshold)[1:] for own in windows]
     return "".join({"rest": ".", "unsure": "?"}.get(status) or " LR"[best] for best, status in answers)
 
@@ -42,9 +42,16 @@ def test_accepting_fewer_false_activations_gives_fewer():
     assert counts[0] < counts[1] / 1.5 < counts[2] / 1.5**2
 
 
+def test_a_bolder_model_fires_no_more_often():
+    windows = restless(4000)
+    bolder = softmax(1.6 * np.log(windows), axis=1)
+    usual, bold = (len(said(own).replace(".", " ").split()) for own in (windows, bolder))
+    assert bold == pytest.approx(usual, rel=0.25)
+
+
 def test_cued_rest_reins_in_a_model_that_fires_too_often_and_loosens_none():
     def active(bias, n_cued):
-        gate, windows = RestGate(0, 2.5), restless(4000, bias)
+        gate, windows = RestGate(0, 2.5, 2), restless(4000, bias)
         for window in windows[: 20 * n_cued : 20]:
             gate.note_rest(window)
         return np.mean([letter != "." for letter in said(windows[2000:], gate=gate)])
