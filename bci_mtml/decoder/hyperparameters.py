@@ -25,6 +25,8 @@ class Hyperparameters:
     source_weight_prior: float = 1.3
     common_weight_spread: float = 0.4
     source_weight_spread: float = 0.5
+    # Both spreads shrink by this in a session: self-training would build on what a few labels got wrong.
+    session_weight_spread: float = 0.3
 
     rbf_gamma: float = 0.25
     # Variances are relative to that of the kernel term.

@@ -96,6 +96,9 @@ class Learner:
             return
         if self._known:  # its vote counts in full, and most of what a kernel term can learn is in it already
             hyper = replace(hyper, source_weight_prior=1.0, source_weight_spread=0.1)
+        else:
+            spreads = hyper.session_weight_spread * np.array([hyper.common_weight_spread, hyper.source_weight_spread])
+            hyper = replace(hyper, common_weight_spread=spreads[0], source_weight_spread=spreads[1])
         problem = self._gram, self._votes, own.labels, np.zeros(len(own.labels)), hyper
         supervised = fit_head(*problem)
         head = self_trained(supervised, *problem)

@@ -70,13 +70,19 @@ def _lasting(examined: list[Examined], montage: Montage) -> Findings:
 
 
 def _mended(covariances: Array, lasting: Findings, montage: Montage) -> Array:
-    """With swapped channels put back, and bad ones silent once the model's reference is applied."""
+    """With swapped channels put back, bridged ones made one, and bad ones silent in the model's reference."""
     if not lasting:
         return covariances
     mixing: Array = np.eye(len(montage.names))
-    for pair in ([*map(montage.names.index, own.channels)] for own in lasting if own.trouble == "swapped"):
-        mixing[pair] = mixing[pair[::-1]]
-    bad = np.isin(range(len(mixing)), montage.lost(lasting))
+    bad = np.zeros(len(mixing), bool)
+    for finding in lasting:
+        positions = [montage.names.index(name) for name in finding.channels]
+        if finding.trouble == "swapped":
+            mixing[positions] = mixing[positions[::-1]]
+        elif finding.trouble == "bridged":
+            mixing[positions] = mixing[positions].mean(axis=0)
+        else:
+            bad[positions] = True
     mixing[bad] = montage.average_reference * mixing[~bad].mean(axis=0)
     mixing = np.kron(np.eye(covariances.shape[-1] // len(mixing)), mixing)
     return mixing @ covariances @ mixing.T

@@ -123,3 +123,49 @@ sys.exit(", ".join({{"mne", "moabb", "sklearn"}} & set(sys.modules)) or 0)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("usage: bci-mtml") == len(COMMANDS) + 1
+
+
+def test_learning_uses_no_label_and_a_shared_model_takes_anyone(capsys):
+    assert run("fit cohort.npz --out m") == run("export m --out shared") == 0
+    assert load("shared").subjects_ == []
+    assert (
+        run("predict shared others.npz --learn --out p.csv") == run("predict shared later.npz --learn --out q.csv") == 0
+    )
+    expected = load("m").start_session(learn=True).predict_proba(np.load("later.npz")["X"], adapt=True)
+    np.testing.assert_allclose(pd.read_csv("q.csv").filter(like="p_"), expected)
+    assert run("export m --out m") == run("export m --public-subjects 3 --out s") == 2
+
+
+def test_extend_keeps_day_one_and_leaving_it_out_is_told(capsys):
+    assert run("fit cohort.npz --out m") == run("calibrate m new.npz --name Ann --out one") == 0
+    assert run("calibrate one later.npz --extend --out two") == 0
+    assert len(load("two")._model.subjects["Ann"].labels) == 60
+    assert "--extend" not in capsys.readouterr().err
+    assert run("calibrate one later.npz --out other") == 0
+    assert "--extend" in capsys.readouterr().err
+
+
+def test_fewer_channels_and_a_dead_one_are_named_and_decoded(capsys):
+    later = dict(np.load("later.npz"))
+    later["X"][20:, 4] = 0
+    np.savez("worse.npz", X=later["X"][:, :6], y=later["y"], ch_names=CHANNELS[:6])
+    assert run("fit cohort.npz --out m") == run("calibrate m new.npz --out me") == 0
+    assert run("predict me worse.npz --out p.csv") == 0
+    told, table = capsys.readouterr().err, pd.read_csv("p.csv")
+    assert "without CP4, Pz" in told
+    assert told.count("C4 flat in 22 of 42 trials (first: 20)") == 1
+    assert table["signal"].tolist() == 20 * ["ok"] + 22 * ["C4 flat"]
+    assert np.mean(table["predicted"] == table["label"]) > 0.8
+    assert run("inspect worse.npz") == 0
+    assert "C4 flat" in capsys.readouterr().out
+
+
+def test_public_stands_for_a_model(physionet, capsys):
+    data = f"{physionet}/S007/S007R04.edf --events T1=left_hand,T2=right_hand --channels C3,Cz,C4,CP3,CP4"
+    assert run(f"predict public {data} --learn --public-subjects 4 --out p.csv") == 0
+    table = pd.read_csv("p.csv")
+    assert np.mean(table["predicted"] == table["label"]) > 0.7
+    assert run(f"calibrate public {data} --public-subjects 4 --out me") == 0
+    assert load("me").ch_names_ == ("C3", "Cz", "C4", "CP3", "CP4")
+    assert run("inspect public --public-subjects 4 --channels C3,C4") == 0
+    assert "left_hand, right_hand" in capsys.readouterr().out

@@ -157,7 +157,7 @@ def test_patterns_find_the_sources_and_the_odd_subject():
     epochs, labels, _ = simulate(effect=0.5)
     labels[who == 3] = np.roll(labels[who == 3], 1)
     patterns = MultitaskDecoder(rank=2).fit(epochs, labels, subjects=who).patterns()
-    assert list(patterns.shared.argmax(axis=1)) == list(patterns.personal[0].argmax(axis=1)) == [0, 1, 2]
+    assert list(patterns.shared.argmin(axis=1)) == list(patterns.personal[0].argmin(axis=1)) == [0, 1, 2]
     assert patterns.likeness[0, 1] > 0.5 > 0 > patterns.likeness[0, 3]
 
 

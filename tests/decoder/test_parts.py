@@ -59,7 +59,7 @@ def test_a_head_is_the_posterior_mean_of_a_gaussian_process():
 
 def test_the_shared_head_carries_a_person_with_few_labels():
     data = simulate(subjects=6, trials=150, effect=0.25)
-    assert newcomer_score(*data, 6) > newcomer_score(*data, 6, share_head=False) + 0.05
+    assert newcomer_score(*data, 2) > newcomer_score(*data, 2, share_head=False) + 0.1
 
 
 def test_the_shared_metric_finds_the_channels_that_matter():
@@ -76,20 +76,18 @@ def test_the_personal_metric_serves_a_person_unlike_the_cohort():
 
 def test_sources_that_mislead_lose_their_weight():
     X, y, who = simulate(subjects=6, trials=150)
-    # Most of the cohort has the classes the other way round.
-    y[who < 3] = np.roll(y[who < 3], 1)
+    y[who % 5 == 0] = np.roll(y[who % 5 == 0], 1)  # only the first source is like the last person
     cohort = MultitaskDecoder().fit(X[who < 5], y[who < 5], subjects=who[who < 5])
-    model = cohort.calibrate(X[who == 5][:30], y[who == 5][:30])._model
-    heads = model.shared.heads / np.linalg.norm(model.shared.heads, axis=(0, 2), keepdims=True)
-    weights = np.linalg.lstsq(heads.swapaxes(0, 1).reshape(5, -1).T, model.subjects["new"].linear.ravel())[0]
-    assert weights[:3].max() < 0.6 * weights[3:].min()
+    model = cohort.calibrate(X[who == 5], y[who == 5])._model
+    weights = np.linalg.lstsq(model.shared.heads[0].T, model.subjects["new"].linear[0])[0]
+    assert weights[1:].max() < 0.7 * weights[0]
 
 
 def test_confidence_follows_how_well_a_person_is_decoded():
     for effect in (0.04, 0.5):
-        X, y, _ = simulate(subjects=1, trials=600, effect=effect)
-        model = MultitaskDecoder().fit(X[:150], y[:150])
-        assert model.predict_proba(X[150:]).max(axis=1).mean() == pytest.approx(model.score(X[150:], y[150:]), abs=0.06)
+        X, y, _ = simulate(subjects=1, trials=700, effect=effect)
+        model = MultitaskDecoder().fit(X[:300], y[:300])
+        assert model.predict_proba(X[300:]).max(axis=1).mean() == pytest.approx(model.score(X[300:], y[300:]), abs=0.06)
 
 
 def test_a_long_recording_fitted_in_blocks_decodes_as_one_fitted_whole(monkeypatch):

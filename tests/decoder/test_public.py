@@ -46,13 +46,15 @@ def test_electrodes_that_it_lacks_are_interpolated_or_left_out(physionet):
 
 
 def test_the_first_use_states_the_size_and_downloads_once(physionet, empty_folder, monkeypatch, caplog):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=physionet)) as server:
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=physionet.parents[2])
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setattr(source, "URL", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setattr(source, "URL", f"http://127.0.0.1:{server.server_port}/files/eegmmidb/1.0.0/")
         public_cohort(EIGHT, subjects=[1])
         server.shutdown()
-    public_cohort(EIGHT[:4], subjects=[1])
-    assert caplog.text.count("needs 6 recording(s), about 16 MB") == 1
+    assert "needs 6 recording(s), about 16 MB" in caplog.text
+    assert public_cohort(EIGHT[:4], subjects=[1]).ch_names_ == tuple(EIGHT[:4])  # with the server gone
 
 
 def test_offline_it_says_so(empty_folder, monkeypatch):

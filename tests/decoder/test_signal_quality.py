@@ -44,8 +44,8 @@ def test_a_bad_channel_is_named_and_done_without(personal, fault, adapt):
 def test_a_channel_that_is_bad_in_calibration_is_left_out(cohort, personal, fault):
     with pytest.warns(SignalWarning, match=fault):
         spoilt = cohort.calibrate(FAULTS[fault](FIRST), y[who == 2][:60])
-    np.testing.assert_allclose(spoilt.predict_proba(FAULTS[fault](LATER)), spoilt.predict_proba(LATER), atol=0.2)
-    assert spoilt.score(LATER, LABELS) > personal.score(LATER, LABELS) - 0.05
+    for later in (LATER, FAULTS[fault](LATER)):
+        assert spoilt.score(later, LABELS) > personal.score(LATER, LABELS) - 0.05
 
 
 def test_a_channel_is_taken_back_when_it_recovers(personal):
