@@ -24,6 +24,7 @@ COMMANDS = {
     "export": "write a decoder's shared part, with no trial and no subject's name",
     "inspect": "say what was understood of a data set or a model",
     "stream": "decode a live LSL stream",
+    "live": "open a page with a signal check, cues, feedback and free control, and record",
     "replay": "play a recording as an LSL stream",
     "reproduce": "draw the paper's figures for the data at hand",
 }

@@ -110,7 +110,7 @@ def run(args: argparse.Namespace) -> None:
     model = model or _public_model(args, classes, connection)
     decoder = decoder or _decoder(model, args)
 
-    with _stop_on_signals() as stopped, ExitStack() as stack:
+    with stop_on_signals() as stopped, ExitStack() as stack:
         if args.record:
             recorder = Recorder(args.record, simulated=connection.simulated, max_gap=args.max_gap)
             decoder.recorder = stack.enter_context(recorder)
@@ -227,7 +227,7 @@ def _wait_for(inlet: Inlet, cues: CueSource | None, args: argparse.Namespace) ->
 
 
 @contextmanager
-def _stop_on_signals() -> Iterator[threading.Event]:
+def stop_on_signals() -> Iterator[threading.Event]:
     """Ctrl-C only raises a flag, so it cannot break off a refit or the saving of the model."""
     stopped = threading.Event()
     with ExitStack() as restore:

@@ -7,11 +7,14 @@ decisions.jsonl    a line for each decision, as `stream` writes them
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TextIO
 
+from bci_mtml.core.types import Array
+from bci_mtml.live.scalp import Traces
 from bci_mtml.live.summary import Score
 from bci_mtml.online.recording import Recorder
 
@@ -19,12 +22,27 @@ MODEL, _SCORES, _DECISIONS = "model.bci", "scores.jsonl", "decisions.jsonl"
 FORMAT_VERSION = 1
 
 
+class _TracingRecorder(Recorder):
+    """The page's traces show what is recorded."""
+
+    traces: Traces | None = None
+
+    def connect(self, ch_names: Sequence[str], sfreq: float) -> None:
+        super().connect(ch_names, sfreq)
+        self.traces = Traces(ch_names, sfreq)
+
+    def push(self, samples: Array, times: Array) -> None:
+        super().push(samples, times)
+        if self.traces:
+            self.traces.push(samples)
+
+
 class Day:
     """`earlier` has, for each earlier day, how many trials were right and how many there were."""
 
-    def __init__(self, folder: Path, simulated: bool) -> None:
+    def __init__(self, folder: Path, simulated: bool, max_gap: float) -> None:
         with ExitStack() as stack:
-            self.recorder = stack.enter_context(Recorder(folder, simulated=simulated))
+            self.recorder = stack.enter_context(_TracingRecorder(folder, simulated=simulated, max_gap=max_gap))
             (folder / ".bidsignore").write_text(f"{MODEL}\n{_SCORES}\n{_DECISIONS}\n", encoding="utf-8")
             self._scores, self.decisions = (stack.enter_context(_lines(folder / own)) for own in (_SCORES, _DECISIONS))
             self.earlier = _results(folder / _SCORES)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import protecting_inputs
 from bci_mtml.data.channels import electrodes, is_eeg
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.decoder import public
@@ -28,14 +27,21 @@ class Models:
     """
 
     def __init__(
-        self, name: str | None, own: Path, *, demo: bool, rest: str | None = None, wanted: Sequence[str] = ()
+        self,
+        name: str | None,
+        own: Path,
+        *,
+        demo: bool,
+        rest: str | None = None,
+        wanted: Sequence[str] = (),
+        public_subjects: int | None = None,
     ) -> None:
         self.continues, self._fixed = own.exists(), None
         self._is_simulated = demo and name is None
+        self._subjects = range(1, public_subjects + 1) if public_subjects else public.DEFAULT_SUBJECTS
         if self.continues:
             logger.info("Continuing from %s%s.", own, f", and not from {name}" * bool(name and Path(name) != own))
-            with protecting_inputs():  # of its own, since this input is there to be updated
-                self._fixed = load(own)
+            self._fixed = load(own)
         elif name and not is_public(name):
             self._fixed = load(name)
         if self._fixed:
@@ -65,4 +71,6 @@ class Models:
         with_rest = [*classes, self.rest or _REST]
         if self._is_simulated:
             return MultitaskDecoder().fit(person.simulated_cohort(with_rest, self.preparation))
-        return public.public_cohort(electrodes(list(filter(is_eeg, ch_names))), with_rest, preparation=self.preparation)
+        names = electrodes(list(filter(is_eeg, ch_names)))
+        logger.info("Fitting the public cohort for %s on %d channels.", ", ".join(with_rest), len(names))
+        return public.public_cohort(names, with_rest, self._subjects, preparation=self.preparation)

@@ -30,7 +30,7 @@ class Plan:
     """`trials` is for each class. The person imagines from the start of the cue to the end of the imagery."""
 
     classes: tuple[str, ...]
-    trials: int = 10
+    trials: int = 20
     fixation: float = 2.0
     cue: float = 1.0
     imagery: float = 3.0
@@ -74,6 +74,7 @@ class Run:
         self.halted: str | None = None
         self.total: int | None = None
         self.done = self.showing = 0
+        self.outcomes: list[bool] = []
 
     def halt(self, reason: str) -> None:
         self.halted, self.phase, self.label = reason, "pause", None

@@ -40,7 +40,7 @@ class Traces:
         self.channels: list[dict[str, Any]] = []
         for name in (ch_names[index] for index in self._picks):
             short, place = _places().get(channel_key(name), (name, None))
-            self.channels.append({"name": name, "short": short or "?", "place": place})
+            self.channels.append({"name": name, "key": channel_key(name), "short": short or "?", "place": place})
         self._every, self._seen = max(1, int(sfreq // _DRAWN_RATE)), 0
         self.rate = sfreq / self._every
         self._filter = CausalFilter(Preparation(band=(_BAND[0], min(_BAND[1], 0.45 * sfreq))).sections(sfreq))

@@ -129,6 +129,9 @@ def _describe(folder: Path, simulated: bool) -> str:
         raise InputError(f"{folder} holds a data set that bci-mtml did not record. Give another folder.") from None
     if version != FORMAT_VERSION:
         raise InputError(f"{folder} is a recording of format {version}. Update bci-mtml, or give another folder.")
+    if was_simulated != simulated and not people:  # claimed, but never recorded in
+        path.unlink()
+        return _describe(folder, simulated)
     if was_simulated != simulated:
         kinds = ("real", "simulated")
         raise InputError(

@@ -53,7 +53,7 @@ export function render(state) {
   fillClasses(state.form.offered, state.form.chosen);
   $("cue-source").hidden = !state.form.markers;
   write($("markers-name"), `From the stream ${state.form.markers}`);
-  $("start").disabled = !state.ready;
+  $("start").disabled = !state.form.ready;
   showLength();
 }
 

@@ -1,7 +1,7 @@
 // Free control: a ball that moves only while the decoder gives a command.
 
 import { DOWN, LEFT, RIGHT, UP, directions, title } from "./classes.js";
-import { $, count, html, onChange, svg, write } from "./dom.js";
+import { $, count, onChange, svg, write } from "./dom.js";
 import { send } from "./link.js";
 
 const REACH = [330, 150], MARGIN = 40, CATCH = 30, SPEED = 90; // in the arena's units, and those a second
@@ -40,18 +40,11 @@ const buildArena = onChange((classes) => {
   if (ways.size) nextTarget();
 });
 
-const fillTolerance = onChange((chosen) => {
-  const rates = [...new Set([0.5, 1, 2, 3, 5, 10, chosen])].sort((one, other) => one - other);
-  $("false-activations").replaceChildren(...rates.map((rate) => html("option", {}, String(rate))));
-  $("false-activations").value = String(chosen);
-});
-
 export function render(newest) {
   state = newest;
   buildArena(state.classes);
-  $("tolerance").hidden = state.rest.false_activations === null;
-  if (!$("tolerance").hidden) fillTolerance(state.rest.false_activations);
-  write($("rest-note"), state.rest.note);
+  write($("rest-note"), state.rest.words);
+  $("rest-note").classList.toggle("good", state.rest.good);
 }
 
 function move(now) {
@@ -95,4 +88,3 @@ export function onKey(event) {
 }
 
 addEventListener("blur", () => hold(null));
-$("false-activations").onchange = (event) => send("tolerate", { rate: Number(event.target.value) });

@@ -50,6 +50,7 @@ const draw = onChange((summary) => {
   drawCurve(summary);
   drawConfusion(summary);
   $("maps-card").hidden = !summary.maps;
+  write($("maps-title"), `This person's scalp maps, against ${summary.against}`);
   if (summary.maps) $("maps").src = `maps.png?${summary.maps}`;
 });
 
