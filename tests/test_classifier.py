@@ -37,10 +37,11 @@ def test_models_and_sessions_pickle_and_ignore_later_parameters(name):
 def test_unlabelled_trials_count_beside_labelled_ones(name):
     cohort, own = (X[who < 2], y[who < 2], who[who < 2]), np.flatnonzero(who == 2)
     labelled = {"X_target_labeled": X[own[:9]], "y_target_labeled": y[own[:9]]}
-    few = build(name).fit(*cohort, **labelled).predict_proba(X)
-    more = build(name).fit(*cohort, **labelled, X_target_unlabeled=X[own[9:]]).predict_proba(X)
+    unclear = simulate(seed=1, channels=5, effect=0)[0]  # on clear trials, neighbours may vote alike at any centre
+    few = build(name).fit(*cohort, **labelled).predict_proba(unclear)
+    more = build(name).fit(*cohort, **labelled, X_target_unlabeled=X[own[9:]]).predict_proba(unclear)
     partly = build(name).fit(*cohort).calibrate(X[own], np.where(np.arange(30) < 9, y[own], ""))
-    np.testing.assert_allclose(partly.predict_proba(X), more)
+    np.testing.assert_allclose(partly.predict_proba(unclear), more)
     assert not np.allclose(few, more)
 
 
