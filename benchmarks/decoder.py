@@ -1,23 +1,28 @@
 """The decoder's speed and memory, as ratios within one run: `python benchmarks/decoder.py IV2A.npz [PART ...]`.
 
-Everything runs on one thread. `scaling`, `cohort` and `channels` use simulated data.
+Everything runs on one thread. `scaling`, `long`, `day`, `cohort` and `channels` use simulated data.
 """
 
 import argparse
+import pickle
 import resource
 import subprocess
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bci_mtml import MultitaskDecoder
+from bci_mtml import MultitaskDecoder, SignalWarning
 from bci_mtml.baselines.transfer import WeightedTransfer
+from bci_mtml.classifier import Session
 from bci_mtml.core.types import Array
-from bci_mtml.datasets import load_trials
+from bci_mtml.datasets import UNLABELLED, load_trials
 from bci_mtml.evaluation.protocols import random_splits, rows_by_subject
 
 
@@ -84,6 +89,41 @@ def scaling(_: str) -> None:
     print(f"9 to 90 simulated subjects: {times[1] / times[0]:.1f} times the time, {peaks[1] / peaks[0]:.1f} the memory")
 
 
+def long_recording(_: str) -> None:
+    short, long = simulated(1, 300, 22), simulated(1, 3000, 22)
+    times = seconds(lambda: MultitaskDecoder().fit(*short), lambda: MultitaskDecoder().fit(*long), repeats=5)
+    print(f"300 to 3,000 simulated trials of one subject: {times[1] / times[0]:.1f} times the time")
+
+
+def learning(source: str) -> None:
+    trials = load_trials(source)
+    trials = trials.select(trials.session == trials.session[0])
+    new, *others = rows_by_subject(trials).values()
+    decoder, own = MultitaskDecoder().fit(trials.select(np.concatenate(others))), trials.select(new)
+    for title, y in (("no labels", np.full(len(new), UNLABELLED)), ("labels", own.y)):
+        session, later = decoder.start_session(learn=True), iter(range(200, len(new)))
+        session.classify(own.X[:200], adapt=True, y=y[:200])
+
+        def eight_trials(session: Session = session, later: Iterator[int] = later, y: Array = y) -> None:
+            for row in islice(later, 8):  # so that the refits, which not every trial brings, are counted
+                session.classify(own.X[[row]], adapt=True, y=y[[row]])
+
+        eight, whole = seconds(eight_trials, partial(decoder.calibrate, own.X[:200], y[:200]), repeats=5)
+        print(
+            f"one more trial after 200, {title}: {125 * eight:.1f} ms, {8 * whole / eight:.1f} times faster than calibrate"
+        )
+
+
+def day(_: str) -> None:
+    session, sizes = MultitaskDecoder().fit(*simulated(4, 100, 22)).start_session(learn=True), []
+    for X in [simulated(1, 1000, 22)[0]] * 10:
+        session.predict(X, adapt=True)
+        sizes.append(len(pickle.dumps(session)))
+    print(
+        f"a session after 10,000 simulated trials: {sizes[-1] / 1e6:.1f} MB, {sizes[-1] / sizes[0]:.2f} times that after 1,000"
+    )
+
+
 def peak_of(subjects: int, trials: int, channels: int) -> None:
     data = simulated(subjects, trials, channels)
     (spent,) = seconds(lambda: MultitaskDecoder().fit(*data), repeats=1)
@@ -95,6 +135,9 @@ PARTS: dict[str, Callable[[str], None]] = {
     "fit": fit,
     "calibrate": calibrate,
     "scaling": scaling,
+    "long": long_recording,
+    "learning": learning,
+    "day": day,
     "cohort": lambda _: peak_of(109, 90, 64),
     "channels": lambda _: peak_of(5, 60, 256),
 }
@@ -114,4 +157,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", SignalWarning)
     main()
