@@ -64,7 +64,7 @@ class Trials:
     def __len__(self) -> int:
         return len(self.X)
 
-    def select(self, index: Array) -> "Trials":
+    def select(self, index: Array | slice) -> "Trials":
         """The trials at the given positions, or under the given mask."""
         return replace(self, **{name: getattr(self, name)[index] for name in _COLUMNS})
 
@@ -74,8 +74,14 @@ class Trials:
         return replace(self, X=X[:, :, channels] if self.kind == "covariances" else X, ch_names=names)
 
     def by_subject(self) -> dict[str, "Trials"]:
-        names = in_order(self.subject)
-        return {name: self.select(self.subject == name) if len(names) > 1 else self for name in names}
+        """Where a subject's trials lie together, they are a view: a copy would double the memory of a fit."""
+        if len(names := in_order(self.subject)) == 1:
+            return {names[0]: self}
+        rows = {name: np.flatnonzero(self.subject == name) for name in names}
+        return {
+            name: self.select(slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own)
+            for name, own in rows.items()
+        }
 
     def codes(self, classes: Array) -> Array:
         """Each trial's position among `classes`, or −1 where it has no label."""

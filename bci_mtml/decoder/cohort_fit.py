@@ -22,6 +22,7 @@ def check_size(trial_counts: Sequence[int], n_classes: int, n_views: int, size: 
     matrix, trials, most = n_views * size**2, sum(trial_counts), max(trial_counts)
     block = min(most, BLOCK_TRIALS)
     kept = trials / 2 + (4 * n_classes + 3) * len(trial_counts)  # vectors, and each subject's metric and heads
+    kept += 2 * sum(min(count, _POPULATION_TRIALS) for count in trial_counts)  # its sample, and their vectors
     working = max(6 * most, most + 4 * n_classes * block)  # recentring a subject; embedding a block
     numbers = (kept + working) * matrix + 5 * n_classes * block**2
     remedy = "Use fewer channels, subjects or sessions (`channels=`, `subjects=`, `sessions=`)."

@@ -11,7 +11,7 @@ from bci_mtml.data.trials import Trials
 FEATURES = ("covariance", "filter-bank", "time-delay")
 _BAND_EDGES = (13.0, 20.0)  # Hz: mu, low beta and high beta, within whatever band the epochs hold
 _DELAY = 0.02  # seconds: about a quarter of a mu cycle
-_CHUNK = 256  # trials
+_CHUNK = 2**17  # values: the filter bank makes eight copies of them
 _FLOOR = 1e-6  # of the mean eigenvalue
 
 
@@ -32,7 +32,8 @@ def covariances_of(trials: Trials, features: str = "covariance", sfreq: float | 
         rate = trials.sfreq or sfreq
         if features != "covariance" and not rate:
             raise InputError(f"{features} features need the sampling rate. Set sfreq, or pass mne.Epochs.")
-        parts = [trials.X[start : start + _CHUNK] for start in range(0, count, _CHUNK)]
+        step = max(1, _CHUNK // trials.X[0].size)
+        parts = [trials.X[start : start + step] for start in range(0, count, step)]
         matrices = np.concatenate([_sample_covariances(part, features, rate or 0) for part in parts])
     if trials.average_reference:
         matrices = average_referenced(matrices, trials.X.shape[1])

@@ -1,4 +1,5 @@
 import copy
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from pyriemann.geometry.mean import mean_riemann
 
 from bci_mtml import InputError, MultitaskDecoder
 from bci_mtml.core.spd import to_matrices
+from bci_mtml.decoder import cohort_fit
 from bci_mtml.metric.scatter import Embedding
 from bci_mtml.preprocessing.recentring import SHRINKAGE, Centre
 from tests.cohorts import covariances, early, simulate
@@ -212,3 +214,14 @@ def test_whole_numbers_name_the_same_class_and_subject_in_any_type():
     model = MultitaskDecoder().fit(X, np.arange(len(y)) % 3.0, subjects=who.astype(float))
     np.testing.assert_array_equal(model.predict_proba(X, who), model.predict_proba(X, who.astype(str)))
     assert set(model.calibrate(X[:6], np.arange(6) % 3).predict(X)) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(("subjects", "trials", "channels"), [(1, 300, 16), (12, 30, 32)])
+def test_the_estimate_of_a_fits_memory_covers_its_peak(monkeypatch, subjects, trials, channels):
+    data, estimates = simulate(subjects=subjects, trials=trials, channels=channels), []
+    monkeypatch.setattr(cohort_fit, "check_memory", lambda size, *_: estimates.append(size))
+    tracemalloc.start()
+    MultitaskDecoder().fit(*data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < estimates[0] < 2.5 * peak
