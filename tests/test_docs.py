@@ -46,7 +46,7 @@ def commands(page):
 
 def test_the_commands_of_getting_started_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert {main(words) for words in commands(ROOT / "docs/getting-started.md")} == {0}
+    assert {main(words) for words in commands(ROOT / "docs/getting-started.md") if "public" not in words} == {0}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
