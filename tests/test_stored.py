@@ -36,15 +36,16 @@ def test_each_method_keeps_its_probabilities(key):
     np.testing.assert_allclose(found, FROZEN[key], atol=1e-5)
 
 
-def test_a_calibrated_version_1_model_predicts_and_adapts_as_it_did_and_calibrates():
-    model, later = load(STORED / "simulated-v1-calibrated.bci"), TRIALS.X[24:48]
+@pytest.mark.parametrize("stem", ["simulated-v1-calibrated", "simulated-v2"])
+def test_a_calibrated_model_predicts_and_adapts_as_it_did_and_calibrates(stem):
+    model, later = load(STORED / f"{stem}.bci"), TRIALS.X[24:48]
     found = {
         "own": model.predict_proba(later),
         "member": model.predict_proba(later, "1"),
         "adapted": model.start_session().predict_proba(later, adapt=True),
         "unknown": model.start_session(unknown=True).predict_proba(later, adapt=True),
     }
-    stored = np.load(STORED / "simulated-v1-calibrated.npz")
+    stored = np.load(STORED / f"{stem}.npz")
     for name, own in found.items():
         np.testing.assert_allclose(own, stored[name], atol=1e-8, err_msg=name)
     # A new calibration is by today's method, on the stored cohort.
