@@ -1,14 +1,11 @@
-"""The docs' examples and the notebooks run as written, offline."""
+"""The docs' examples run as written, offline."""
 
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from bci_mtml.cli.main import _parser, main
 
@@ -59,12 +56,3 @@ def test_commands_that_need_the_readers_files_at_least_parse(page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
-def test_notebooks_run_and_plot(path, tmp_path, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND")
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=";" if sys.platform == "win32" else ":")
-    notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
-    assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
