@@ -65,6 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if not args.out and not args.demo:
         raise InputError("Give --out a folder for this person's recording and model, or try --demo.")
+    if args.out and args.out.is_file():
+        raise InputError(f"{args.out} is a file. Give --out a folder.")
     if args.name == args.source:
         raise InputError(f"--name and --source are both {args.name!r}. Publish under another --name.")
     import_extra("aiohttp", "online")

@@ -47,7 +47,8 @@ class Conductor:
                     "Stamp it with local_clock(), or replay it at its own speed."
                 )
             self._waiting, classes = self.plan, self.plan.classes
-        if rig.can_change_classes and classes != rig.classes:
+        # A stranger's centre so far is of a cap that was being fitted, and would take minutes to fade.
+        if rig.is_stranger or (rig.can_change_classes and classes != rig.classes):
             rig.prepare(classes)
 
     def forget_start(self) -> None:

@@ -18,8 +18,8 @@ from bci_mtml.online.lsl import load_lsl
 CLASSES = tuple(MOTOR_SOURCES)
 _COHORT, _NEWCOMER = range(1, 6), 6
 _COHORT_TRIALS = 24  # a class
-_DEPTH = 0.7  # by which imagery weakens a rhythm: far more than in real people, so that the keys steer
-_RHYTHM, _NOISE = 16.0, 5.0  # microvolts, before filtering
+_DEPTH = 0.85  # by which imagery weakens a rhythm: far more than in real people, so that the keys steer
+_RHYTHM, _NOISE, _LOOSE = 16.0, 5.0, 500.0  # microvolts, before filtering
 _TICK_SECONDS = 0.02
 
 
@@ -44,7 +44,7 @@ class SimulatedPerson:
         noise = self._rng.standard_normal((len(ELECTRODES), n_samples))
         signal = _RHYTHM * self._mixing @ (self._mu(drive) + 0.5 * self._beta(drive)) + _NOISE * self._noise(noise)
         loose = np.isin(list(ELECTRODES), list(self.loose))
-        signal[loose] = 40 * _NOISE * noise[loose]
+        signal[loose] = _LOOSE * noise[loose]
         return signal
 
     @contextmanager

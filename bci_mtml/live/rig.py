@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,7 @@ class Rig:
         self.decision: Decision | None = None
         self.classes: tuple[str, ...] = ()
         self.simulated = False
+        self._model: MultitaskDecoder
         self._making: Future[MultitaskDecoder] | None = None
 
     @property
@@ -80,8 +81,16 @@ class Rig:
     def can_change_classes(self) -> bool:
         return not self._models.is_fixed and not (self.decoder and self.decoder.n_learned)
 
+    @property
+    def is_stranger(self) -> bool:
+        """Whether the decoder has nothing of the person but a running centre."""
+        return self.decoder is not None and not self.decoder.n_learned and self._model.subject_ is None
+
     def prepare(self, classes: Sequence[str]) -> None:
-        """Have a model made for these classes."""
+        """Have a model made for these classes, and then start decoding afresh."""
+        if self.decoder and (tuple(classes) == self.classes or self._models.is_fixed):
+            self._making = in_background(lambda: self._model)
+            return
         connection = self.inlet.connection
         names = self._options.source.get("ch_names") or (connection and connection.ch_names) or ()
         self._making = in_background(lambda: self._models.make(names, classes))
@@ -106,10 +115,11 @@ class Rig:
     def poll(self) -> list[Decision]:
         if self._making or not (self.decoder and self.day):
             return []
-        for self.decision in (decisions := self._source.poll()):  # noqa: B020
-            self._outlets.publish(self.decision)
-            self.journal.note(self.decision)
-            self.day.decisions.write(json_line(self.decision, self.decoder.classes_, self.simulated))
+        for decision in (decisions := self._source.poll()):
+            self._outlets.publish(decision)
+            self.journal.note(decision if self.decision else replace(decision, skipped=0))  # the model took its time
+            self.day.decisions.write(json_line(decision, self.decoder.classes_, self.simulated))
+            self.decision = decision
         self._saver.update()
         return decisions
 
@@ -152,8 +162,9 @@ class Rig:
                 f"The stream {self.inlet.name!r} lacks {', '.join(lacking)}, which the earlier days have. "
                 f"Use the same cap, or give {options.folder / MODEL} as MODEL with another --out."
             )
-        self.decoder, self._source, self.decision = decoder, source, None
         self.classes = tuple(name for name in self._models.offered if name in decoder.classes_)
         self.simulated = connection.simulated or model.simulated_
         self._saver = ModelSaver(decoder, options.folder / MODEL)
-        self._outlets = DecisionOutlets(options.name, decoder.classes_, self.simulated)
+        if not self.decoder or self.decoder.classes_ != decoder.classes_:
+            self._outlets = DecisionOutlets(options.name, decoder.classes_, self.simulated)
+        self._model, self.decoder, self._source, self.decision = model, decoder, source, None

@@ -68,5 +68,7 @@ def scalp_maps(model: MultitaskDecoder, classes: Sequence[str], baseline: Sequen
     alone = replace(patterns, classes=titles, shared=changes, subjects=[], personal=np.empty(0))
     picture = io.BytesIO()
     with house_style():
-        pattern_figures(alone, simulated=simulated)["shared-patterns"].savefig(picture, dpi=160, bbox_inches="tight")
+        figure = pattern_figures(alone, simulated=simulated)["shared-patterns"]
+        figure.set_size_inches(1.2 + 1.45 * len(classes), 2.4)  # small, so that its lettering is large on the page
+        figure.savefig(picture, dpi=240, bbox_inches="tight")
     return picture.getvalue()

@@ -70,7 +70,6 @@ def run(rig: Rig, conductor: Conductor) -> dict[str, Any] | None:
     if not (own := conductor.run):
         return None
     return {name: getattr(own, name) for name in ("classes", "phase", "label", "done", "total", "showing")} | {
-        "id": f"{conductor.n_runs}-{own.showing}",
         "halted": own.halted or (LOST if rig.is_lost else None),
         "right": sum(own.outcomes),
         "scored": len(own.outcomes),

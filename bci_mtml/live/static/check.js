@@ -44,7 +44,7 @@ const drawHead = onChange((all, isDemo) => {
   $("electrode-list").replaceChildren(
     ...[...groups].filter(([, own]) => isBad(own[0])).map(([state, own]) =>
       html("li", { class: "bad" }, `■ ${names(own)}: ${state}`)),
-    ...(good.length ? [html("li", {}, `● ${bad.length ? `The other ${good.length}` : `All ${good.length}`}: good`)] : []),
+    ...(good.length ? [html("li", {}, `● ${count(good.length, "electrode")}: good`)] : []),
     ...(groups.has("unused") ? [html("li", { class: "quiet" }, `○ ${names(groups.get("unused"))}: not used`)] : []),
   );
   write($("electrode-verdict"), bad.length

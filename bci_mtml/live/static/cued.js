@@ -49,6 +49,7 @@ export function render(state) {
   form.hidden = Boolean(run);
   $("run").hidden = !run;
   if (run) return renderRun(state);
+  stamped = null;
   fillNumbers(state.form.numbers);
   fillClasses(state.form.offered, state.form.chosen);
   $("cue-source").hidden = !state.form.markers;
@@ -70,11 +71,11 @@ function renderRun(state) {
   write($("outcome"), run.scored ? `${run.right} of ${run.scored} right` : "");
   write($("run-warning"), state.signal.good ? "" : state.signal.words);
   write($("hold").firstChild, run.halted ? "Resume" : "Pause");
-  if (run.total && run.phase === "cue" && stamped !== run.id) {
-    const { showing } = run;
-    stamped = run.id;
+  const showing = run.total && run.phase === "cue" ? run.showing : null;
+  if (showing !== null && showing !== stamped) {
     requestAnimationFrame(() => send("drawn", { showing, time: lslTime(performance.now()) }));
   }
+  stamped = showing;
 }
 
 export function onDecision(decision) {

@@ -4,7 +4,7 @@ import { DOWN, LEFT, RIGHT, UP, directions, title } from "./classes.js";
 import { $, count, onChange, svg, write } from "./dom.js";
 import { send } from "./link.js";
 
-const REACH = [330, 150], MARGIN = 40, CATCH = 30, SPEED = 90; // in the arena's units, and those a second
+const REACH = [310, 150], MARGIN = 40, CATCH = 30, SPEED = 70; // in the arena's units, and those a second
 const STALE_MS = 1000;
 const KEYS = { ArrowLeft: LEFT, ArrowRight: RIGHT, ArrowUp: UP, ArrowDown: DOWN };
 const ARROWS = new Map([[LEFT, "←"], [RIGHT, "→"], [UP, "↑"], [DOWN, "↓"]]);
@@ -35,7 +35,7 @@ const buildArena = onChange((classes) => {
   const [x, y] = reach.map((far) => far + MARGIN + 8);
   for (const [name, value] of Object.entries({ x: -x, y: -y, width: 2 * x, height: 2 * y })) $("floor").setAttribute(name, value);
   $("compass").replaceChildren(...[...ways].map(([name, [right, down]]) =>
-    svg("text", { x: right * (x + 62), y: down * (y + 18) }, title(name))));
+    svg("text", { x: right * (x + 14), y: down * (y + 18), "text-anchor": ["end", "middle", "start"][right + 1] }, title(name))));
   ball = [0, 0];
   if (ways.size) nextTarget();
 });

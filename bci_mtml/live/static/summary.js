@@ -3,7 +3,7 @@
 import { title } from "./classes.js";
 import { $, $$, html, onChange, percent, svg, write } from "./dom.js";
 
-const PLOT = { left: 56, right: 620, top: 40, bottom: 350 };
+const PLOT = { left: 60, right: 660, top: 40, bottom: 310 };
 
 function drawCurve({ accuracy, bound, chance }) {
   const last = Math.max(2, accuracy.length);
@@ -23,9 +23,9 @@ function drawCurve({ accuracy, bound, chance }) {
     svg("polyline", { class: "accuracy", points: points(accuracy) }),
     svg("circle", { cx: x(accuracy.length), cy: y(accuracy.at(-1)), r: 6 }),
     svg("rect", { class: "guessing", x: PLOT.left, y: 4, width: 26, height: 16 }),
-    text(PLOT.left + 34, 17, "start", "Guessing stays in here 19 times in 20"),
-    svg("line", { class: "chance", x1: 420, x2: 448, y1: 12, y2: 12 }),
-    text(456, 17, "start", `Chance, ${percent(chance)}`),
+    text(PLOT.left + 34, 17, "start", "Guessing stays below, 19 times in 20"),
+    svg("line", { class: "chance", x1: 480, x2: 508, y1: 12, y2: 12 }),
+    text(516, 17, "start", `Chance, ${percent(chance)}`),
   );
 }
 
@@ -38,7 +38,7 @@ function drawConfusion({ classes, confusion }) {
       return cell;
     })));
   const heads = classes.map((name) => html("th", { scope: "col" }, title(name)));
-  $("confusion").replaceChildren(html("tr", {}, html("th", {}, "Cue ↓  Answer →"), ...heads), ...rows);
+  $("confusion").replaceChildren(html("tr", {}, html("th", {}, ""), ...heads), ...rows);
 }
 
 const draw = onChange((summary) => {
