@@ -1,6 +1,7 @@
 """The figures of docs/vector-metrics.md and docs/guarantees.md: python benchmarks/metric.py FOLDER WHAT
 
-FOLDER holds the four vector sets, as docs/vector-data.md describes. Everything runs on one thread.
+FOLDER holds the four vector sets, as docs/vector-data.md describes, and iv2a-covariances.npz.
+Everything runs on one thread.
 """
 
 import argparse
@@ -12,8 +13,10 @@ import sys
 import tempfile
 import time
 import timeit
+import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +25,13 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from bci_mtml.core.types import Array
+from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.vectors import load_vectors
+from bci_mtml.evaluation.eeg_study import EEGStudy
+from bci_mtml.evaluation.protocols import random_splits
 from bci_mtml.evaluation.vector_methods import VECTOR_METHODS
-from bci_mtml.evaluation.vector_study import VectorStudy, prepared_split, training_mask
-from bci_mtml.metric import FrobeniusMetric, MultitaskMetricClassifier, diagnose
+from bci_mtml.evaluation.vector_study import Part, VectorStudy, prepared_split, training_mask
+from bci_mtml.metric import FrobeniusMetric, MultitaskMetric, MultitaskMetricClassifier, diagnose
 from bci_mtml.metric.geometry import GEOMETRIES
 from bci_mtml.metric.iterate import Iterate
 from bci_mtml.metric.margin_losses import PAIR_THRESHOLD, logistic
@@ -120,6 +126,38 @@ def one_round(options: argparse.Namespace, rank: int = 10) -> None:
         print(f"{name}: {1000 * seconds:.0f} ms, {ratio:.1f} × the retraction; gains {progress:.2f}")
 
 
+def retraction(options: argparse.Namespace) -> None:
+    """The solver at its defaults, at training ratio 0.1, with any warning as an error."""
+    warnings.simplefilter("error")
+    sets = {name: load_vectors(name, folder=options.folder) for name in ("isolet", "coil", "letter", "usps")}
+    fits = {name: ("vector", prepared_split(data, 0.1, 0, 0)[0]) for name, data in sets.items()}
+    trials = load_trials(Path(options.folder) / "iv2a-covariances.npz")
+    rows = np.concatenate([*next(random_splits(trials, 0.1, 1, 0)).train.values()])
+    fits["IV-2a"] = "one-sided", Part(trials.X[rows], trials.y[rows], trials.subject[rows])
+    for (name, (geometry, train)), rank in product(fits.items(), (2, 10, None)):
+        seconds = {}
+        for solver in ("factors", "retraction"):
+            start = time.process_time()
+            model = MultitaskMetric(geometry, solver=solver, rank=rank).fit(*train)
+            seconds[solver] = time.process_time() - start
+        print(
+            f"{name}, rank {rank}: {model.stop_reason_} in {model.n_iter_} rounds, {seconds['retraction']:.1f} s, "
+            f"{seconds['retraction'] / seconds['factors']:.1f} × L-BFGS",
+            flush=True,
+        )
+
+
+def csp(options: argparse.Namespace) -> None:
+    """Each method alone on IV-2a, so that it pays for its own preprocessing, fit and predictions."""
+    trials, seconds = load_trials(Path(options.folder) / "iv2a-covariances.npz"), {}
+    for name in ("csp", "ts-lr"):
+        study, start = EEGStudy(trials, [name], splits=5), time.process_time()
+        for unit, variant in product(study.units, study.variants):
+            study.run(unit, variant)
+        seconds[name] = time.process_time() - start
+    print(f"csp: {seconds['csp']:.1f} s, {seconds['csp'] / seconds['ts-lr']:.1f} × ts-lr")
+
+
 def simulated_tasks(n_tasks: int, size: int, dimension: int, n_classes: int) -> tuple[Array, Array, Array]:
     """Unit Gaussians around class means that differ in a tenth of the features, and by task."""
     rng, useful = np.random.default_rng(0), max(2, dimension // 10)
@@ -181,6 +219,8 @@ def main() -> None:
         "errors": errors,
         "lmnn": against_lmnn,
         "round": one_round,
+        "retraction": retraction,
+        "csp": csp,
         "large": large,
         "stability": stability,
     }

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import Memory
-from pyriemann.spatialfilters import CSP
 from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
@@ -45,6 +44,7 @@ SETTINGS: dict[str, tuple[bool, dict[str, Any], bool]] = {
     "joint loss": (True, JOINT, False),
     "cross-validated": (True, {}, True),
     "all four": (False, NEIGHBOURS | JOINT, True),
+    "to the optimum": (True, {"solver": "boosting"}, False),
 }
 PAIRS = {
     "figure-1": [("mt-bml", "st-bml"), ("mt-lrbml-10", "st-bml"), ("mt-lrbml-20", "mt-lrbml-10")],
@@ -118,8 +118,13 @@ def cross_validated(learner: MultitaskMetric, train: Part) -> MultitaskMetric:
     strata = np.char.add(train.tasks.astype(str), train.y.astype(str))
     folds = [(rows_of(train, a), rows_of(train, b)) for a, b in StratifiedKFold(3).split(strata, strata)]
     candidates = [
-        clone(learner).set_params(task_penalty=learner.task_penalty * penalty, budget=learner.budget * budget)
-        for penalty, budget in product((1, 0.2, 4), (1, 1 / 3, 3))
+        clone(learner).set_params(
+            shared_penalty=learner.shared_penalty * shared,
+            task_penalty=learner.task_penalty * own,
+            budget=learner.budget * budget,
+        )
+        # The penalties as they are, towards single-task learning, and towards pooling.
+        for (shared, own), budget in product([(1, 1), (5, 0.2), (1, 4)], (1, 1 / 3, 3))
     ]
     return max(candidates, key=lambda own: np.mean([under_metric(own, *fold).mean() for fold in folds]))
 
@@ -138,7 +143,7 @@ def eeg_baselines(train: Part, test: Part) -> Iterator[tuple[str, pd.Series]]:
     """CSP and the log-Euclidean points, each under the other's kind of head too."""
 
     def csp_vote(own: Part) -> Callable[[Array], Array]:
-        csp: CSP = TunedCSP().fit(own.X, own.y).pipeline_[0]
+        csp = TunedCSP().fit(own.X, own.y).pipeline_[0]
         return Neighbours().memorise(own.X, own.y, csp.transform).predict_proba
 
     yield "csp", each_task(train, test, lambda own: TunedCSP().fit(own.X, own.y).predict_proba)
@@ -168,7 +173,7 @@ def one_setting(source: str, folder: str | None, split: int, setting: str) -> pd
 
 def settings(options: argparse.Namespace) -> None:
     run, is_vectors = Memory(options.out, verbose=0).cache(one_setting), is_vector_source(options.data)
-    names = [name for name in SETTINGS if not (is_vectors and name == "not recentred")]
+    names = [name for name in SETTINGS if name != ("not recentred" if is_vectors else "to the optimum")]
     rows = pd.concat(run(options.data, options.folder, *cell) for cell in product(range(options.splits), names))
     show(rows, PAIRS["settings"], "setting", is_vectors)
 
