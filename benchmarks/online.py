@@ -150,7 +150,7 @@ def thresholds(folder: Path) -> None:
 def rest(folder: Path, tasks: Sequence[Sequence[int]] = (RUNS,)) -> None:
     """Rest as a plain third class, and then with `rest=`."""
     pairs = [pair for runs in tasks for pair in replays(folder, runs, WITH_REST)]
-    print_rows(pairs, [(THRESHOLD, None), *((0, own) for own in (1, FALSE_ACTIVATIONS, 5))])
+    print_rows(pairs, [(THRESHOLD, None), *((0, own) for own in (1, FALSE_ACTIVATIONS, 3, 5))])
 
 
 def design(folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Default settings, in a module of their own so that `--help` can show them without loading the decoder."""
 
 THRESHOLD = 0.6
-FALSE_ACTIVATIONS = 2.5  # a minute of rest
+FALSE_ACTIVATIONS = 2.0  # a minute of rest
 # In seconds.
 STEP = 0.125
 SMOOTHING = 0.25
