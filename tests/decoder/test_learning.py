@@ -8,7 +8,7 @@ import pytest
 from bci_mtml import MultitaskDecoder, load
 from bci_mtml.core.files import read_arrays
 from bci_mtml.datasets import UNLABELLED
-from bci_mtml.decoder import learner
+from bci_mtml.decoder import learner, subject_fit
 from tests.cohorts import CLASSES, covariances, simulate
 
 X, y, who = simulate(subjects=4, trials=60)
@@ -52,10 +52,11 @@ def test_labels_help_and_a_late_one_does_not_add_its_trial_again(cohort):
     assert CLASSES[session.to_decoder()._model.subjects["new"].labels].tolist() == LABELS[:20].tolist()
 
 
-def test_unlabelled_trials_add_to_a_few_labelled_ones(cohort):
-    partly = np.where(np.arange(150) < 3, LABELS[:150], UNLABELLED)
-    recentred = np.mean(cohort.start_session().predict(NEW, adapt=True)[150:] == LABELS[150:])
-    assert cohort.calibrate(NEW[:150], partly).score(NEW[150:], LABELS[150:]) > recentred + 0.08
+def test_unlabelled_trials_add_more_than_a_centre_to_a_few_labelled_ones(cohort, monkeypatch):
+    partly = np.where(np.arange(150) < 6, LABELS[:150], UNLABELLED)
+    learned = cohort.calibrate(NEW[:150], partly).score(NEW[150:], LABELS[150:])
+    monkeypatch.setattr(subject_fit, "self_trained", lambda head, *_: head)
+    assert learned > cohort.calibrate(NEW[:150], partly).score(NEW[150:], LABELS[150:]) + 0.04
 
 
 def test_a_session_stops_growing(cohort, monkeypatch):
