@@ -1,5 +1,7 @@
 """Channel faults that only the samples show. The decoder's session finds the rest in the covariance."""
 
+import math
+
 import numpy as np
 
 from bci_mtml.core.types import Array
@@ -14,21 +16,21 @@ def sample_faults(raw: Array, powers: Array) -> dict[int, ChannelState]:
     """By channel, in (channels, samples) as they came. `powers` are those of the filtered signal."""
     highest, lowest = raw.max(axis=1, keepdims=True), raw.min(axis=1, keepdims=True)
     enough = max(_FEWEST_STUCK, round(_STUCK_SHARE * raw.shape[1]))
-    at_limit = np.flatnonzero((raw == highest) | (raw == lowest)) // raw.shape[1]
-    live = np.sort(powers[powers > 0])
+    at_limit = ((raw == highest) | (raw == lowest)).ravel().nonzero()[0] // raw.shape[1]
+    live = sorted(own for own in powers.tolist() if own > 0) or [math.inf]
     # The later of these explains the earlier.
     found: dict[ChannelState, Array] = {
-        "noisy": np.flatnonzero(powers > _WILD * live[(len(live) - 1) // 2]) if len(live) else live,
-        "clipped": np.flatnonzero(np.bincount(at_limit) >= enough),
+        "noisy": (powers > _WILD * live[(len(live) - 1) // 2]).nonzero()[0],
+        "clipped": (np.bincount(at_limit) >= enough).nonzero()[0],
         "flat": _standing_still(raw, enough),
-        "invalid": np.flatnonzero(np.isnan(highest)),
+        "invalid": np.isnan(highest).nonzero()[0],
     }
     return {index: state for state, channels in found.items() for index in channels.tolist()}
 
 
 def _standing_still(raw: Array, enough: int) -> Array:
     """The channels that keep one value for a block of `enough` samples."""
-    whole = raw.shape[1] // enough * enough
-    blocks = raw[:, raw.shape[1] - whole :].reshape(len(raw), -1, enough)
-    rows, columns = np.nonzero(blocks[..., 0] == blocks[..., -1])  # few blocks need a closer look
+    blocks = raw[:, raw.shape[1] % enough :].reshape(len(raw), -1, enough)
+    first = blocks[..., 0]
+    rows, columns = ((first == blocks[..., -1]) & (first == blocks[..., enough // 2])).nonzero()
     return rows[np.ptp(blocks[rows, columns], axis=1) == 0] if len(rows) else rows

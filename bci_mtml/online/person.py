@@ -1,6 +1,5 @@
 """One person's model during a stream: it decodes windows without their bad channels, and learns from trials."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -33,6 +32,7 @@ class Person:
     def __init__(self, model: MultitaskDecoder, subject: object, memory: float, learn: bool) -> None:
         self.model, self.ch_names = model, tuple(model.ch_names_ or ())
         self.most_bad = min(len(self.ch_names) - 2, max(2, int(_MOST_BAD * len(self.ch_names))))
+        self._gain_is_plausible = False
         self.missing: list[int] = []
         self.learned: Counter[int] = Counter()  # trials by their class's position; −1 for those without a label
         self._session = model.start_session(subject, memory=memory, learn=learn)
@@ -48,7 +48,9 @@ class Person:
         if len(bad) > self.most_bad:
             commonest = Counter(bad.values()).most_common(1)[0][0]
             return Reading(Fault(_STATUS_OF.get(commonest, "saturated"), tuple(troubles)), troubles)
-        probabilities, findings = self._session.decode(window.covariance, without=list(bad))
+        # The session would get used to an absurd gain, so after one a window is looked at before it is followed.
+        at_once = follow and self._gain_is_plausible
+        probabilities, findings = self._session.decode(window.covariance, at_once, list(bad))
         gain, spoilt = 1.0, False
         for finding in findings:
             if finding.trouble == "gain":
@@ -58,11 +60,12 @@ class Person:
             elif finding.trouble != "unusable":
                 troubles |= dict.fromkeys(finding.channels, finding.trouble)
         distance = max(gain, 1 / gain)
-        if spoilt or (distance > _AMPLITUDE_RANGE and not _UNIT_STEP[0] < distance < _UNIT_STEP[1]):
+        self._gain_is_plausible = distance <= _AMPLITUDE_RANGE or _UNIT_STEP[0] < distance < _UNIT_STEP[1]
+        if spoilt or not self._gain_is_plausible:
             return Reading(
                 Fault("weak" if gain < 1 / _AMPLITUDE_RANGE else "artefact", tuple(troubles)), troubles, gain
             )
-        if follow:
+        if follow and not at_once:
             self._session.decode(window.covariance, follow=True, without=list(bad))
         return Reading(probabilities, troubles, gain)
 
@@ -74,9 +77,7 @@ class Person:
     def snapshot(self, extend: bool) -> Callable[[], MultitaskDecoder]:
         if (count := self.learned.total()) < 2:
             raise InputError(f"Calibration needs 2 trials or more, and has {count}.")
-        constant = self.model._model, self.model._model.shared
-        frozen = copy.deepcopy(self._session, {id(part): part for part in constant})
-        return partial(frozen.to_decoder, extend=extend)
+        return partial(self._session.snapshot().to_decoder, extend=extend)
 
     def _bad(self, window: Window) -> dict[int, ChannelState]:
         faults = {
