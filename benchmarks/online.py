@@ -10,10 +10,10 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 
 import mne
@@ -205,51 +205,54 @@ def labels(folder: Path) -> None:
 
 
 class Loop:
-    """One person's third run over and over, with its cues, to a decoder that learns and knows rest."""
+    """One person's third run over and over, with its cues, to a decoder that learns."""
 
-    def __init__(self, folder: Path, labelled: bool, **settings: float) -> None:
-        trials = load_runs(folder, RUNS, WITH_REST)
+    def __init__(
+        self, folder: Path, labelled: bool, events: dict[str, str] = WITH_REST, known: bool = True, step: float = STEP
+    ) -> None:
+        trials = load_runs(folder, RUNS, events)
         self.calibration = trials.select((trials.subject == "1") & (trials.session != "12"))
-        model = next(cohorts(trials))[1].calibrate(self.calibration)
-        self.online = OnlineDecoder(model, learn=True, rest="rest", **settings)
+        _, cohort = next(cohorts(trials))
+        model = cohort.calibrate(self.calibration) if known else cohort
+        self.online = OnlineDecoder(model, learn=True, rest=events.get("T0"), step=step)
         self._data, self._marks = recording(folder, 1, 12)
-        self._labelled, self._chunks = labelled, self._cued_chunks()
+        self._events, self._labelled, self.chunks = events, labelled, self._cued_chunks()
 
     def step(self) -> list[Decision]:
-        return self.online.push(next(self._chunks))
+        return self.online.push(next(self.chunks))
 
     def _cued_chunks(self) -> Iterator[Array]:
+        online, noise, step = self.online, np.random.default_rng(0), self.online.step_samples
+        cues = {int(own["onset"] * SFREQ) // step: own for own in self._marks if own["description"] in self._events}
         while True:
-            for onset, event in zip(self._marks.onset, self._marks.description, strict=True):
-                if onset < 117:
-                    self.online.cue(WITH_REST[event] if self._labelled else None, self.online.seconds + onset)
-            # Whole seconds, and a new noise each time, so that no two trials are the same.
-            data = self._data[:, : 120 * SFREQ]
-            data = data + np.random.default_rng(self.online.n_samples).normal(0, 1, data.shape)
-            yield from np.split(data, data.shape[1] // self.online.step_samples, axis=1)
+            started = online.seconds
+            for index, chunk in enumerate(np.split(self._data[:, : 120 * SFREQ], 120 * SFREQ // step, axis=1)):
+                if (cue := cues.get(index)) and cue["onset"] < 117:
+                    online.cue(self._events[cue["description"]] if self._labelled else None, started + cue["onset"])
+                yield chunk + noise.uniform(-1, 1, chunk.shape)  # so that no two trials are the same
 
 
 def cost(folder: Path) -> None:
-    """Ours is all of `push`: filter, checks, recentring, rest and learning. The peer is handed a filtered window."""
-    loop = Loop(folder, labelled=False)
-    contenders: dict[str, Callable[[], object]] = {"bci-mtml": loop.step}
-    windows = cycle(loop.calibration.X)
-    for estimator in ("scm", "oas"):
-        peer = make_pipeline(Covariances(estimator), TangentSpace(), LogisticRegression())
-        peer.fit(loop.calibration.X, loop.calibration.y)
-        contenders[f"pyRiemann, {estimator}"] = lambda peer=peer: peer.predict_proba(next(windows)[None])
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(60):
-        for name, decide in contenders.items():
-            for _ in range(64):
-                start = time.process_time()
-                decide()
-                seconds[name].append(time.process_time() - start)
-    ours = seconds.pop("bci-mtml")
-    print(f"bci-mtml: median {1e3 * np.median(ours):.2f} ms, mean {1e3 * np.mean(ours):.2f} ms a decision")
-    for name, own in seconds.items():
-        ratios = np.median(ours) / np.median(own), np.mean(ours) / np.mean(own)
-        print(f"over {name}: median {ratios[0]:.2f}, mean {ratios[1]:.2f}, with {loop.online.n_learned} trials learned")
+    """Ours is all of `push`: filter, checks, recentring and learning. The peer is handed a filtered window."""
+    print("person | classes | trials learned | ms | over pyRiemann: median, mean | with OAS: median, mean")
+    for events, known in ((COMMANDS, False), (COMMANDS, True), (WITH_REST, True)):
+        loop = Loop(folder, False, events, known)
+        X, y = loop.calibration.X, loop.calibration.y
+        pipelines = [make_pipeline(Covariances(own), TangentSpace(), LogisticRegression()) for own in ("scm", "oas")]
+        contenders = [
+            (loop.online.push, loop.chunks),
+            *((own.fit(X, y).predict, cycle(X[:, None])) for own in pipelines),
+        ]
+        seconds: list[list[float]] = [[] for _ in contenders]
+        for _ in range(60):
+            for times, (decide, inputs) in zip(seconds, contenders, strict=True):
+                for given in islice(inputs, 64):
+                    start = time.process_time()
+                    decide(given)
+                    times.append(time.process_time() - start)
+        ours, *peers = np.transpose([np.median(seconds, axis=1), np.mean(seconds, axis=1)])
+        cells = ["calibrated" if known else "unknown", len(events), loop.online.n_learned, f"{1e3 * ours[0]:.2f}"]
+        print(*cells, *(np.round(ours / peer, 2) for peer in peers), sep=" | ")
 
 
 def delay(folder: Path) -> None:

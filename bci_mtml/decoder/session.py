@@ -1,18 +1,20 @@
 """Following one person through a session, and learning from it."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from bci_mtml.classifier import Predictions, Session, unused_name
 from bci_mtml.core.groups import group_name
+from bci_mtml.core.spd import to_matrices, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.calibration import SCREENED, calibrated, montage_of, recorded_covariances
 from bci_mtml.decoder.learner import Learner
-from bci_mtml.decoder.model import Model, SubjectModel
+from bci_mtml.decoder.model import Model, SubjectModel, kernel, tangent_vectors
 from bci_mtml.decoder.montage import deprived
 from bci_mtml.preprocessing.findings import Findings, warn_of
 from bci_mtml.preprocessing.monitor import Checked, Monitor
@@ -32,7 +34,7 @@ class DecoderSession(Session):
         self._model, self._subject, self._learns, self._wrap = model, subject, learn, wrap
         start = model.population_model if subject is None else model.subjects[subject]
         self._running = RunningCentre.starting_at(start.centre, memory, subject is not None)
-        self._learner = Learner(model, subject)
+        self._learner = _StreamLearner(model, subject)
         self._start, self._montage = start, montage_of(model.acquisition)
         self._monitor = Monitor(start.centre, self._montage, subject is not None)
         self._refits: dict[tuple[int, ...], SubjectModel] = {}
@@ -48,13 +50,19 @@ class DecoderSession(Session):
             calibrated(model, name, covariances * self._monitor.gain, labels, np.zeros(len(labels)), extend)
         )
 
+    def snapshot(self) -> Self:
+        """A cheap copy, on which another thread may call `to_decoder` while this session goes on."""
+        frozen = copy.copy(self)
+        frozen._learner, frozen._monitor = self._learner.snapshot(), copy.copy(self._monitor)
+        return frozen
+
     def decode(self, covariance: Array, follow: bool = False, without: Sequence[int] = ()) -> tuple[Array, Findings]:
         """One trial's probabilities and troubles. With `follow`, the centre then moves towards it, if it is sound.
 
         `covariance` (views, d, d) is in the amplifier's reference. `without` are channels known to be bad.
         """
         checked, settled = self._check(covariance, follow, without), self._running.settled
-        return self._learner.probabilities(self._logs(checked, follow)[None], settled)[0], checked.findings
+        return self._learner.probabilities_of_one(self._logs(checked, follow), settled), checked.findings
 
     def learn(self, covariance: Array, label: int = -1, without: Sequence[int] = ()) -> bool:
         """Learn from one trial, if it is sound. `label` is a position in `classes_`. The centre stays where it is."""
@@ -130,6 +138,44 @@ class DecoderSession(Session):
 
     def channel_powers(self, n_channels: int) -> Array:
         return np.einsum("vii->i", self._running.centre.mean)[:n_channels]
+
+
+class _StreamLearner(Learner):
+    """What a stream needs at speed: one trial's probabilities, and a copy of the trials so far."""
+
+    def probabilities_of_one(self, logs: Array, settled: float) -> Array:
+        """As `probabilities`. The person's head and the session's share a metric, so the trial is embedded once."""
+        start, own, weights = self._start, self._own, self._weights
+        if self.voter is not start or (weights is None and not self._known):
+            return self.probabilities(logs[None], settled)[0]
+        vector = tangent_vectors(logs[None], self._hyper)[0] - start.offset
+        embedded = self._embedded(vector, own.root)
+        votes = self._scores(start, vector, *embedded)[:, None] if self._known else self._votes_on(vector[None])[:, 0]
+        if weights is None:
+            scores = start.inverse_temperature * votes[:, 0]
+        else:
+            scores = own.inverse_temperature * (votes @ weights + self._scores(own, vector, *embedded))
+        odds = np.exp(scores - scores.max())
+        return odds / odds.sum()
+
+    def snapshot(self) -> Self:
+        frozen = copy.copy(self)
+        frozen._covariances, frozen._retired = self._covariances.copy(), self._retired.copy()
+        return frozen
+
+    def _embedded(self, vector: Array, root: Array) -> tuple[Array, Array]:
+        """The point pulled back (metrics, 1, features), and its squared norm. Two classes have one metric."""
+        root = root[:1] if len(root) == 2 else root
+        points = root @ to_matrices(vector.reshape(root.shape[1], -1)) @ root
+        flat, diagonal = points.reshape(len(root), 1, -1), np.einsum("...ii->...i", points)
+        diagonal *= self._hyper.diagonal_weight
+        norms = np.vecdot(flat, flat)
+        diagonal *= self._hyper.diagonal_weight
+        return to_vectors(root @ points @ root).reshape(len(root), 1, -1), norms
+
+    def _scores(self, head: SubjectModel, vector: Array, pulled: Array, norms: Array) -> Array:
+        similarity = kernel(pulled @ head.support.T, norms, head.support_norms, self._hyper)[:, 0]
+        return head.linear @ vector + head.intercept + np.vecdot(similarity, head.dual)
 
 
 def _key(covariance: Array) -> float:

@@ -1,15 +1,17 @@
 """The last seconds of a signal, as it came and band-passed, in memory of a fixed size."""
 
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import sosfilt, sosfilt_zi
 
 from bci_mtml.core.limits import check_memory
 from bci_mtml.core.types import Array
-from bci_mtml.data.preparation import CausalFilter
 
 _LARGEST = 1e15  # no unit of EEG comes near; past it, squares and the filter's state could overflow
+_LONGEST_BLOCK = 128  # samples; past it, the matrix takes longer than the recursion
 
 
 class Span(NamedTuple):
@@ -31,7 +33,7 @@ class History:
         check_memory(32 * n_channels * length, "The signal's buffer", "Use fewer channels or a lower rate.")
         self.count = self.first = self._filtered = first
         self._held: Array = np.zeros((n_channels, 1))
-        self._length, self._offset, self._filter = length, first, CausalFilter(sections)
+        self._length, self._offset, self._filter = length, first, _Filter(sections)
         raw, filtered = np.zeros((2, n_channels, 2 * length))
         self._store = Span(raw, filtered, np.zeros(2 * length), np.zeros(2 * length, bool))
 
@@ -76,3 +78,33 @@ class History:
             if new.after_gap[start]:
                 self._filter.reset()
             new.filtered[:, start:stop] = self._filter(samples[:, start:stop])
+
+
+class _Filter:
+    """As `CausalFilter`. A few samples go through one matrix product, in a quarter of the time of a `sosfilt` call."""
+
+    def __init__(self, sections: Array) -> None:
+        self._sections, self._settled = sections, sosfilt_zi(sections).ravel()
+        self._matrix = lru_cache(4)(partial(_response_matrix, sections))
+        self._state: Array | None = None  # (channels, 2 · sections)
+
+    def __call__(self, chunk: Array) -> Array:
+        state, count = chunk[:, :1] * self._settled if self._state is None else self._state, chunk.shape[1]
+        given = np.concatenate([chunk, state], axis=1)
+        result = given @ self._matrix(count) if count <= _LONGEST_BLOCK else _response(self._sections, given)
+        self._state = result[:, count:]
+        return result[:, :count]
+
+    def reset(self) -> None:
+        self._state = None
+
+
+def _response(sections: Array, given: Array) -> Array:
+    """From rows of samples followed by the state before them, to the filtered samples and the state after them."""
+    samples, state = np.split(given, [-2 * len(sections)], axis=1)
+    filtered, state = sosfilt(sections, samples, zi=state.reshape(len(given), -1, 2).swapaxes(0, 1))
+    return np.c_[filtered, state.swapaxes(0, 1).reshape(len(given), -1)]
+
+
+def _response_matrix(sections: Array, count: int) -> Array:
+    return _response(sections, np.eye(count + 2 * len(sections)))
