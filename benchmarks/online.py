@@ -144,7 +144,11 @@ def print_rows(pairs: list[tuple[Replayed, Replayed]], settings: Sequence[tuple[
 
 def thresholds(folder: Path) -> None:
     """A model with no class for rest."""
-    print_rows(replays(folder, RUNS, COMMANDS), [(own, None) for own in (0, THRESHOLD, 0.7, 0.8)])
+    pairs = replays(folder, RUNS, COMMANDS)
+    decisions = [own for cued, _ in pairs for own in cued.decisions]
+    flagged = np.mean([(bool(own.fault), bool(own.channels)) for own in decisions], axis=0)
+    print(f"windows at fault: {flagged[0]:.2%}; with a bad channel: {flagged[1]:.2%}")
+    print_rows(pairs, [(own, None) for own in (0, THRESHOLD, 0.7, 0.8)])
 
 
 def rest(folder: Path, tasks: Sequence[Sequence[int]] = (RUNS,)) -> None:
@@ -158,7 +162,9 @@ def design(folder: Path) -> None:
     rest(folder, DESIGN_RUNS)
 
 
-def cued_hits(online: OnlineDecoder, folder: Path, subject: int, runs: Sequence[int], n_labels: int) -> list[bool]:
+def cued_hits(
+    online: OnlineDecoder, folder: Path, subject: int, runs: Sequence[int], n_labels: int, dead: str = ""
+) -> list[bool]:
     """Runs in a row, each trial scored before it is learned from. One that cannot be decoded counts as wrong."""
     truths = []
     for run in runs:
@@ -168,7 +174,7 @@ def cued_hits(online: OnlineDecoder, folder: Path, subject: int, runs: Sequence[
             if event in COMMANDS:
                 online.cue(COMMANDS[event] if len(truths) < n_labels else None, online.seconds + onset)
                 truths.append(COMMANDS[event])
-        online.push(data, newest_only=True)
+        online.push(data * [[name != dead] for name in online.channel_states], newest_only=True)
     online.settle_cues()
     return [own.predicted == truth for own, truth in zip(online.take_trials(), truths, strict=True)]
 
@@ -184,10 +190,12 @@ def print_against_first(hits: dict[str, list[list[bool]]]) -> None:
 def accuracy(folder: Path) -> None:
     """The calibrated model on the third run's trials, offline and streamed, with either filter."""
     for preparation in (CAUSAL, Preparation()):
-        hits: dict[str, list[list[bool]]] = {"offline": [], "streamed": []}
+        hits: dict[str, list[list[bool]]] = {"offline": [], "streamed": [], "C3 dead": []}
         for subject, run, model, unseen in rotations(load_runs(folder, RUNS, COMMANDS, preparation)):
+            assert "C3" in model.ch_names_
             hits["offline"].append(list(model.predict(unseen) == unseen.y))
             hits["streamed"].append(cued_hits(OnlineDecoder(model), folder, subject, [run], 0))
+            hits["C3 dead"].append(cued_hits(OnlineDecoder(model), folder, subject, [run], 0, "C3"))
         print(preparation)
         print_against_first(hits)
 
@@ -273,8 +281,8 @@ def delay(folder: Path) -> None:
 
 
 def memory(folder: Path) -> None:
-    """A day of signal, with a decision every 2 s and an unlabelled trial every 4 s."""
-    loop, process, sizes = Loop(folder, labelled=False, step=2), psutil.Process(), []
+    """A day of signal, with a decision every 2 s and an unlabelled trial every 8 s."""
+    loop, process, sizes = Loop(folder, False, COMMANDS, step=2), psutil.Process(), []
     for hour in range(1, 25):
         for _ in range(1800):
             loop.step()

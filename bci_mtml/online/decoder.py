@@ -76,7 +76,7 @@ class OnlineDecoder:
         self.classes_, self.threshold = tuple(map(str, model.classes_)), threshold
         sfreq = own_rate if sfreq is None else sfreq
         window = float(np.ptp(self._preparation.window))
-        _check_range("step", step, 0.5 / (sfreq or own_rate), 60)
+        _check_range("step", step, 0.5 / own_rate, 60)
         _check_range("smoothing", smoothing, 0, 60)
         _check_range("threshold", threshold, 0, 1)
         _check_range("max_gap", max_gap, 1e-6, math.inf)
