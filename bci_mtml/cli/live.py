@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.005
+_DECODER_OPTIONS = ("max_gap", "threshold", "false_activations")
 
 
 def port(text: str) -> int:
@@ -73,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
     load_lsl()
     from bci_mtml.live.day import MODEL
     from bci_mtml.live.models import Models
-    from bci_mtml.live.person import SimulatedPerson
+    from bci_mtml.live.person import DECODER_SETTINGS, SimulatedPerson
     from bci_mtml.live.rig import Options
     from bci_mtml.live.session import Session
 
@@ -88,6 +89,7 @@ def run(args: argparse.Namespace) -> None:
             wanted=list((events or {}).values()),
             public_subjects=args.public_subjects,
         )
+        given = {name: value for name in _DECODER_OPTIONS if (value := getattr(args, name)) is not None}
         options = Options(
             folder=folder,
             is_kept=bool(args.out),
@@ -96,7 +98,7 @@ def run(args: argparse.Namespace) -> None:
             markers=args.markers,
             events=events,
             source={"ch_names": args.stream_channels, "scale": args.scale},
-            decoder={name: getattr(args, name) for name in ("max_gap", "threshold", "false_activations")},
+            decoder=DECODER_SETTINGS | given if args.demo and not args.model else given,
         )
         stopped, person = stack.enter_context(stop_on_signals()), SimulatedPerson() if args.demo else None
         source = stack.enter_context(person.streaming()) if person else args.source

@@ -70,7 +70,7 @@ class Models:
             return self._fixed
         with_rest = [*classes, self.rest or _REST]
         if self._is_simulated:
-            return MultitaskDecoder().fit(person.simulated_cohort(with_rest, self.preparation))
+            return person.simulated_model(with_rest, self.preparation)
         names = electrodes(list(filter(is_eeg, ch_names)))
         logger.info("Fitting the public cohort for %s on %d channels.", ", ".join(with_rest), len(names))
         return public.public_cohort(names, with_rest, self._subjects, preparation=self.preparation)

@@ -13,11 +13,13 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.demo import ELECTRODES, MOTOR_SOURCES, SFREQ, SOURCE, mixing_matrix
+from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.online.lsl import load_lsl
 
 CLASSES = tuple(MOTOR_SOURCES)
+DECODER_SETTINGS = {"memory": 0, "false_activations": 1}  # nothing drifts here, and commands are clear
 _COHORT, _NEWCOMER = range(1, 6), 6
-_COHORT_TRIALS = 24  # a class
+_TRIALS_A_CLASS = 12
 _DEPTH = 0.85  # by which imagery weakens a rhythm: far more than in real people, so that the keys steer
 _RHYTHM, _NOISE, _LOOSE = 16.0, 5.0, 500.0  # microvolts, before filtering
 _TICK_SECONDS = 0.02
@@ -26,11 +28,11 @@ _TICK_SECONDS = 0.02
 class SimulatedPerson:
     """Set `imagining` to a class, or to None for rest. The electrodes in `loose` pick up only noise."""
 
-    def __init__(self, number: int = _NEWCOMER) -> None:
+    def __init__(self, number: int = _NEWCOMER, seed: int | None = None) -> None:
         self.imagining: str | None = None
         self.loose: frozenset[str] = frozenset()
         self._mixing = mixing_matrix(np.random.default_rng([0, number]), np.random.default_rng([1, number]))
-        self._rng = np.random.default_rng(None if number == _NEWCOMER else [2, number])
+        self._rng = np.random.default_rng(seed)
         owners = [name for name, places in MOTOR_SOURCES.items() for _ in places]
         self._owners = np.array(owners + [""] * (self._mixing.shape[1] - len(owners)))
         self._mu = CausalFilter(butter(2, (9, 13), "bandpass", fs=SFREQ, output="sos"))
@@ -73,20 +75,27 @@ class SimulatedPerson:
             sender.join()
 
 
-def simulated_cohort(classes: Sequence[str], preparation: Preparation) -> Trials:
-    """Trials of five other simulated people. They rest during any class that is not a movement."""
-    epochs, subjects = [], np.repeat(_COHORT, _COHORT_TRIALS * len(classes)).astype(str)
-    for number in _COHORT:
-        person, band_pass = SimulatedPerson(number), CausalFilter(preparation.sections(SFREQ))
-        for person.imagining in list(classes) * _COHORT_TRIALS:  # noqa: B020
-            trial = band_pass(person.signal(round(preparation.window[1] * SFREQ)))
-            epochs.append(trial[:, -preparation.n_samples(SFREQ) :])
+def simulated_model(classes: Sequence[str], preparation: Preparation) -> MultitaskDecoder:
+    """Fitted on five other simulated people. It knows the newcomer's centre, so that the keys steer at once."""
+    cohort = MultitaskDecoder().fit(
+        Trials.joined([simulated_trials(number, classes, preparation) for number in _COHORT])
+    )
+    return cohort.calibrate(simulated_trials(_NEWCOMER, classes, preparation).X)
+
+
+def simulated_trials(number: int, classes: Sequence[str], preparation: Preparation) -> Trials:
+    """The person rests during any class that is not a movement."""
+    person, band_pass = SimulatedPerson(number, seed=number), CausalFilter(preparation.sections(SFREQ))
+    labels, epochs = np.tile(classes, _TRIALS_A_CLASS), []
+    for label in labels:
+        person.imagining = label
+        epochs.append(band_pass(person.signal(round(preparation.window[1] * SFREQ))))
     return Trials.of(
-        np.array(epochs),
+        np.array(epochs)[..., -preparation.n_samples(SFREQ) :],
         "epochs",
         SOURCE,
-        y=np.resize(classes, len(epochs)),
-        subject=subjects,
+        y=labels,
+        subject=np.full(len(labels), str(number)),
         ch_names=tuple(ELECTRODES),
         sfreq=SFREQ,
         preparation=preparation,

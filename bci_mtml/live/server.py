@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -84,7 +85,7 @@ async def serving(listener: Listener, port: int) -> AsyncIterator[str]:
         return web.Response(body=picture, content_type="image/png", headers=_HEADERS)
 
     app = web.Application(middlewares=[only_own_page])
-    app.router.add_get("/socket", lambda request: _talk(request, listener))
+    app.router.add_get("/socket", partial(_talk, listener=listener))
     app.router.add_get("/maps.png", maps)
     app.router.add_get("/{name:[^/]*}", file)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_CLOSE_SECONDS)

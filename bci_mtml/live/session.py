@@ -22,6 +22,7 @@ from bci_mtml.online.lsl import load_lsl
 logger = logging.getLogger(__name__)
 
 _SCREENS = ("check", "cued", "free", "summary")
+_AWAY = "The page was hidden, closed or reloaded."
 _TRACE_SECONDS, _NOTICE_SECONDS = 0.04, 20.0
 
 
@@ -100,7 +101,7 @@ class Session:
         if tab is self._tab:
             self._tab = self._steering = None
             if self._rig:
-                self._conductor.halt_own("The page was closed or reloaded.")
+                self._conductor.halt_own(_AWAY)
 
     def receive(self, tab: Tab, message: dict[str, Any]) -> None:
         if tab is not self._tab:
@@ -138,7 +139,7 @@ class Session:
             case {"type": "pause"}:
                 conductor.halt("Press Space to go on.")
             case {"type": "hidden"}:
-                conductor.halt_own("The page was hidden.")
+                conductor.halt_own(_AWAY)
             case {"type": "resume"}:
                 self._problem = ""
                 conductor.resume()

@@ -81,7 +81,7 @@ def rest(rig: Rig, models: Models, options: Options) -> dict[str, Any]:
         return {"words": "This model has no rest class, so the ball will not hold still at rest.", "good": False}
     n_pauses = rig.decoder.trial_counts[models.rest] if rig.decoder else 0
     if not n_pauses and not models.continues:
-        return {"words": "A cued run first would teach the decoder this person's rest.", "good": False}
+        return {"words": "Do a cued run first: the decoder has yet to learn this person's rest.", "good": False}
     rate = options.decoder.get("false_activations") or FALSE_ACTIVATIONS
     aim = f"Aiming at {rate:g} false activation{'s' * (rate != 1)} a minute."
     return {"words": f"Rest was learned from {count(n_pauses, 'pause')} today. {aim}", "good": True}

@@ -3,7 +3,7 @@
 import { $, count, html, onChange, svg, write } from "./dom.js";
 import { send } from "./link.js";
 
-const SECONDS = 8, HEAD = 100;
+const SECONDS = 8, HEAD = 100, DENSE_CAP = 24;
 const isBad = (channel) => !["good", "unused", "unknown"].includes(channel.state);
 let channels = [], traces = [], rate = 1, isDue = false;
 
@@ -49,12 +49,16 @@ const drawHead = onChange((all, isDemo) => {
   );
   write($("electrode-verdict"), bad.length
     ? `Check ${count(bad.length, "electrode")}`
-    : good.length ? "All electrodes are good" : "Waiting to judge the electrodes");
+    : good.length ? "All electrodes are good" : "Waiting for a usable signal");
 });
+
+const chooseScale = onChange((isDense) => ($("scale").value = isDense ? "200" : "50"));
 
 export function render(state) {
   channels = state.channels;
   drawHead(channels, state.demo);
+  if (!channels.length) write($("electrode-verdict"), `${state.signal.words}…`);
+  chooseScale(channels.length > DENSE_CAP);
 }
 
 export function onTraces(message) {
@@ -90,9 +94,10 @@ function drawTraces() {
     if (!channel) return;
     pen.fillStyle = pen.strokeStyle = colour(isBad(channel) ? "--bad" : channel.state === "unused" ? "--quiet" : "--ink");
     pen.fillText(channel.short, 0, middle, left - 0.4 * em);
+    const room = row * (isBad(channel) ? 0.5 : 4); // or a bad channel would hide the others
     pen.beginPath();
     trace.forEach((value, sample) => {
-      const swing = Math.max(-0.6 * row, Math.min(0.6 * row, value * gain)); // or one bad channel would hide the rest
+      const swing = Math.max(-room, Math.min(room, value * gain));
       pen.lineTo(width - ((trace.length - sample) * second) / rate, middle - swing);
     });
     pen.stroke();

@@ -1,0 +1,290 @@
+"""The command and its page in a real browser, over real LSL. The people are simulated."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from collections import Counter
+from contextlib import contextmanager
+from signal import SIGINT
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bci_mtml import load
+from bci_mtml.cli.main import main
+from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.demo import ELECTRODES, simulate_recording
+from bci_mtml.live.person import SimulatedPerson
+from bci_mtml.online.player import Player
+
+lsl, playwright = pytest.importorskip("mne_lsl.lsl"), pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+expect.set_options(timeout=60_000)
+
+QUICK = {"fixation": 0.3, "cue": 0.2, "imagery": 0.6, "pause": 0.5}
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture
+def browser():
+    """For one test only: while Playwright runs, no other event loop can."""
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=OFFLINE)
+
+
+@pytest.fixture
+def live(browser, name):
+    """Start the command and open its page. No page may have an error, or ask for anything from elsewhere."""
+    processes, faults, context = [], [], browser.new_context()
+    context.set_default_timeout(60_000)
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+
+    def start(*words):
+        command = [sys.executable, "-m", "bci_mtml", "live", *map(str, words), "--no-browser", "--name", f"{name}-out"]
+        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        page = context.new_page()
+        page.goto(re.search(r"http://127\.0\.0\.1:\d+/", processes[-1].stdout.readline())[0])
+        return page, processes[-1]
+
+    yield start
+    context.close()
+    for process in processes:
+        process.kill()
+        assert "Traceback" not in process.communicate()[1]
+    assert faults == []
+
+
+@contextmanager
+def amplifier(name, ch_names=tuple(ELECTRODES), volts=False):
+    """Of a person at rest."""
+    info = lsl.StreamInfo(name, "EEG", len(ch_names), 128, "float64", f"{name}-id")
+    info.set_channel_names(list(ch_names))
+    stopped, person = threading.Event(), SimulatedPerson(seed=0)
+
+    def send():
+        outlet, started, sent = lsl.StreamOutlet(info), lsl.local_clock(), 0
+        while not stopped.wait(0.02):
+            if (due := int((lsl.local_clock() - started) * 128)) > sent + 1:
+                samples = person.signal(due - sent)[: len(ch_names)].T * (1e-6 if volts else 1)
+                outlet.push_chunk(samples.copy(), started + np.arange(sent, due) / 128)
+                sent = due
+
+    (thread := threading.Thread(target=send)).start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
+
+
+def start_run(page, trials, without=(), timing=QUICK):
+    page.get_by_role("button", name="Cued run").click()
+    expect(page.locator("#start")).to_be_enabled()
+    for label in without:
+        page.get_by_label(label, exact=True).uncheck()
+    for key, value in (timing | {"trials": trials}).items():
+        page.fill(f"[name={key}]", str(value))
+    page.keyboard.press("Enter")
+
+
+def phase(page, name):
+    page.wait_for_function("name => run.dataset.phase === name && !run.hidden", arg=name)
+
+
+def finish(page):
+    """On a busy machine the page may draw a cue too late, which pauses the run."""
+    while (
+        page.wait_for_function("() => !summary.hidden ? 1 : reason.innerText.includes('draw') && 2").json_value() == 2
+    ):
+        page.keyboard.press("Space")
+        expect(page.locator("#reason")).to_be_empty()
+
+
+def stop(process):
+    process.send_signal(SIGINT)
+    assert process.wait(60) == 130
+
+
+def listen(name):
+    (info,) = lsl.resolve_streams(timeout=30, name=name)
+    inlet = lsl.StreamInlet(info)
+    inlet.open_stream(30)
+    return inlet
+
+
+def events(folder):
+    table = pd.concat(pd.read_csv(path, sep="\t") for path in sorted(folder.rglob("*_events.tsv")))
+    return table[table["trial_type"] != "boundary"]
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_the_demo_from_signal_check_to_free_control(live, name):
+    page, process = live("--demo")
+    expect(page.locator("#electrode-verdict")).to_have_text("All electrodes are good")
+    expect(page.locator("header .simulated")).to_be_visible()
+    page.wait_for_function("() => traces.getContext('2d').getImageData(0, 0, 999, 999).data.some(Boolean)")
+    page.get_by_role("button", name="C3: good", exact=True).press("Enter")
+    expect(page.locator("#electrode-list")).to_contain_text("C3: noisy")
+    page.get_by_role("button", name="C3: noisy", exact=True).press("Enter")
+    expect(page.locator("#electrode-verdict")).to_have_text("All electrodes are good")
+
+    decisions = listen(f"{name}-out-decisions")
+    page.keyboard.press("3")
+    expect(page.locator("#command")).to_have_text("At rest")
+    for key, moved in (("ArrowLeft", "ball.cx.baseVal.value < -60"), ("ArrowDown", "ball.cy.baseVal.value > 60")):
+        page.keyboard.down(key)
+        page.wait_for_function(f"() => {moved}")
+        page.keyboard.up(key)
+    places = page.evaluate(
+        """async () => {
+            for (let seen = []; ; await new Promise(requestAnimationFrame)) {
+                seen = command.innerText === "At rest" ? [...seen, ball.outerHTML] : [];
+                if (seen.length === 30) return seen;
+            }
+        }"""
+    )
+    assert len(set(places)) == 1
+    assert {("left_hand", "ok"), ("feet", "ok"), ("", "rest")} <= set(map(tuple, decisions.pull_chunk()[0]))
+
+    page.keyboard.press("f")
+    page.wait_for_function("() => document.fullscreenElement")
+    expect(page.locator("#free .simulated")).to_be_visible()
+    page.keyboard.press("f")
+
+    start_run(page, 1, timing=QUICK)
+    expect(page.locator("#problem")).to_contain_text("Lengthen the imagery")
+    start_run(page, 1, without=["Feet", "Tongue"], timing=QUICK | {"imagery": 2.4})
+    phase(page, "imagery")
+    expect(page.locator("#feedback.two-sided .bar.cued")).to_be_visible()
+    finish(page)
+    expect(page.locator("#headline")).to_have_text("Too few trials to tell")
+    assert lsl.resolve_streams(timeout=30, name=f"{name}-out")[0].n_channels == 3  # a model for the chosen classes
+    stop(process)
+    expect(page.locator("#problem")).to_contain_text("The command has stopped")
+
+
+def test_a_run_survives_its_tab_and_a_crash_and_the_next_day_adds_to_it(live, name, quick_model, tmp_path):
+    folder = tmp_path / "ada"
+    page, process = live(quick_model, "--demo", "--out", folder)
+    expect(page.locator("#signal")).to_have_text("Good signal")
+    markers = listen(f"{name}-out-cues")
+    start_run(page, 10, without=["Feet"])
+    phase(page, "cue")
+    page.keyboard.press("Space")
+    expect(page.locator("#instruction")).to_have_text("Paused")
+    page.keyboard.press("Space")
+    phase(page, "cue")
+    page.reload()
+    expect(page.locator("#reason")).to_contain_text("closed or reloaded")
+    page.keyboard.press("Space")
+    phase(page, "fixation")
+    earlier, page = page, page.context.new_page()
+    page.goto(earlier.url)
+    expect(earlier.locator("#problem")).to_contain_text("another tab")
+    earlier.close()
+    page.get_by_role("button", name="Resume").click()
+    finish(page)
+
+    expect(page.locator("#advice")).to_contain_text("of 20 trials")
+    page.wait_for_function("() => maps.naturalWidth > 0")
+    scores, recorded = lines(folder / "scores.jsonl"), events(folder)
+    pairs = Counter((own["cue"], own["answer"]) for own in scores)
+    hands = ("left_hand", "right_hand")
+    assert page.locator("#confusion td").all_inner_texts() == [str(pairs[cue, own]) for cue in hands for own in hands]
+    assert sum(own["cue"] == own["answer"] for own in scores) >= 15  # the signal follows the cues, in time
+    cued = recorded[recorded["trial_type"] != "rest"]
+    assert cued["trial_type"].tolist() == [own["cue"] for own in scores]
+    assert Counter(cued["trial_type"]) == dict.fromkeys(hands, 10)
+    texts, stamps = markers.pull_chunk()
+    assert {(own["cue"], own["time"]) for own in scores} <= {
+        (text, at) for (text,), at in zip(texts, stamps, strict=True)
+    }
+    assert np.ptp(cued["onset"] - np.array([own["time"] for own in scores])) < 2 / 128
+
+    process.kill()
+    process.wait()
+    first_day = load(folder / "model.bci")._model
+    n_first = len(first_day.subjects[first_day.default_subject].labels)
+    assert len(recorded) - 2 <= n_first <= len(recorded)  # a trial and its rest
+
+    page, process = live(quick_model, "--demo", "--out", folder)
+    expect(page.locator("#where")).to_contain_text("day 2")
+    start_run(page, 1)
+    finish(page)
+    expect(page.locator("#small-print")).to_contain_text(re.compile(r"Day 1: \d+ of 20 right"))
+    stop(process)
+    both = load(folder / "model.bci")._model
+    assert len(both.subjects[first_day.default_subject].labels) == n_first + len(events(folder)) - len(recorded)
+    trials = load_trials(folder, preparation=load(quick_model).preparation_)
+    assert set(trials.session) == {"01", "02"}
+    assert Counter(trials.y[trials.session == "01"]).items() >= dict.fromkeys(hands, 10).items()
+    assert main(["fit", str(folder), "--out", str(tmp_path / "own.bci")]) == 0
+
+
+def test_a_stream_is_chosen_on_the_page_and_its_loss_pauses_the_run(live, name, quick_model, tmp_path):
+    source, channels = f"<b>{name} & co</b>", [*list(ELECTRODES)[:-1], "<i>x</i>"]
+    page, process = live(quick_model, "--out", tmp_path)
+    with amplifier(f"{name}-other", ["A1", "A2"]):
+        page.get_by_role("button", name=f"{name}-other").click()
+        expect(page.locator("#problem")).to_contain_text("has none of the channels")
+    with amplifier(source, channels, volts=True):
+        page.get_by_role("button", name=source).click()
+        expect(page.locator("#electrode-list")).to_contain_text("<i>x</i>: not used")
+        expect(page.locator("body b, body i, .simulated:visible:not(header *)")).to_have_count(0)
+        start_run(page, 2, without=["Feet"], timing=QUICK | {"imagery": 3})
+        phase(page, "imagery")
+    expect(page.locator("#reason")).to_contain_text("signal was lost")
+    page.keyboard.press("Space")
+    expect(page.locator("#problem")).to_contain_text("no signal yet")
+    with amplifier(source, channels, volts=True):
+        expect(page.locator("#signal")).to_have_text("Good signal")
+        page.keyboard.press("Space")
+        finish(page)
+        stop(process)
+    trials = load_trials(tmp_path, classes=["left_hand", "right_hand"])
+    assert sorted(trials.y) == sorted(own["cue"] for own in lines(tmp_path / "scores.jsonl"))
+    assert Counter(trials.y) == {"left_hand": 2, "right_hand": 2}
+    assert 2 < trials.X.std() < 20
+    assert {"lost", "rest"} <= {own["status"] for own in lines(tmp_path / "decisions.jsonl")}
+
+
+def test_a_replays_own_markers_are_the_cues(live, name, quick_model, tmp_path):
+    raw = simulate_recording(6).crop(0, 50)
+    player = Player(raw, name, simulated=True)
+    page, process = live(quick_model, "--source", name, "--out", tmp_path)
+    page.get_by_role("button", name="Cued run").click()
+    expect(page.locator("#markers-name")).to_contain_text(f"{name}-markers")
+    player.wait_for_listener()
+    player.play(speed=10, seconds=49)
+    cues = [own for own in raw.annotations if own["description"] != "tongue" and own["onset"] < 48]
+    expect(page.locator("#outcome")).to_contain_text(f"of {len(cues)} right")
+    page.keyboard.press("s")
+    expect(page.locator("#advice")).to_contain_text(f"of {len(cues)} trials")
+    stop(process)
+    assert events(tmp_path)["trial_type"].tolist() == [own["description"] for own in cues]
+    np.testing.assert_allclose(events(tmp_path)["onset"], [own["onset"] for own in cues], atol=0.01)
+
+
+def test_what_the_command_line_gets_wrong_fails_there(name, quick_model, tmp_path, capsys):
+    def error(*words):
+        assert main(["live", *map(str, words), "--no-browser", "--name", f"{name}-out"]) == 2
+        return capsys.readouterr().err
+
+    assert "--out" in error(quick_model, "--source", name)
+    assert "is a file" in error("--demo", "--out", quick_model)
+    assert "Unknown class sleep" in error(quick_model, "--demo", "--rest", "sleep")
+    assert "No LSL stream named" in error(quick_model, "--source", name, "--out", tmp_path, "--timeout", 0.1)
+    shutil.copy(quick_model, tmp_path / "model.bci")
+    with amplifier(name, list(ELECTRODES)[:-1]):
+        assert "lacks Pz, which the earlier days have" in error("--source", name, "--out", tmp_path)
+    assert (tmp_path / "model.bci").read_bytes() == quick_model.read_bytes()
