@@ -106,6 +106,8 @@ def against_peers(trials: Trials) -> None:
             "recentring alone": online(ours, False),
             "learning, no metric": online(MultitaskDecoder(share_metric=False).fit(cohort), True),
             "ts-lr-pooled": online(ReferenceDecoder("ts-lr-pooled").fit(cohort), False),
+            "mdwm": online(ReferenceDecoder("mdwm").fit(cohort), False),
+            "csp": online(ReferenceDecoder("csp").fit(cohort), False),
             "ts-lr-pooled, self-trained": self_trained_peer(cohort),
         }
 

@@ -3,13 +3,14 @@
 import shutil
 from pathlib import Path
 
+import mne
 import numpy as np
 import pandas as pd
 import pytest
 
 from bci_mtml import ReferenceDecoder, load
 from bci_mtml.cli.main import main
-from bci_mtml.datasets import load_trials
+from bci_mtml.datasets import Preparation, load_trials
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.split_runner import SplitRunner
 from bci_mtml.methods import METHODS
@@ -59,3 +60,12 @@ def test_a_version_1_output_folder_resumes_with_its_rows(tmp_path, monkeypatch):
     assert main(line.split()) == 0
     before = pd.read_csv(STORED / "simulated-v1-run/results.csv")
     pd.testing.assert_frame_equal(pd.read_csv("simulated-v1-run/results.csv")[before.columns], before)
+
+
+def test_a_padded_recording_gives_the_very_trials_that_version_1_folders_know(tmp_path):
+    signal = np.random.default_rng(0).normal(0, 1e-5, (3, 2000)) * (np.arange(2000) < 1950)
+    raw = mne.io.RawArray(signal, mne.create_info(["C3", "Cz", "C4"], 100, "eeg"))
+    raw.set_annotations(mne.Annotations([5, 15], 0, ["left", "right"])).save(tmp_path / "a_raw.fif", fmt="double")
+    design = {"sos": Preparation().sections(100, ""), "output": "sos"}
+    whole = mne.filter.filter_data(signal, 100, 8, 30, method="iir", iir_params=design)
+    np.testing.assert_array_equal(load_trials(tmp_path / "a_raw.fif").X[1], whole[:, 1550:1750] * 1e6)

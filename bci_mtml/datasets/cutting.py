@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 _FROZEN = "whose signal is frozen or zeroed"
 _BLOCK_VALUES = 2**19
+_RINGING_CYCLES = 8  # of the band's lower edge
 _PADDING_SECONDS = 2  # writers fill up their last record with zeros
 
 
@@ -143,6 +144,10 @@ def _cut_continuous(
     first, length = round(preparation.window[0] * sfreq), preparation.n_samples(sfreq)
     X = _room_for_trials(run, len(kept), len(picks), length)
     unbroken = pieces(frozen, np.r_[marks.joins, marks.pauses].ravel())
+    # Padding that cannot ring into a trial stays in: version 1 output folders know their data to the last bit.
+    padding, clear = raw.n_times - unbroken[-1, 1], unbroken[-1, 1] - stops[kept].max()
+    if padding <= _PADDING_SECONDS * rate and clear > _RINGING_CYCLES * rate / preparation.band[0]:
+        unbroken[-1, 1] = raw.n_times
     homes = np.searchsorted(unbroken[:, 0], starts[kept], side="right") - 1
     for home in np.unique(homes):
         start, stop = unbroken[home]

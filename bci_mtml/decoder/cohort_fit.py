@@ -80,7 +80,8 @@ def _score_scale(scores: Array, labels: Array | None, hyper: Hyperparameters) ->
         return 0
     count, explained = (0, 0) if labels is None else (len(labels), np.vdot(targets_of(labels, len(scores)), scores))
     usual = hyper.shared_score * hyper.shared_score_trials
-    return (max(explained / length, 0) + usual) / (count + hyper.shared_score_trials) / length
+    slope = (max(explained / length, 0) + usual) / (count + hyper.shared_score_trials) / length
+    return min(slope, hyper.most_source_scale)
 
 
 def fit_population(

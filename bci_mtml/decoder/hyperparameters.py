@@ -21,6 +21,9 @@ class Hyperparameters:
     # The prior on the length of the cohort's score vector, and the trials that it is worth.
     shared_score: float = 0.3
     shared_score_trials: float = 200
+    # With few trials on many channels a ridge shrinks every head. The sources' alone must not be blown up again,
+    # or their noise drowns the person's own head.
+    most_source_scale: float = 0.35
     # The prior on the sources' weights: its mean, and its spread for all together and for each alone.
     source_weight_prior: float = 1.3
     common_weight_spread: float = 0.4

@@ -9,6 +9,7 @@ from sklearn.gaussian_process.kernels import DotProduct
 from sklearn.linear_model import Ridge
 
 from bci_mtml import MultitaskDecoder
+from bci_mtml.datasets import load_trials
 from bci_mtml.decoder import subject_data
 from bci_mtml.decoder.cohort_fit import _source_head
 from bci_mtml.decoder.head import fit_head, noise_covariance, targets_of
@@ -96,3 +97,10 @@ def test_a_long_recording_fitted_in_blocks_decodes_as_one_fitted_whole(monkeypat
     monkeypatch.setattr(subject_data, "BLOCK_TRIALS", 100)
     blocks = MultitaskDecoder().fit(X[:300], y[:300]).predict_proba(X[300:])
     assert 0.98 < np.corrcoef(whole.ravel(), blocks.ravel())[0, 1] < 1 - 1e-6
+
+
+def test_a_small_cohort_does_not_drown_a_persons_own_head_on_many_channels(physionet):
+    trials = load_trials("PhysionetMI", subjects=range(1, 9), classes=["left_hand", "right_hand"])
+    train, test = trials.select(trials.run == "4"), trials.select(trials.run != "4")
+    shared, alone = (MultitaskDecoder(share_head=share).fit(train).score(test, test.y) for share in (True, False))
+    assert shared > alone - 0.03
