@@ -39,7 +39,7 @@ class AnchorMetric(MetricLearner):
         "neighbours" keeps 5 near samples of the same class and 15 of the others, and "auto" takes it when a
         task has over 300 samples.
     max_iter, tol : int, float
-        The round limit, and the fraction of its first norm at which the gradient is small enough.
+        The round limit, and the relative norm at which the gradient is small enough.
 
     Attributes
     ----------

@@ -8,9 +8,11 @@ from scipy.optimize import OptimizeResult, minimize
 from bci_mtml.core.types import Array
 from bci_mtml.metric.problem import Problem, Solution, traces_of
 
+_LEAST_SCALE = 0.1  # so that factors on their way to zero can converge
+
 
 def solve_on_factors(problem: Problem, ranks: Sequence[int], max_iter: int, tol: float) -> Solution:
-    """Stops when the gradient's norm is below `tol` of its norm at the start."""
+    """Stops when the gradient's norm is below `tol` of its first, and of what penalties at their thresholds give."""
     return refine(problem, _scatter_start(problem, ranks), max_iter, tol)
 
 
@@ -31,7 +33,9 @@ def refine(problem: Problem, factors: Sequence[Array], max_iter: int, tol: float
     """Improve the given factors, keeping their shapes."""
     edges = np.cumsum([factor.size for factor in factors])[:-1]
     # In these units a block's trace is its share of the budget, which evens out the curvature.
-    units = np.repeat(np.sqrt(problem.thresholds), [factor.size for factor in factors])
+    # A block with nothing to gain has a threshold near zero, and its gradient would then drown all the others.
+    scales = np.maximum(problem.thresholds, 0.1 * np.abs(problem.initial_values).max(axis=1))
+    units = np.repeat(np.sqrt(scales), [factor.size for factor in factors])
     norms: list[float] = []
     history: list[tuple[float, float]] = []
 
@@ -46,7 +50,9 @@ def refine(problem: Problem, factors: Sequence[Array], max_iter: int, tol: float
         return value, gradient
 
     def record(intermediate_result: OptimizeResult) -> None:
-        history.append((intermediate_result.fun, norms[-1] / norms[0]))
+        # Against the first gradient alone, a bad start would meet `tol` as soon as it had shrunk.
+        scale = max(2 * float(np.linalg.norm(intermediate_result.x)), _LEAST_SCALE)
+        history.append((intermediate_result.fun, norms[-1] / min(norms[0], scale)))
         if history[-1][1] <= tol:
             raise StopIteration
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 from scipy.special import logsumexp, softmax
 
-from bci_mtml.metric import MultitaskMetric
+from bci_mtml.metric import AnchorMetric, MultitaskMetric
 from bci_mtml.metric.geometry import GEOMETRIES
 from bci_mtml.metric.problem import Problem, Task
 from bci_mtml.metric.retraction import retraction_shift
@@ -190,3 +190,17 @@ def test_neighbour_triplets_pair_the_nearest_of_each_kind():
         [3, 4, 1],
         [4, 3, 2],
     ]
+
+
+def test_the_default_solver_goes_on_after_a_start_far_worse_than_zero():
+    rng, y = np.random.default_rng(0), np.arange(200) % 2
+    X = rng.standard_t(2, size=(200, 8)) + y[:, None] * np.eye(8)[0]  # heavy tails make the start steep
+    found, best = MultitaskMetric().fit(X, y), MultitaskMetric(solver="boosting", tol=1e-6).fit(X, y)
+    at_zero = np.log(200 * 99 * 100)
+    assert at_zero - found.history_[0][-1, 0] > 0.9 * (at_zero - best.history_[0][-1, 0]) > 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_block_with_nothing_to_gain_does_not_stall_the_others():
+    model = AnchorMetric().fit(*vector_tasks())  # the floor alone is best for the first task
+    assert model.stop_reason_ == "converged" and model.n_iter_ < 100
