@@ -192,7 +192,6 @@ def accuracy(folder: Path) -> None:
     for preparation in (CAUSAL, Preparation()):
         hits: dict[str, list[list[bool]]] = {"offline": [], "streamed": [], "C3 dead": []}
         for subject, run, model, unseen in rotations(load_runs(folder, RUNS, COMMANDS, preparation)):
-            assert "C3" in model.ch_names_
             hits["offline"].append(list(model.predict(unseen) == unseen.y))
             hits["streamed"].append(cued_hits(OnlineDecoder(model), folder, subject, [run], 0))
             hits["C3 dead"].append(cued_hits(OnlineDecoder(model), folder, subject, [run], 0, "C3"))

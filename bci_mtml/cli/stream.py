@@ -20,7 +20,6 @@ from bci_mtml.cli.data_options import comma_list
 from bci_mtml.cli.models import MODEL_HELP, add_public_options, model_from
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import check_replaceable
-from bci_mtml.data.channels import electrodes, is_eeg
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.online.defaults import FALSE_ACTIVATIONS, MAX_GAP, MAX_LAG, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.lsl import markers_name
@@ -94,6 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from bci_mtml.cli.stream_public import fetch_public, public_classes, public_model
     from bci_mtml.online.feed import OpenSource
     from bci_mtml.online.inlets import Inlet
     from bci_mtml.online.recording import Recorder
@@ -103,11 +103,13 @@ def run(args: argparse.Namespace) -> None:
     model = _model_file(args)
     # A model from a file comes first, so that a wrong option is refused before the search.
     decoder = model and _decoder(model, args)
-    classes = tuple(decoder.classes_) if decoder else _public_classes(args, events)
+    classes = tuple(decoder.classes_) if decoder else public_classes(args, events)
     _check_outputs(args)
     inlet, cues = Inlet(args.source), _cue_source(args, [*classes, *[UNLABELLED_CUE] * args.learn], events)
+    if model is None:
+        fetch_public(args, classes)
     connection = _wait_for(inlet, cues, args)
-    model = model or _public_model(args, classes, connection)
+    model = model or public_model(args, classes, connection)
     decoder = decoder or _decoder(model, args)
 
     with stop_on_signals() as stopped, ExitStack() as stack:
@@ -141,33 +143,6 @@ def _model_file(args: argparse.Namespace) -> MultitaskDecoder | None:
     from bci_mtml.decoder.estimator import is_public
 
     return None if is_public(args.model) else model_from(args.model, argparse.Namespace(**vars(args), channels=None))
-
-
-def _public_classes(args: argparse.Namespace, events: dict[str, str] | None) -> tuple[str, ...]:
-    """Those of --events, or left and right hand; and that of --rest."""
-    from bci_mtml.decoder.public import CLASSES, DEFAULT_CLASSES
-
-    if args.rest not in (None, *CLASSES):
-        raise InputError(f"--rest names the class {args.rest}, and the public cohort has {', '.join(CLASSES)}.")
-    named = {*(events or {}).values(), args.rest} & set(CLASSES)
-    if len(named - {args.rest}) < 2:
-        named |= set(DEFAULT_CLASSES)
-    return tuple(name for name in CLASSES if name in named)
-
-
-def _public_model(args: argparse.Namespace, classes: Sequence[str], connection: Connection) -> MultitaskDecoder:
-    from bci_mtml.data.preparation import Preparation
-    from bci_mtml.decoder.public import DEFAULT_SUBJECTS, public_cohort
-
-    if connection.is_text or not (names := args.stream_channels or connection.ch_names):
-        raise InputError(
-            f"The public cohort needs EEG with channel names, and the stream {args.source!r} has none. "
-            "Correct --source, or name its channels with --stream-channels."
-        )
-    subjects = range(1, args.public_subjects + 1) if args.public_subjects else DEFAULT_SUBJECTS
-    names = electrodes(list(filter(is_eeg, names)))
-    logger.info("Fitting the public cohort for %s on %d channels.", ", ".join(classes), len(names))
-    return public_cohort(names, classes, subjects, preparation=Preparation(causal=True))
 
 
 def _decoder(model: MultitaskDecoder, args: argparse.Namespace) -> RecordingDecoder:

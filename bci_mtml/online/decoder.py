@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -17,6 +16,7 @@ from bci_mtml.data.channels import match_channels, present_channels
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.online.commands import RestGate, Selector
+from bci_mtml.online.cues import CuedTrials
 from bci_mtml.online.decision import ChannelState, Decision, Fault, ScoredTrial
 from bci_mtml.online.defaults import FALSE_ACTIVATIONS, MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.gaps import GapFinder
@@ -26,7 +26,6 @@ from bci_mtml.online.windows import Windows
 logger = logging.getLogger(__name__)
 
 _RATE_TOLERANCE = 1e-3  # amplifiers declare rates such as 499.997 Hz
-_MOST_PENDING = 1000  # cues that wait for their signal, and scored trials that wait to be taken
 
 
 class OnlineDecoder:
@@ -86,13 +85,13 @@ class OnlineDecoder:
             if rest is None:
                 raise InputError("`false_activations=` needs `rest=`, the model's class that means no command.")
             _check_range("false_activations", false_activations, 0.1, 60)
-        self._rest = None if rest is None else self._position(rest, " Fit or calibrate a model with trials of rest.")
-        self.rest = None if self._rest is None else self.classes_[self._rest]
-        gate = None if self._rest is None else RestGate(self._rest, false_activations or FALSE_ACTIVATIONS, window)
+        self.rest, gate = None, None
+        if rest is not None:
+            position = self._position(rest, " Fit or calibrate a model with trials of rest.")
+            self.rest, gate = self.classes_[position], RestGate(position, false_activations or FALSE_ACTIVATIONS, window)
         self._selector = Selector(smoothing, gate)
         self._subject, self._step, self._memory, self._max_gap, self._learns = subject, step, memory, max_gap, learn
-        self._cues: list[tuple[float, int]] = []
-        self._scored: deque[ScoredTrial] = deque(maxlen=_MOST_PENDING)
+        self._cues = CuedTrials(self.classes_, gate, learn=learn, follow=not memory, tolerance=min(max_gap, 1))
         self._last: Decision | None = None
         self.sfreq, self._earlier_seconds, self._skipped, self._has_started = own_rate, 0.0, 0, False
         self.connect(self._all_channels if ch_names is None else ch_names, sfreq)
@@ -165,25 +164,15 @@ class OnlineDecoder:
         position = -1 if label is None else self._position(label)
         if not math.isfinite(time):
             raise InputError(f"The cue {label} has the time {time}; give a number of seconds.")
-        if len(self._cues) == _MOST_PENDING:
-            self._report(*self._cues.pop(0), f"{_MOST_PENDING} cues are waiting for their signal")
-        self._cues.append((time, position))
+        self._cues.add(time, position)
 
     def take_trials(self) -> list[ScoredTrial]:
         """The cued trials that were settled since the last call, also those that had to be left out."""
-        return [self._scored.popleft() for _ in range(len(self._scored))]
+        return self._cues.take()
 
     def settle_cues(self) -> None:
         """Score and learn the cued trials that are complete now, and not after the next decision."""
-        cues, self._cues = self._cues, []
-        for time, label in cues:
-            end = self._windows.end_of_trial(time, min(self._max_gap, 1))
-            if end is None:
-                self._cues.append((time, label))
-            elif isinstance(end, str):
-                self._report(time, label, end)
-            else:
-                self._on_trial(time, label, end)
+        self._cues.settle(self._windows, self._person)
 
     @property
     def trial_counts(self) -> dict[str, int]:
@@ -286,35 +275,6 @@ class OnlineDecoder:
             gain=gain,
             skipped=self._skipped,
         )
-
-    def _on_trial(self, time: float, label: int, end: int) -> None:
-        window, wanted = self._windows.ending_at(end), self._learns or label >= 0
-        own, troubles, _ = self._person.read(window, follow=wanted and not self._memory)
-        if window is None or isinstance(own, Fault):
-            self._report(time, label, f"its window has {own}")
-            return
-        if self._selector.gate and label == self._rest:
-            self._selector.gate.note_rest(own)
-        if wanted and not self._person.learn(window, label):
-            what = ", ".join(f"{name} {state}" for name, state in troubles.items()) or "an unusual amplitude"
-            self._report(time, label, f"its window has {what}", own)
-        else:
-            self._report(time, label, "", own, learned=wanted)
-
-    def _report(
-        self, time: float, position: int, problem: str, probabilities: Array | None = None, learned: bool = False
-    ) -> None:
-        label, predicted = None if position < 0 else self.classes_[position], None
-        if problem:
-            outcome = "left out of the calibration" if self._learns or position >= 0 else "not scored"
-            logger.warning("The cue %sat %.2f s is %s: %s.", f"{label} " * (position >= 0), time, outcome, problem)
-        if probabilities is not None:
-            barred = self.rest if label is not None and label != self.rest else None
-            predicted = self.classes_[np.where([name == barred for name in self.classes_], -1, probabilities).argmax()]
-        trial = ScoredTrial(
-            time=time, label=label, probabilities=probabilities, predicted=predicted, learned=learned, problem=problem
-        )
-        self._scored.append(trial)
 
 
 def _requirements(model: MultitaskDecoder) -> tuple[tuple[str, ...], float, Preparation]:
