@@ -88,7 +88,10 @@ class OnlineDecoder:
         self.rest, gate = None, None
         if rest is not None:
             position = self._position(rest, " Fit or calibrate a model with trials of rest.")
-            self.rest, gate = self.classes_[position], RestGate(position, false_activations or FALSE_ACTIVATIONS, window)
+            self.rest, gate = (
+                self.classes_[position],
+                RestGate(position, false_activations or FALSE_ACTIVATIONS, window),
+            )
         self._selector = Selector(smoothing, gate)
         self._subject, self._step, self._memory, self._max_gap, self._learns = subject, step, memory, max_gap, learn
         self._cues = CuedTrials(self.classes_, gate, learn=learn, follow=not memory, tolerance=min(max_gap, 1))

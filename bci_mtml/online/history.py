@@ -49,8 +49,8 @@ class History:
     def append(self, samples: Array, times: Array, after_gap: Array) -> None:
         """Add (channels, samples), of no more than `length` samples."""
         if self.count + len(times) - self._offset > 2 * self._length:
-            for store, kept in zip(self._store, self.span(self.oldest, self.count), strict=True):
-                store[..., : self._length] = kept
+            for column, kept in zip(self._store, self.span(self.oldest, self.count), strict=True):
+                column[..., : self._length] = kept
             self._offset = self.oldest
         store, new = self._store, slice(self.count - self._offset, self.count - self._offset + len(times))
         store.raw[:, new], store.times[new], store.after_gap[new] = samples, times, after_gap
