@@ -39,6 +39,8 @@ class Models:
         self.continues, self._fixed = own.exists(), None
         self._is_simulated = demo and name is None
         self._subjects = range(1, public_subjects + 1) if public_subjects else public.DEFAULT_SUBJECTS
+        if public_subjects and (self._is_simulated or (name and not is_public(name))):
+            raise InputError("`public_subjects=` is for the model called public. Leave it out.")
         if self.continues:
             logger.info("Continuing from %s%s.", own, f", and not from {name}" * bool(name and Path(name) != own))
             self._fixed = load(own)

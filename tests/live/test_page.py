@@ -282,6 +282,7 @@ def test_what_the_command_line_gets_wrong_fails_there(name, quick_model, tmp_pat
 
     assert "--out" in error(quick_model, "--source", name)
     assert "is a file" in error("--demo", "--out", quick_model)
+    assert "--public-subjects is for" in error("--demo", "--public-subjects", 2)
     assert "Unknown class sleep" in error(quick_model, "--demo", "--rest", "sleep")
     assert "No LSL stream named" in error(quick_model, "--source", name, "--out", tmp_path, "--timeout", 0.1)
     shutil.copy(quick_model, tmp_path / "model.bci")
