@@ -109,9 +109,7 @@ def learning(source: str) -> None:
                 session.classify(own.X[[row]], adapt=True, y=y[[row]])
 
         eight, whole = seconds(eight_trials, partial(decoder.calibrate, own.X[:200], y[:200]), repeats=5)
-        print(
-            f"one more trial after 200, {title}: {125 * eight:.1f} ms, {8 * whole / eight:.1f} times faster than calibrate"
-        )
+        print(f"a trial after 200, {title}: {125 * eight:.1f} ms, {8 * whole / eight:.1f} times faster than calibrate")
 
 
 def day(_: str) -> None:
