@@ -219,7 +219,7 @@ def test_a_run_survives_its_tab_and_a_crash_and_the_next_day_adds_to_it(live, na
 
     page, process = live(quick_model, "--demo", "--out", folder)
     expect(page.locator("#where")).to_contain_text("day 2")
-    start_run(page, 1)
+    start_run(page, 1, without=["Feet"])
     finish(page)
     expect(page.locator("#small-print")).to_contain_text(re.compile(r"Day 1: \d+ of 20 right"))
     stop(process)

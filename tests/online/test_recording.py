@@ -162,6 +162,7 @@ def test_a_full_disk_names_the_file_and_leaves_whole_samples(tmp_path):
 )
 def test_folders_that_hold_something_else_are_refused(tmp_path, description, message):
     (path := tmp_path / "dataset_description.json").write_text(json.dumps(description))
+    (tmp_path / "sub-a").mkdir()
     with pytest.raises(InputError, match=message):
         Recorder(tmp_path)
     assert json.loads(path.read_text()) == description
