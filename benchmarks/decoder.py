@@ -117,9 +117,7 @@ def day(_: str) -> None:
     for X in [simulated(1, 1000, 22)[0]] * 10:
         session.predict(X, adapt=True)
         sizes.append(len(pickle.dumps(session)))
-    print(
-        f"a session after 10,000 simulated trials: {sizes[-1] / 1e6:.1f} MB, {sizes[-1] / sizes[0]:.2f} times that after 1,000"
-    )
+    print(f"after 10,000 simulated trials: {sizes[-1] / 1e6:.1f} MB, {sizes[-1] / sizes[0]:.2f} times that after 1,000")
 
 
 def peak_of(subjects: int, trials: int, channels: int) -> None:

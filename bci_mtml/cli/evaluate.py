@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as mtml,ts-lr, and your own as file.py:name, module:name or a MOABB .yml (default: the main ones)",
     )
     add("--protocol", choices=SIZE_COLUMN, default="random-split", help="default: random-split")
-    add("--train-ratio", type=comma_list(float), metavar="0.1,0.2", help="for random-split (default: 0.1)")
+    add("--train-ratio", type=comma_list(float), metavar="0.1,0.2", help="for random-split (default: 0.1 or enough)")
     add("--train-runs", type=comma_list(int), metavar="1,2", help="for by-run (default: 1)")
     add(
         "--calibration",

@@ -31,7 +31,6 @@ from bci_mtml.preprocessing.findings import SignalWarning
 logger = logging.getLogger(__name__)
 
 DEFAULT_SIZES: dict[str, Sequence[float]] = {
-    "random-split": [0.1],
     "by-run": [1],
     "new-subject": [0, 24, 48],
     ONLINE: [0],
@@ -57,6 +56,8 @@ class EEGStudy:
         cohort: Trials | None = None,
     ) -> None:
         column = protocols.size_column(protocol)
+        if column == "train_ratio" and not sizes:
+            sizes = [protocols.usual_ratio(_checked(trials))]
         sizes = sorted(set(sizes or DEFAULT_SIZES.get(protocol, [])))
         check_request(sizes if column == "train_ratio" else [], ranks, splits, seed)
         check_whole("unlabelled", [unlabelled], 0)

@@ -55,6 +55,12 @@ def random_splits(trials: Trials, ratio: float, count: int, seed: int) -> Iterat
         yield Split(ratio, number, train, {name: np.setdiff1d(rows, train[name]) for name, rows in subjects.items()})
 
 
+def usual_ratio(trials: Trials) -> float:
+    """The paper's tenth, or for a short recording the fewest tenths that train on two trials of each class."""
+    least = min(np.unique(trials.y[rows], return_counts=True)[1].min() for rows in rows_by_subject(trials).values())
+    return min(int(np.ceil(20 / least)), 7) / 10
+
+
 def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) -> Array:
     classes, counts = np.unique(y, return_counts=True)
     shares = ratio * counts + 1e-9

@@ -169,3 +169,8 @@ def test_public_stands_for_a_model(physionet, capsys):
     assert load("me").ch_names_ == ("C3", "Cz", "C4", "CP3", "CP4")
     assert run("inspect public --public-subjects 4 --channels C3,C4") == 0
     assert "left_hand, right_hand" in capsys.readouterr().out
+
+
+def test_a_short_recording_is_evaluated_with_no_options():
+    assert run("evaluate new.npz --methods mtml,ts-lr --out o") == 0
+    assert set(pd.read_csv("o/results.csv")["train_ratio"]) == {0.4}  # 2 of each class's 6
