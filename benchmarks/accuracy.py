@@ -17,7 +17,7 @@ ABLATIONS = "mtml,mtml-no-shared-metric,mtml-no-personal-metric,mtml-no-metric,m
 SECOND = "IV2A --sessions 1test"
 PHYSIONET = "PhysionetMI --subjects 1,2,3,4,5,6,7,8 --classes left_hand,right_hand,hands,feet --protocol by-run"
 RUNS = {
-    "both-0.1": "IV2A --train-ratio 0.1",
+    "both-0.1": f"IV2A --train-ratio 0.1 --methods {STRONG}",
     "second-by-run": f"{SECOND} --protocol by-run",
     "second-new-subject": f"{SECOND} --protocol new-subject --calibration 0,24,48,96 --methods {STRONG}",
     "cross-session": f"IV2A --protocol cross-session --methods {STRONG}",

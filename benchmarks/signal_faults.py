@@ -16,7 +16,9 @@ from threadpoolctl import threadpool_limits
 from bci_mtml import MultitaskDecoder, SignalWarning
 from bci_mtml.core.types import Array
 from bci_mtml.datasets import Trials, load_trials
-from bci_mtml.preprocessing.quality import Examined, Standard
+from bci_mtml.preprocessing.covariances import covariances_of
+from bci_mtml.preprocessing.quality import Examined, Montage, Standard
+from bci_mtml.preprocessing.screening import screened
 
 Fault = Callable[[Array], Array]
 
@@ -57,16 +59,22 @@ def decoded(decoder: MultitaskDecoder, trials: Trials, adapt: bool, words: str =
     return 100 * np.mean(right), 100 * np.mean(named)
 
 
-def clean(title: str, train: Trials, test: Trials) -> None:
+def clean(title: str, trials: Trials, tested: list[Array]) -> None:
     def unchecked(standard: Standard, covariance: Array, *_: object) -> Examined:
         return Examined(covariance, 1, ())
 
-    decoder = MultitaskDecoder().fit(train)
-    for adapt in (False, True):
-        accuracy, flagged = decoded(decoder, test, adapt)
-        with patch.object(Standard, "examine", unchecked):
-            plain, _ = decoded(MultitaskDecoder().fit(train), test, adapt)
-        print(f"{title}, adapt={adapt}: {flagged:.2f}% flagged; {accuracy:.2f} with the checks, {plain:.2f} without")
+    def figures() -> Array:
+        decoders = [(MultitaskDecoder().fit(trials.select(~rows)), trials.select(rows)) for rows in tested]
+        return np.mean([[decoded(*own, adapt) for adapt in (False, True)] for own in decoders], axis=0)
+
+    checked = figures()
+    with patch.object(Standard, "examine", unchecked):
+        plain = figures()
+    for adapt, (accuracy, flagged), (without, _) in zip((False, True), checked, plain, strict=True):
+        print(f"{title}, adapt={adapt}: {flagged:.2f}% flagged; {accuracy:.2f} with the checks, {without:.2f} without")
+    montage = Montage.of(trials.ch_names, trials.X.shape[1], False)
+    kept = [screened(covariances_of(own), montage).kept for own in trials.by_subject().values()]
+    print(f"{title}: {100 - 100 * np.mean(kept):.2f}% left out of a fit")
 
 
 def main() -> None:
@@ -81,10 +89,9 @@ def main() -> None:
         faulty = replace(test, X=fault(test.X))
         figures = [figure for adapt in (False, True) for figure in decoded(decoder, faulty, adapt, words)]
         print(f"{title:26}", *(f"{figure:8.1f}" for figure in figures), flush=True)
-    clean("IV-2a", train, test)
+    clean("IV-2a", trials, [~first])
     trials = load_trials("PhysionetMI", subjects=range(1, 9), classes=["left_hand", "right_hand", "hands", "feet"])
-    last = np.isin(trials.run, np.unique(trials.run)[[2, 5]])  # one run of each pair of classes
-    clean("PhysioNet", trials.select(~last), trials.select(last))
+    clean("PhysioNet", trials, [np.isin(trials.run, runs) for runs in (["4", "6"], ["8", "10"], ["12", "14"])])
 
 
 if __name__ == "__main__":
