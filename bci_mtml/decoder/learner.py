@@ -1,14 +1,17 @@
 """Learning during a session, one trial at a time, in bounded time and memory."""
 
+import copy
 from collections import deque
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 
+from bci_mtml.core.spd import to_matrices, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.decoder.head import Head, fit_head, held_out_inverse_temperature, intercept_of
-from bci_mtml.decoder.model import Model, gram_matrix, tangent_vectors
+from bci_mtml.decoder.model import Model, SubjectModel, gram_matrix, kernel, tangent_vectors
 from bci_mtml.decoder.self_training import self_trained
 from bci_mtml.decoder.subject_data import cut_back, spread_under
 from bci_mtml.metric.scatter import Embedding
@@ -54,6 +57,26 @@ class Learner:
             return softmax(sureness * self._voter_scores(vectors), axis=1)
         scores = (self._votes_on(vectors) @ self._weights).T + self._own.scores(vectors, self._hyper)
         return softmax(self._own.inverse_temperature * scores, axis=1)
+
+    def probabilities_of_one(self, logs: Array, settled: float) -> Array:
+        """As `probabilities`. The person's head and the session's share a metric, so the trial is embedded once."""
+        start, own, weights = self._start, self._own, self._weights
+        if self.voter is not start or (weights is None and not self._known):
+            return self.probabilities(logs[None], settled)[0]
+        vector = tangent_vectors(logs[None], self._hyper)[0] - start.offset
+        embedded = self._embedded(vector, own.root)
+        votes = self._scores(start, vector, *embedded)[:, None] if self._known else self._votes_on(vector[None])[:, 0]
+        if weights is None:
+            scores = start.inverse_temperature * votes[:, 0]
+        else:
+            scores = own.inverse_temperature * (votes @ weights + self._scores(own, vector, *embedded))
+        odds = np.exp(scores - scores.max())
+        return odds / odds.sum()
+
+    def snapshot(self) -> Self:
+        frozen = copy.copy(self)
+        frozen._covariances, frozen._retired = self._covariances.copy(), self._retired.copy()
+        return frozen
 
     def trials(self) -> tuple[Array, Array]:
         """The covariances and labels that are kept, oldest first."""
@@ -133,6 +156,20 @@ class Learner:
 
     def _voter_scores(self, vectors: Array) -> Array:
         return self.voter.scores(vectors + (self._start.offset - self.voter.offset), self._hyper)
+
+    def _embedded(self, vector: Array, root: Array) -> tuple[Array, Array]:
+        """The point pulled back (metrics, 1, features), and its squared norm. Two classes have one metric."""
+        root = root[:1] if len(root) == 2 else root
+        points = root @ to_matrices(vector.reshape(root.shape[1], -1)) @ root
+        flat, diagonal = points.reshape(len(root), 1, -1), np.einsum("...ii->...i", points)
+        diagonal *= self._hyper.diagonal_weight
+        norms = np.vecdot(flat, flat)
+        diagonal *= self._hyper.diagonal_weight
+        return to_vectors(root @ points @ root).reshape(len(root), 1, -1), norms
+
+    def _scores(self, head: SubjectModel, vector: Array, pulled: Array, norms: Array) -> Array:
+        similarity = kernel(pulled @ head.support.T, norms, head.support_norms, self._hyper)[:, 0]
+        return head.linear @ vector + head.intercept + np.vecdot(similarity, head.dual)
 
     def _recentre(self, centre: Centre) -> None:
         hyper, root = self._hyper, self._start.root

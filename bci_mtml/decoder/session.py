@@ -9,12 +9,11 @@ import numpy as np
 
 from bci_mtml.classifier import Predictions, Session, unused_name
 from bci_mtml.core.groups import group_name
-from bci_mtml.core.spd import to_matrices, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.calibration import SCREENED, calibrated, montage_of, recorded_covariances
 from bci_mtml.decoder.learner import Learner
-from bci_mtml.decoder.model import Model, SubjectModel, kernel, tangent_vectors
+from bci_mtml.decoder.model import Model, SubjectModel
 from bci_mtml.decoder.montage import deprived
 from bci_mtml.preprocessing.findings import Findings, warn_of
 from bci_mtml.preprocessing.monitor import Checked, Monitor
@@ -34,7 +33,7 @@ class DecoderSession(Session):
         self._model, self._subject, self._learns, self._wrap = model, subject, learn, wrap
         start = model.population_model if subject is None else model.subjects[subject]
         self._running = RunningCentre.starting_at(start.centre, memory, subject is not None)
-        self._learner = _StreamLearner(model, subject)
+        self._learner = Learner(model, subject)
         self._start, self._montage = start, montage_of(model.acquisition)
         self._monitor = Monitor(start.centre, self._montage, subject is not None)
         self._refits: dict[tuple[int, ...], SubjectModel] = {}
@@ -138,44 +137,6 @@ class DecoderSession(Session):
 
     def channel_powers(self, n_channels: int) -> Array:
         return np.einsum("vii->i", self._running.centre.mean)[:n_channels]
-
-
-class _StreamLearner(Learner):
-    """What a stream needs at speed: one trial's probabilities, and a copy of the trials so far."""
-
-    def probabilities_of_one(self, logs: Array, settled: float) -> Array:
-        """As `probabilities`. The person's head and the session's share a metric, so the trial is embedded once."""
-        start, own, weights = self._start, self._own, self._weights
-        if self.voter is not start or (weights is None and not self._known):
-            return self.probabilities(logs[None], settled)[0]
-        vector = tangent_vectors(logs[None], self._hyper)[0] - start.offset
-        embedded = self._embedded(vector, own.root)
-        votes = self._scores(start, vector, *embedded)[:, None] if self._known else self._votes_on(vector[None])[:, 0]
-        if weights is None:
-            scores = start.inverse_temperature * votes[:, 0]
-        else:
-            scores = own.inverse_temperature * (votes @ weights + self._scores(own, vector, *embedded))
-        odds = np.exp(scores - scores.max())
-        return odds / odds.sum()
-
-    def snapshot(self) -> Self:
-        frozen = copy.copy(self)
-        frozen._covariances, frozen._retired = self._covariances.copy(), self._retired.copy()
-        return frozen
-
-    def _embedded(self, vector: Array, root: Array) -> tuple[Array, Array]:
-        """The point pulled back (metrics, 1, features), and its squared norm. Two classes have one metric."""
-        root = root[:1] if len(root) == 2 else root
-        points = root @ to_matrices(vector.reshape(root.shape[1], -1)) @ root
-        flat, diagonal = points.reshape(len(root), 1, -1), np.einsum("...ii->...i", points)
-        diagonal *= self._hyper.diagonal_weight
-        norms = np.vecdot(flat, flat)
-        diagonal *= self._hyper.diagonal_weight
-        return to_vectors(root @ points @ root).reshape(len(root), 1, -1), norms
-
-    def _scores(self, head: SubjectModel, vector: Array, pulled: Array, norms: Array) -> Array:
-        similarity = kernel(pulled @ head.support.T, norms, head.support_norms, self._hyper)[:, 0]
-        return head.linear @ vector + head.intercept + np.vecdot(similarity, head.dual)
 
 
 def _key(covariance: Array) -> float:

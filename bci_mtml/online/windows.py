@@ -12,7 +12,7 @@ from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.online.decision import ChannelState
 from bci_mtml.online.faults import sample_faults
 from bci_mtml.online.history import History
-from bci_mtml.preprocessing.covariances import _DELAY, _sample_covariances
+from bci_mtml.preprocessing.covariances import DELAY, sample_covariances
 
 _LATE_CUE_SECONDS = 10
 _MOST_SETTLING_SECONDS = 5
@@ -32,7 +32,7 @@ class Windows:
     ) -> None:
         self.sfreq, self._features, self._feature_rate = sfreq, model.features, sfreq
         if model.features == "time-delay" and model.sfreq_:  # keep the delay as the model's rate rounded it
-            self._feature_rate *= max(1, round(_DELAY * model.sfreq_)) / (_DELAY * model.sfreq_)
+            self._feature_rate *= max(1, round(DELAY * model.sfreq_)) / (DELAY * model.sfreq_)
         self.length, self.step = preparation.n_samples(sfreq), round(step * sfreq) or 1
         # Twice forwards has the gain of forwards and backwards at every frequency, and only comes later.
         passes = 1 if preparation.causal else 2
@@ -50,7 +50,7 @@ class Windows:
         span = self.history.span(end - self.length - self._settling, end)
         if span.after_gap.any():
             return None
-        covariance = _sample_covariances(span.filtered[None, :, -self.length :], self._features, self._feature_rate)[0]
+        covariance = sample_covariances(span.filtered[None, :, -self.length :], self._features, self._feature_rate)[0]
         powers = covariance.diagonal(axis1=1, axis2=2).sum(axis=0)[: len(span.raw)]
         return Window(covariance, sample_faults(span.raw, powers))
 

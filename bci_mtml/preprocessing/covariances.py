@@ -10,7 +10,7 @@ from bci_mtml.data.trials import Trials
 
 FEATURES = ("covariance", "filter-bank", "time-delay")
 _BAND_EDGES = (13.0, 20.0)  # Hz: mu, low beta and high beta, within whatever band the epochs hold
-_DELAY = 0.02  # seconds: about a quarter of a mu cycle
+DELAY = 0.02  # seconds: about a quarter of a mu cycle
 _CHUNK = 2**17  # values: the filter bank makes eight copies of them
 _FLOOR = 1e-6  # of the mean eigenvalue
 
@@ -34,7 +34,7 @@ def covariances_of(trials: Trials, features: str = "covariance", sfreq: float | 
             raise InputError(f"{features} features need the sampling rate. Set sfreq, or pass mne.Epochs.")
         step = max(1, _CHUNK // trials.X[0].size)
         parts = [trials.X[start : start + step] for start in range(0, count, step)]
-        matrices = np.concatenate([_sample_covariances(part, features, rate or 0) for part in parts])
+        matrices = np.concatenate([sample_covariances(part, features, rate or 0) for part in parts])
     if trials.average_reference:
         matrices = average_referenced(matrices, trials.X.shape[1])
     if (flat := (np.trace(matrices, axis1=2, axis2=3) <= 0).any(axis=1)).any():
@@ -75,7 +75,7 @@ def positive_definite(trials: Trials) -> Array:
     return floored
 
 
-def _sample_covariances(epochs: Array, features: str, sfreq: float) -> Array:
+def sample_covariances(epochs: Array, features: str, sfreq: float) -> Array:
     epochs = epochs - epochs.mean(axis=-1, keepdims=True)
     length = epochs.shape[-1]
     if features == "filter-bank":
@@ -85,7 +85,7 @@ def _sample_covariances(epochs: Array, features: str, sfreq: float) -> Array:
         bands = [np.fft.irfft(spectrum * (band_of == band), length) for band in range(len(_BAND_EDGES) + 1)]
         views = np.stack(bands, axis=1)
     elif features == "time-delay":
-        lag = max(1, round(_DELAY * sfreq))
+        lag = max(1, round(DELAY * sfreq))
         views = np.concatenate([epochs[..., lag:], epochs[..., :-lag]], axis=1)[:, None]
     else:
         views = epochs[:, None]

@@ -20,6 +20,7 @@ from bci_mtml.preprocessing.recentring import Centre
 
 _SILENT = 1e-6  # of the median power: flat in the centre too, as a reference is
 _WEAK, _SUSPECT = 0.1, 6  # a channel with this little power and this much residual is nearly flat
+_SPARSE_CAP = 22  # channels; more predict each other so well that a muscle's twitch would pass for a fault
 _RELAPSE = 4
 _SWAP_GAIN = 5  # times that swapping two channels back must shrink the worst residual
 _MOST_BAD = 0.25  # of the channels
@@ -120,9 +121,8 @@ class Standard:
             return Examined(self.centre.mean, 1, (Finding("artefact"),))
         powers = powers / typical
 
-        for index in np.flatnonzero(
-            self._live & (powers < (STRANGER if montage.average_reference else limits).flat)
-        ).tolist():
+        flat = (STRANGER if montage.average_reference else limits).flat
+        for index in np.flatnonzero(self._live & (powers < flat)).tolist():
             if index not in bad:
                 bad.append(index)
                 found.append(montage.finding("flat", index))
@@ -141,6 +141,7 @@ class Standard:
                 break
             # Noise on all channels raises every residual, and is no one channel's fault.
             level = max(1.0, _middle(np.linalg.eigvalsh(self._whitener @ broadband @ self._whitener)))
+            noisy = limits.residual * level * max(1, len(powers) / _SPARSE_CAP)
             if limits is OWN and (partner := self._swapped_with(worst, broadband, residuals[worst])) is not None:
                 covariance = montage.swapped(covariance, (worst, partner))
                 powers[[worst, partner]] = 1
@@ -149,10 +150,7 @@ class Standard:
             elif powers[worst] < _WEAK and residuals[worst] > _SUSPECT * level and limits is OWN:
                 bad.append(worst)
                 found.append(montage.finding("flat", worst))
-            elif (
-                residuals[worst] > limits.residual * level / (_RELAPSE if worst in lately else 1)
-                and powers[worst] > limits.loud
-            ):
+            elif residuals[worst] > noisy / (_RELAPSE if worst in lately else 1) and powers[worst] > limits.loud:
                 bad.append(worst)
                 found.append(montage.finding("noisy", worst))
             else:
