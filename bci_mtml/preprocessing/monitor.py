@@ -56,7 +56,8 @@ class Monitor:
         if _beyond(power / self.gain, limits.gain):
             return Checked(cleaned / power, (*found, Finding.of_gain(power)), False, power)
         if _beyond(self.gain, _GAIN_CHANGE if self._known else STRANGER.gain):
-            found = (*found, Finding.of_gain(median(self._powers)))
+            level = median(self._powers)  # steadier than the gain, once it has caught up
+            found = (*found, Finding.of_gain(self.gain if _beyond(level / self.gain, _GAIN_CHANGE**0.5) else level))
         return Checked(cleaned / self.gain, found, sound, power)
 
     def check_apart(self, covariances: Array, running: RunningCentre) -> list[Checked]:
