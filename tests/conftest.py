@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,8 @@ os.environ.update(HOME=_HOME, USERPROFILE=_HOME, XDG_CACHE_HOME=f"{_HOME}/.cache
 os.environ.update(MNE_DATA=f"{_HOME}/mne_data", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ.update(MOABB_DOWNLOAD_PROVIDER="upstream", SCIPY_ARRAY_API="1")
 os.mkdir(os.environ["MNE_DATA"])
+# A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
