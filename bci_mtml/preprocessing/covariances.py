@@ -55,14 +55,10 @@ def average_referenced(covariances: Array, n_channels: int) -> Array:
 
 def positive_definite(trials: Trials) -> Array:
     """(trials, d, d) as pyRiemann's users have them: by OAS, or as given, with a floor under small eigenvalues."""
-    from pyriemann.geometry.covariance import covariances
-
     matrices = covariances_of(trials)[:, 0]
     size = matrices.shape[-1]
     if trials.kind == "epochs":
-        matrices = covariances(
-            trials.X - trials.X.mean(axis=1, keepdims=True) if trials.average_reference else trials.X, estimator="oas"
-        )
+        matrices = _oas(matrices, trials.X.shape[-1])
     if trials.average_reference:  # the direction that it removes gets the mean variance
         matrices = matrices + np.einsum("nii->n", matrices)[:, None, None] / size**2
     if trials.kind == "epochs":
@@ -90,6 +86,15 @@ def sample_covariances(epochs: Array, features: str, sfreq: float) -> Array:
     else:
         views = epochs[:, None]
     return views @ views.mT / max(views.shape[-1], 1)
+
+
+def _oas(matrices: Array, n_samples: int) -> Array:
+    """scikit-learn's OAS for all trials at once. One by one, its input checks take most of a baseline's time."""
+    size = matrices.shape[-1]
+    variance, square = np.einsum("nii->n", matrices) / size, np.mean(matrices**2, axis=(1, 2))
+    noise, spread = square + variance**2, (n_samples + 1) * (square - variance**2 / size)
+    shrinkage = (noise / np.maximum(spread, noise))[:, None, None]
+    return (1 - shrinkage) * matrices + shrinkage * variance[:, None, None] * np.eye(size)
 
 
 def _check_semidefinite(matrices: Array, where: str) -> None:
