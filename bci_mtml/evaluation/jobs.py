@@ -2,14 +2,17 @@
 
 import json
 import math
+import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from bci_mtml.core.errors import InputError
+from bci_mtml.evaluation.fingerprint import is_users_file
 from bci_mtml.evaluation.study import COLUMNS, DETAILS, Row, Study
-from bci_mtml.evaluation.user_code import explain
 from bci_mtml.preprocessing.findings import SignalWarning
 
 _FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
@@ -48,6 +51,18 @@ def finish_job(study: Study, job: Job) -> list[Attempt]:
 def as_json(value: object) -> str:
     """JSON text, with NumPy's numbers and arrays as plain ones."""
     return json.dumps(value, default=lambda array: array.tolist())
+
+
+def explain(problem: BaseException) -> str:
+    """An error in one message, with the line of the user's code that it came from."""
+    if isinstance(problem, InputError):
+        return str(problem)
+    frames = [frame for frame in traceback.extract_tb(problem.__traceback__) if is_users_file(frame.filename)]
+    place = ""
+    if frames:  # Code that was sent to a worker has lost its file's name.
+        file, line, function, _ = frames[-1]
+        place = f" ({function if file.startswith('<') else Path(file).name}, line {line})"
+    return f"{type(problem).__name__}: {problem}{place}"
 
 
 def _attempt(study: Study, unit: str, variant: str, predictions: bool) -> Attempt:

@@ -19,7 +19,8 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import note_inputs
 from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.evaluation import moabb_files
-from bci_mtml.evaluation.user_code import UserEstimator, explain, seeded
+from bci_mtml.evaluation.jobs import explain
+from bci_mtml.evaluation.user_code import UserEstimator, seeded
 from bci_mtml.methods import decoder_name
 from bci_mtml.reference import ReferenceDecoder
 

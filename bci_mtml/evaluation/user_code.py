@@ -3,10 +3,8 @@
 import pickle
 import random
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -16,7 +14,8 @@ from sklearn.base import clone
 from bci_mtml.baselines.adapters import gives_scores
 from bci_mtml.core.errors import InputError
 from bci_mtml.decoder.estimator import MultitaskDecoder
-from bci_mtml.evaluation.fingerprint import Fingerprint, is_users_file
+from bci_mtml.evaluation.fingerprint import Fingerprint
+from bci_mtml.evaluation.jobs import explain
 from bci_mtml.methods import METHODS
 from bci_mtml.reference import ReferenceDecoder
 
@@ -75,15 +74,3 @@ def seeded(seed: int) -> Iterator[None]:
             undo.callback(torch.set_rng_state, torch.get_rng_state())
             torch.manual_seed(seed)
         yield
-
-
-def explain(problem: BaseException) -> str:
-    """An error in one message, with the line of the user's code that it came from."""
-    if isinstance(problem, InputError):
-        return str(problem)
-    frames = [frame for frame in traceback.extract_tb(problem.__traceback__) if is_users_file(frame.filename)]
-    place = ""
-    if frames:  # Code that was sent to a worker has lost its file's name.
-        file, line, function, _ = frames[-1]
-        place = f" ({function if file.startswith('<') else Path(file).name}, line {line})"
-    return f"{type(problem).__name__}: {problem}{place}"

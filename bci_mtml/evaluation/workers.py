@@ -20,7 +20,6 @@ import bci_mtml
 from bci_mtml.core.errors import InputError, import_extra
 from bci_mtml.evaluation.jobs import Attempt, Job, attempt_job, finish_job
 from bci_mtml.evaluation.study import Study
-from bci_mtml.methods import METHODS
 
 logger = logging.getLogger(__name__)
 
@@ -119,6 +118,8 @@ def _advise(threads: dict[str, int], address: str) -> None:
 
 
 def _release() -> tuple[str, dict[str, int]]:
+    from bci_mtml.methods import METHODS  # Late, so that a worker process imports only what its study needs.
+
     return bci_mtml.__version__, {name: method.revision for name, method in METHODS.items()}
 
 
