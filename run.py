@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parent
 SCRIPTS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 TASKS = {
     "demo": [["bci-mtml", "evaluate", "demo", "--out", "out/demo"]],
-    "test": [["pytest", "-n", "auto", "--maxprocesses", "4"]],
+    "test": [["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]],
     "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]],
 }
 
@@ -31,8 +31,10 @@ def set_up(target: str) -> None:
         return
     print("Installing into .venv; the first time takes a minute or two.", flush=True)
     if not any(SCRIPTS.glob("pip*")):
-        venv.create(SCRIPTS.parent, with_pip=True)
-    call("python", "-m", "pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable", target)
+        venv.create(SCRIPTS.parent, with_pip=True, upgrade_deps=True)
+    call("python", "-m", "pip", "install", "-q", "--no-compile", "-c", "constraints.txt", "--editable", target)
+    # pip would compile on one core, and the libraries' tests too. A file that fails here is compiled on import.
+    subprocess.call([SCRIPTS / "python", "-m", "compileall", "-qq", "-j0", "-x", r"\Wtests\W", "."], cwd=SCRIPTS.parent)
     done.touch()
 
 

@@ -21,6 +21,11 @@ settings.register_profile("quick", max_examples=20, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest first, so that no core waits for one of them at the end."""
+    items.sort(key=lambda item: item.path.name != "test_notebooks.py")
+
+
 def pytest_unconfigure():
     shutil.rmtree(_HOME, ignore_errors=True)
 
