@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from bci_mtml import MultitaskDecoder, ReferenceDecoder, SignalWarning, public_cohort
@@ -37,14 +38,23 @@ def online(model: MultitaskDecoder | ReferenceDecoder, learn: bool, labels: int 
     return decode
 
 
+def self_labelled(head: LogisticRegression, vectors: Array) -> Array:
+    odds = head.predict_proba(vectors)
+    return head.classes_[(odds / odds.mean(axis=0)).argmax(axis=1)]
+
+
+def pooled_peer(cohort: Trials) -> tuple[list[Features], Array, Array, PooledLogistic]:
+    members = [Features(own) for own in cohort.by_subject().values()]
+    X, y = (np.concatenate([getattr(own, name) for own in members]) for name in ("tangent", "y"))
+    return members, X, y, PooledLogistic().fit(X, y, np.concatenate([own.trials.subject for own in members]))
+
+
 def self_trained_peer(cohort: Trials) -> Decode:
     """`ts-lr-pooled`, refitted every 8 trials from the 24th with its own balanced guesses as labels.
 
     Weighing a guess 4 or 16 times a cohort's trial did no better on IV-2a's first session.
     """
-    members = [Features(own) for own in cohort.by_subject().values()]
-    X, y = (np.concatenate([getattr(own, name) for own in members]) for name in ("tangent", "y"))
-    first = PooledLogistic().fit(X, y, np.concatenate([own.trials.subject for own in members]))
+    members, X, y, first = pooled_peer(cohort)
     start = Centre.converged(np.stack([own.centre.mean for own in members]))
 
     def decode(own: Trials) -> Array:
@@ -53,9 +63,7 @@ def self_trained_peer(cohort: Trials) -> Decode:
         for count, covariance in enumerate(covariances):
             if count >= 24 and count % 8 == 0:
                 seen = to_vectors(running.centre.logs(covariances[:count]))
-                odds = head.predict_proba(seen)
-                labels = head.classes_[(odds / odds.mean(axis=0)).argmax(axis=1)]
-                head = first.best_estimator_.fit(np.r_[X, seen], np.r_[y, labels])
+                head = first.best_estimator_.fit(np.r_[X, seen], np.r_[y, self_labelled(head, seen)])
             guesses.append(head.predict(to_vectors(running.centre.logs(covariance[None])))[0])
             running = running.follow(covariance)[1]
         return np.array(guesses)
@@ -159,7 +167,29 @@ def montages(trials: Trials) -> None:
     show("left/right", scores([(trials, own) for own in people], lambda _: decoders))
 
 
-PARTS = {"peers": against_peers, "labels": first_labels, "orders": awkward_orders, "montages": montages}
+def unlabelled_calibration(trials: Trials) -> None:
+    """`new-subject` with 48 unlabelled trials, where `evaluate`'s peers only recentre: here one self-trains too."""
+    found = []
+    for cohort, own in leaving_out(trials):
+        seen, later = replace(own.select(np.arange(48)), y=np.full(48, UNLABELLED)), own.select(np.arange(96, len(own)))
+        (_, X, y, first), features = pooled_peer(cohort), Features(seen)
+        labels = self_labelled(first.regression_, features.tangent)
+        head = first.best_estimator_.fit(np.r_[X, features.tangent], np.r_[y, labels])
+        vectors, ours = Features(later, features.centre).tangent, MultitaskDecoder().fit(cohort).calibrate(seen)
+        found.append(
+            [ours.score(later, later.y), *(peer.score(vectors, later.y) for peer in (first.regression_, head))]
+        )
+    names = "mtml", "ts-lr-pooled", "ts-lr-pooled, self-trained"
+    show("48 unlabelled trials", dict(zip(names, 100 * np.transpose(found), strict=True)))
+
+
+PARTS = {
+    "peers": against_peers,
+    "labels": first_labels,
+    "orders": awkward_orders,
+    "montages": montages,
+    "unlabelled": unlabelled_calibration,
+}
 
 
 def main() -> None:

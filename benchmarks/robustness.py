@@ -4,6 +4,7 @@ Uses the last session, five random splits, and 20 or 57 training trials a subjec
 """
 
 import argparse
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 from scipy.stats import ortho_group
 from threadpoolctl import threadpool_limits
 
-from bci_mtml import MultitaskDecoder, ReferenceDecoder
+from bci_mtml import MultitaskDecoder, ReferenceDecoder, SignalWarning
 from bci_mtml.core.types import Array
 from bci_mtml.datasets import Trials, load_trials
 from bci_mtml.evaluation.protocols import Split, random_splits
@@ -67,5 +68,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", SignalWarning)
     with threadpool_limits(1):
         main()
