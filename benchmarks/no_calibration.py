@@ -153,11 +153,13 @@ def awkward_orders(trials: Trials) -> None:
         variants = {
             "80:20": lambda own: [skewed(own, name) for name in np.unique(own.y)],
             "blocks of 20": lambda own: [blocked(own)],
-            "labels shuffled": lambda own: [replace(own, y=rng.permutation(own.y))],
         }
         for name, vary in variants.items():
             found = scores([(cohort, varied) for cohort, own in people for varied in vary(own)], build)
             show(f"{title}, {name}", {key: own.reshape(len(people), -1).mean(axis=1) for key, own in found.items()})
+        found = scores(people, build)
+        weakest = np.argsort(np.mean(list(found.values()), axis=0))[:3]  # by both methods, to favour neither
+        show(f"{title}, the three people nearest chance", {key: own[weakest] for key, own in found.items()})
 
 
 def montages(trials: Trials) -> None:
