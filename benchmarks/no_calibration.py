@@ -20,6 +20,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED
 from bci_mtml.datasets import Trials, load_trials
 from bci_mtml.decoder.public import public_trials
+from bci_mtml.evaluation.protocols import new_subject_splits
 from bci_mtml.evaluation.statistics import compare_gaps
 from bci_mtml.preprocessing.covariances import positive_definite
 from bci_mtml.preprocessing.features import Features
@@ -172,14 +173,21 @@ def montages(trials: Trials) -> None:
 def unlabelled_calibration(trials: Trials) -> None:
     """`new-subject` with 48 unlabelled trials, where `evaluate`'s peers only recentre: here one self-trains too."""
     found = []
-    for cohort, own in leaving_out(trials):
-        seen, later = replace(own.select(np.arange(48)), y=np.full(48, UNLABELLED)), own.select(np.arange(96, len(own)))
-        (_, X, y, first), features = pooled_peer(cohort), Features(seen)
+    for split in new_subject_splits(trials, [0, 96], 48):  # 96, so that the published row's trials are scored
+        if split.size:
+            continue
+        cohort = trials.select(trials.subject != split.target_subject)
+        seen = replace(trials.select(split.unlabelled), y=np.full(len(split.unlabelled), UNLABELLED))
+        later = trials.select(split.test[split.target_subject])
+        ours = MultitaskDecoder().fit(cohort).calibrate(seen)
+
+        _, X, y, first = pooled_peer(cohort)
+        features = Features(seen)
         labels = self_labelled(first.regression_, features.tangent)
         head = first.best_estimator_.fit(np.r_[X, features.tangent], np.r_[y, labels])
-        vectors, ours = Features(later, features.centre).tangent, MultitaskDecoder().fit(cohort).calibrate(seen)
+        vectors = Features(later, features.centre).tangent
         found.append(
-            [ours.score(later, later.y), *(peer.score(vectors, later.y) for peer in (first.regression_, head))]
+            [ours.score(later, later.y), first.regression_.score(vectors, later.y), head.score(vectors, later.y)]
         )
     names = "mtml", "ts-lr-pooled", "ts-lr-pooled, self-trained"
     show("48 unlabelled trials", dict(zip(names, 100 * np.transpose(found), strict=True)))
