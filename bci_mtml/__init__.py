@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bci_mtml.comparison import evaluate
     from bci_mtml.core.errors import InputError
-    from bci_mtml.decoder.estimator import MultitaskDecoder, load
-    from bci_mtml.decoder.public import public_cohort
+    from bci_mtml.estimators.multitask import MultitaskDecoder, load
+    from bci_mtml.estimators.public import public_cohort
     from bci_mtml.preprocessing.findings import SignalWarning
     from bci_mtml.reference import ReferenceDecoder
     from bci_mtml.scoring import subject_scorer
@@ -26,12 +26,12 @@ __all__ = [
 
 _HOMES = {
     "InputError": "core.errors",
-    "MultitaskDecoder": "decoder.estimator",
+    "MultitaskDecoder": "estimators.multitask",
     "ReferenceDecoder": "reference",
     "SignalWarning": "preprocessing.findings",
     "evaluate": "comparison",
-    "load": "decoder.estimator",
-    "public_cohort": "decoder.public",
+    "load": "estimators.multitask",
+    "public_cohort": "estimators.public",
     "subject_scorer": "scoring",
 }
 

@@ -12,7 +12,7 @@ from bci_mtml.baselines.logistic import PooledLogistic, RunCentredLogistic, logi
 from bci_mtml.baselines.neighbours import LEML, Boosted, Neighbours
 from bci_mtml.baselines.transfer import MDWM, Procrustes, WeightedTransfer
 from bci_mtml.classifier import TrialClassifier
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.kernel import KernelLearner, TraceSSIKDR
 
 _BOOSTED_RANK, _KERNEL_RANK = 8, 10

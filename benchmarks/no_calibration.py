@@ -19,7 +19,7 @@ from bci_mtml.core.spd import to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED
 from bci_mtml.datasets import Trials, load_trials
-from bci_mtml.decoder.public import public_trials
+from bci_mtml.estimators.public import public_trials
 from bci_mtml.evaluation.protocols import new_subject_splits
 from bci_mtml.evaluation.statistics import compare_gaps
 from bci_mtml.preprocessing.covariances import positive_definite

@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bci_mtml.decoder.estimator import is_public
     from bci_mtml.decoder.model_file import is_model_file
+    from bci_mtml.estimators.multitask import is_public
     from bci_mtml.report.data_text import describe, describe_vectors
     from bci_mtml.report.signal_text import describe_signal
 

@@ -27,7 +27,7 @@ def add_public_options(parser: argparse.ArgumentParser) -> None:
 
 def model_from(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
     """For the channels that the options name, and if it is the public cohort, for their classes, band and window."""
-    from bci_mtml.decoder.estimator import is_public
+    from bci_mtml.estimators.multitask import is_public
 
     if is_public(name):
         return _public(args, None)
@@ -37,7 +37,7 @@ def model_from(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
 
 def model_and_trials(args: argparse.Namespace) -> tuple["MultitaskDecoder", Trials]:
     """`args.model` and `args.data`, on the channels that they share."""
-    from bci_mtml.decoder.estimator import is_public
+    from bci_mtml.estimators.multitask import is_public
 
     if is_public(args.model):
         trials = trials_from(args)
@@ -62,7 +62,7 @@ def _from_file(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
 
 
 def _public(args: argparse.Namespace, trials: Trials | None) -> "MultitaskDecoder":
-    from bci_mtml.decoder.public import CLASSES, DEFAULT_CLASSES, DEFAULT_SUBJECTS, public_cohort
+    from bci_mtml.estimators.public import CLASSES, DEFAULT_CLASSES, DEFAULT_SUBJECTS, public_cohort
 
     usual = Preparation()
     names, classes = args.channels, args.classes or DEFAULT_CLASSES

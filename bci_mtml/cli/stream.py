@@ -26,7 +26,7 @@ from bci_mtml.online.lsl import markers_name
 from bci_mtml.online.view import LiveView
 
 if TYPE_CHECKING:
-    from bci_mtml.decoder.estimator import MultitaskDecoder
+    from bci_mtml.estimators.multitask import MultitaskDecoder
     from bci_mtml.online.decoder import OnlineDecoder
     from bci_mtml.online.feed import RecordingDecoder
     from bci_mtml.online.inlets import Connection, Inlet
@@ -140,7 +140,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _model_file(args: argparse.Namespace) -> MultitaskDecoder | None:
     """None for the public cohort, which is fitted once the stream has named its channels."""
-    from bci_mtml.decoder.estimator import is_public
+    from bci_mtml.estimators.multitask import is_public
 
     return None if is_public(args.model) else model_from(args.model, argparse.Namespace(**vars(args), channels=None))
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.channels import electrodes, is_eeg
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.decoder.estimator import MultitaskDecoder
-from bci_mtml.decoder.public import CLASSES, DEFAULT_CLASSES, DEFAULT_SUBJECTS, public_cohort, public_trials
+from bci_mtml.estimators.multitask import MultitaskDecoder
+from bci_mtml.estimators.public import CLASSES, DEFAULT_CLASSES, DEFAULT_SUBJECTS, public_cohort, public_trials
 from bci_mtml.online.inlets import Connection
 
 logger = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """The one record that every EEG source is read into."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ class Trials:
     `y`, `subject`, `session` and `run` are arrays of text, one entry a trial; `y` is `UNLABELLED` where
     the class is hidden. `preparation` is None when the source came already cut and filtered; `band` is
     then its pass band in Hz, if it says. With `average_reference`, covariances are computed against the mean of the
-    channels, as trials from amplifiers with different references need.
+    channels, as trials from amplifiers with different references need. `conditions` are a study's other columns,
+    such as the cap, each an array of text with one entry a trial.
     """
 
     X: Array
@@ -44,6 +45,7 @@ class Trials:
     simulated: bool = False
     band: tuple[float, float] | None = None
     average_reference: bool = False
+    conditions: Mapping[str, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, X: Array, kind: Kind, source: str = "X", **known: Any) -> "Trials":
@@ -55,7 +57,11 @@ class Trials:
     def joined(parts: Sequence["Trials"]) -> "Trials":
         """Trials with the same channels and length, one part after another."""
         columns: dict[str, Any] = {name: np.concatenate([getattr(own, name) for own in parts]) for name in _COLUMNS}
-        return replace(parts[0], **columns)
+        conditions = {
+            name: np.concatenate([own.conditions.get(name, np.full(len(own), UNNAMED)) for own in parts])
+            for name in dict.fromkeys(name for own in parts for name in own.conditions)
+        }
+        return replace(parts[0], conditions=conditions, **columns)
 
     @property
     def passband(self) -> tuple[float, float] | None:
@@ -66,7 +72,8 @@ class Trials:
 
     def select(self, index: Array | slice) -> "Trials":
         """The trials at the given positions, or under the given mask."""
-        return replace(self, **{name: getattr(self, name)[index] for name in _COLUMNS})
+        conditions = {name: values[index] for name, values in self.conditions.items()}
+        return replace(self, conditions=conditions, **{name: getattr(self, name)[index] for name in _COLUMNS})
 
     def pick(self, channels: Sequence[int]) -> "Trials":
         """The channels at the given positions."""

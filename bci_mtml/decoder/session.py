@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -19,15 +19,13 @@ from bci_mtml.preprocessing.findings import Findings, warn_of
 from bci_mtml.preprocessing.monitor import Checked, Monitor
 from bci_mtml.preprocessing.recentring import RunningCentre
 
-if TYPE_CHECKING:
-    from bci_mtml.decoder.estimator import MultitaskDecoder
-
+Decoder = TypeVar("Decoder")
 _KEPT_REFITS = 4
 
 
-class DecoderSession(Session):
+class DecoderSession(Session, Generic[Decoder]):
     def __init__(
-        self, model: Model, subject: str | None, memory: float, learn: bool, wrap: Callable[[Model], "MultitaskDecoder"]
+        self, model: Model, subject: str | None, memory: float, learn: bool, wrap: Callable[[Model], Decoder]
     ) -> None:
         super().__init__(model.classes, model.acquisition)
         self._model, self._subject, self._learns, self._wrap = model, subject, learn, wrap
@@ -38,7 +36,7 @@ class DecoderSession(Session):
         self._monitor = Monitor(start.centre, self._montage, subject is not None)
         self._refits: dict[tuple[int, ...], SubjectModel] = {}
 
-    def to_decoder(self, subject: object = None, *, extend: bool = True) -> "MultitaskDecoder":
+    def to_decoder(self, subject: object = None, *, extend: bool = True) -> Decoder:
         """The model calibrated on the trials that this session has learned from, and on the person's earlier ones."""
         name = group_name(subject) if subject is not None else self._subject or unused_name(self._model.subjects)
         model, (covariances, labels) = self._model, self._learner.trials()

@@ -32,7 +32,7 @@ def read_cohort(source: Any, trials: Trials, loading: Mapping[str, Any]) -> Tria
     preparation = trials.preparation or replace(asked, band=trials.passband or asked.band)
     classes = sorted(set(trials.y.tolist()) - {UNLABELLED})
     if source == "public" and not os.path.isfile(source):
-        from bci_mtml.decoder.public import public_trials
+        from bci_mtml.estimators.public import public_trials
 
         if not trials.ch_names:
             raise InputError(f"{trials.source} names no channels, and the public cohort needs them. Add `ch_names`.")

@@ -15,8 +15,8 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.inputs import as_trials, check_orientation
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order
-from bci_mtml.decoder.estimator import MultitaskDecoder
 from bci_mtml.decoder.patterns import Patterns
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.evaluation import cohorts, eeg_methods, metrics, protocols
 from bci_mtml.evaluation.method_names import Source, check_known, named_methods
 from bci_mtml.evaluation.online_runner import OnlineRunner

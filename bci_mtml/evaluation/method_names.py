@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 from bci_mtml.classifier import TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import note_inputs
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.evaluation import moabb_files
 from bci_mtml.evaluation.jobs import explain
 from bci_mtml.evaluation.user_code import UserEstimator, seeded

@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 from bci_mtml.baselines.adapters import gives_scores
 from bci_mtml.core.errors import InputError
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.evaluation.fingerprint import Fingerprint
 from bci_mtml.evaluation.jobs import explain
 from bci_mtml.methods import METHODS

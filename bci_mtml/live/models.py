@@ -7,8 +7,8 @@ from pathlib import Path
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.channels import electrodes, is_eeg
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.decoder import public
-from bci_mtml.decoder.estimator import MultitaskDecoder, is_public, load
+from bci_mtml.estimators import public
+from bci_mtml.estimators.multitask import MultitaskDecoder, is_public, load
 from bci_mtml.live import person
 
 logger = logging.getLogger(__name__)

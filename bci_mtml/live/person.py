@@ -13,7 +13,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.demo import ELECTRODES, MOTOR_SOURCES, SFREQ, SOURCE, mixing_matrix
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.online.lsl import load_lsl
 
 CLASSES = tuple(MOTOR_SOURCES)

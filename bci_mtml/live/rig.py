@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.live.background import in_background
 from bci_mtml.live.day import MODEL, Day
 from bci_mtml.live.models import Models

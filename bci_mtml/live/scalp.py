@@ -13,7 +13,7 @@ import numpy as np
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import channel_key, is_eeg
 from bci_mtml.data.preparation import CausalFilter, Preparation
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.report.drawing import house_style
 from bci_mtml.report.patterns import pattern_figures
 

@@ -14,7 +14,7 @@ from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import match_channels, present_channels
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.online.commands import RestGate, Selector
 from bci_mtml.online.cues import CuedTrials
 from bci_mtml.online.decision import ChannelState, Decision, Fault, ScoredTrial

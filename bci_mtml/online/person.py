@@ -9,7 +9,7 @@ import numpy as np
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.online.decision import ChannelState, Fault, Status, Troubles
 from bci_mtml.online.windows import Window
 

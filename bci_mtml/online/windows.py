@@ -8,7 +8,7 @@ from scipy.signal import sos2zpk, sosfilt, unit_impulse
 
 from bci_mtml.core.types import Array
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.online.decision import ChannelState
 from bci_mtml.online.faults import sample_faults
 from bci_mtml.online.history import History

@@ -139,7 +139,7 @@ class MultitaskDecoder(TrialClassifier):
 
         def start_session(
             self, subject: object = None, *, memory: float = 100, unknown: bool = False, learn: bool = False
-        ) -> DecoderSession: ...
+        ) -> DecoderSession["MultitaskDecoder"]: ...
 
     def _fit(self, cohort: dict[str, Trials]) -> None:
         if few := [name for name, own in cohort.items() if len(own) < 2]:
@@ -174,7 +174,7 @@ class MultitaskDecoder(TrialClassifier):
         model = replace(self._model, acquisition=self._acquisition.completed_by(trials))
         self._adopt(calibrated_on(model, subject, trials, extend))
 
-    def _session(self, subject: str | None, memory: float, learn: bool) -> DecoderSession:
+    def _session(self, subject: str | None, memory: float, learn: bool) -> DecoderSession["MultitaskDecoder"]:
         return DecoderSession(self._model, subject, memory, learn, decoder_of)
 
     def _models_for(self, names: list[str], told: bool) -> list[str | None]:
@@ -203,7 +203,7 @@ def decoder_of(model: Model) -> MultitaskDecoder:
 def load(path: str | Path) -> MultitaskDecoder:
     """Open a model that `save` or the command wrote. "public" is the public cohort, unless a file has that name."""
     if is_public(path):
-        from bci_mtml.decoder.public import public_cohort
+        from bci_mtml.estimators.public import public_cohort
 
         return public_cohort()
     model = read_model(path)

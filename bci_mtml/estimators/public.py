@@ -13,7 +13,7 @@ from bci_mtml.data.electrodes import distance_to, interpolation
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.public.physionet import N_SUBJECTS, RUN_EVENTS, load_physionet
-from bci_mtml.decoder.estimator import MultitaskDecoder
+from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.preprocessing.covariances import covariances_of
 from bci_mtml.preprocessing.findings import SignalWarning
 from bci_mtml.preprocessing.recentring import Centre

@@ -1,0 +1,1 @@
+"""The estimators that users construct: the decoder, and the baselines by name."""
