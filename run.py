@@ -1,6 +1,7 @@
 """Set up `.venv` with the tested versions if need be, then run the demo, the tests or the static checks.
 
 python3 run.py demo | test | lint      Further words go to `bci-mtml evaluate` or to pytest.
+python3 run.py test --quick            Leaves out the slow tests.
 """
 
 import hashlib

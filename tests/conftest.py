@@ -21,8 +21,21 @@ settings.register_profile("quick", max_examples=20, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests and those on real data")
+
+
+def pytest_configure(config):
+    if config.option.quick:
+        config.option.markexpr = f"({config.option.markexpr}) and not slow" if config.option.markexpr else "not slow"
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The longest first, so that no core waits for one of them at the end."""
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+    # The longest first, so that no core waits for one of them at the end.
     items.sort(key=lambda item: item.path.name != "test_notebooks.py")
 
 

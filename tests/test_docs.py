@@ -18,6 +18,7 @@ def examples(page):
     return [block for block in BLOCK.findall(page.read_text(encoding="utf-8")) if not block[0].startswith("not run")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -41,6 +42,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines]
 
 
+@pytest.mark.slow
 def test_the_commands_of_getting_started_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert {main(words) for words in commands(ROOT / "docs/getting-started.md") if "public" not in words} == {0}

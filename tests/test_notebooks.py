@@ -28,6 +28,7 @@ def test_a_notebook_is_saved_with_its_outputs_and_credits_its_data(path):
     assert [link for link in links if not (path.parent / link).exists()] == []
 
 
+@pytest.mark.slow
 def test_a_notebook_runs(path, request, monkeypatch):
     if "PhysioNet" in path.read_text(encoding="utf-8"):
         request.getfixturevalue("physionet")

@@ -24,6 +24,7 @@ from bci_mtml.online.player import Player
 lsl, playwright = pytest.importorskip("mne_lsl.lsl"), pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 expect.set_options(timeout=60_000)
+pytestmark = pytest.mark.slow
 
 QUICK = {"fixation": 0.3, "cue": 0.2, "imagery": 0.6, "pause": 0.5}
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -24,6 +24,7 @@ from bci_mtml.online.journal import Journal
 from bci_mtml.online.sources import CueSource, SignalSource
 
 lsl = pytest.importorskip("mne_lsl.lsl")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
