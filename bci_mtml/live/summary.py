@@ -6,13 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import binom
 
-from bci_mtml.evaluation.statistics import ALPHA
+from bci_mtml.core.chance import FEWEST_FOR_CONTROL, USABLE_ACCURACY, Verdict, chance_level, needed_to_beat, verdict
 from bci_mtml.report.wording import count
 
-_FEWEST_TRIALS = 20
-_USABLE = 0.7  # the field's usual criterion
+_WORDS = {
+    Verdict.TOO_FEW_TRIALS: (
+        "Too few trials to tell",
+        f"It takes {FEWEST_FOR_CONTROL} trials, of two or more classes.",
+    ),
+    Verdict.GUESSING: ("No control yet", "Guessing could do that. Check the electrodes, rest, and try another run."),
+    Verdict.UNRELIABLE: (
+        "Some control, not yet reliable",
+        f"That beats guessing, but steering needs {USABLE_ACCURACY:.0%}.",
+    ),
+    Verdict.CONTROL: ("This person has control", "That beats guessing, and is enough to try free control."),
+}
 
 
 @dataclass(frozen=True)
@@ -28,11 +37,10 @@ def summarise(scores: Sequence[Score], classes: Sequence[str]) -> dict[str, Any]
     """Of the trials in which the choice was among `classes`: others have another chance level."""
     own = [score for score in scores if set(score.classes) == set(classes)]
     pairs, cues = Counter((score.cue, score.answer) for score in own), Counter(score.cue for score in own)
-    # Always answering the commonest cue is guessing too.
-    chance = max(cues.values()) / len(own) if len(cues) > 1 else 1 / len(classes)
+    chance = chance_level(cues, len(classes))
     seen, right = np.arange(1, len(own) + 1), np.cumsum([score.cue == score.answer for score in own], dtype=int)
-    needed = binom.ppf(1 - ALPHA, seen, chance).astype(int) + 1
-    headline, advice = _verdict(len(own), int(right[-1]), int(needed[-1]), len(cues)) if own else ("No trials yet", "")
+    needed = needed_to_beat(chance, seen)
+    headline, advice = _in_words(cues, int(right[-1])) if own else ("No trials yet", "")
     return {
         "classes": list(classes),
         "accuracy": (right / seen).tolist(),
@@ -45,12 +53,6 @@ def summarise(scores: Sequence[Score], classes: Sequence[str]) -> dict[str, Any]
     }
 
 
-def _verdict(n_trials: int, right: int, needed: int, n_cued: int) -> tuple[str, str]:
-    result = f"{right} of {count(n_trials, 'trial')} right ({right / n_trials:.0%})."
-    if n_trials < _FEWEST_TRIALS or n_cued < 2:
-        return "Too few trials to tell", f"{result} It takes {_FEWEST_TRIALS} trials, of two or more classes."
-    if right < needed:
-        return "No control yet", f"{result} Guessing could do that. Check the electrodes, rest, and try another run."
-    if right < _USABLE * n_trials:
-        return "Some control, not yet reliable", f"{result} That beats guessing, but steering needs {_USABLE:.0%}."
-    return "This person has control", f"{result} That beats guessing, and is enough to try free control."
+def _in_words(cues: Counter[str], n_right: int) -> tuple[str, str]:
+    headline, advice = _WORDS[verdict(cues, n_right)]
+    return headline, f"{n_right} of {count(cues.total(), 'trial')} right ({n_right / cues.total():.0%}). {advice}"
