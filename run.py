@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent
 SCRIPTS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 TASKS = {
     "demo": [["bci-mtml", "evaluate", "demo", "--out", "out/demo"]],
-    "test": [["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]],
+    "test": [["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", "--no-loadscope-reorder"]],
     "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]],
 }
 

@@ -21,6 +21,7 @@ def build(name):
     return METHODS[name].build(None, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in METHODS if not METHODS[name].needs_epochs])
 def test_models_and_sessions_pickle_and_ignore_later_parameters(name):
     model = build(name).fit(X[train], y[train], who[train])
@@ -33,6 +34,7 @@ def test_models_and_sessions_pickle_and_ignore_later_parameters(name):
     np.testing.assert_array_equal(copy.predict_proba(X[:9], adapt=True), session.predict_proba(X[:9], adapt=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mtml", "ts-lr", "ts-lr-pooled", "ts-lr-transfer", "mdwm", "rpa", "lem", "mt-bml"])
 def test_unlabelled_trials_count_beside_labelled_ones(name):
     cohort, own = (X[who < 2], y[who < 2], who[who < 2]), np.flatnonzero(who == 2)

@@ -24,6 +24,7 @@ from tests.evaluation.own_methods import write_cohort
 
 STORED = Path(__file__).parent / "stored"
 QUICK = {"train_ratio": 0.3, "splits": 2}
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +53,7 @@ def test_paths_trials_and_epochs_give_the_same_table_and_leave_nothing_behind(tm
     assert {path.name for path in tmp_path.iterdir()} == {"a.npz", "b.npz"}
 
 
+@pytest.mark.slow
 def test_several_data_sets_give_their_own_rows_and_one_report(capsys):
     line = "evaluate a.npz b.npz --methods mtml,mdm --train-ratio 0.3 --splits 2"
     assert main(line.split()) == 0
@@ -73,6 +75,7 @@ def test_data_sets_are_named_by_a_dict_or_numbered():
     assert list(evaluate({"lab": "a.npz", "home": parts[0]}, "mdm", **QUICK).data.unique()) == ["lab", "home"]
 
 
+@pytest.mark.slow
 def test_predictions_give_every_score_again_and_name_the_trial(no_report):
     trials = load_trials("a.npz")
     trials = replace(trials, y=np.where(np.arange(180) % 7, np.char.add("=", trials.y), ""))
@@ -100,6 +103,7 @@ def test_an_untested_class_leaves_the_means_over_classes_empty():
     assert table.accuracy.notna().all() and table[["auc", "balanced_accuracy"]].isna().all(axis=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lacking", [None, "mtml", "ts-lr"])
 def test_a_version_1_folder_keeps_the_old_decoders_rows_only_if_it_is_finished(tmp_path, monkeypatch, lacking):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
@@ -128,6 +132,7 @@ def test_a_run_that_began_with_version_1s_default_methods_goes_on_with_them():
     assert "ts-lr-pooled" in study(None, Path("fresh")).settings["methods"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_bad_signal_is_told_once_and_by_subject(jobs):
     trials = load_trials("a.npz")
@@ -147,6 +152,7 @@ def test_the_commands_report_names_flags():
     assert Path("days/report.html").read_text(encoding="utf-8").count("--protocol cross-session-transductive") == 1
 
 
+@pytest.mark.slow
 def test_the_benchmark_and_the_report_give_one_paired_test():
     write_cohort("many.npz", subjects=6, effect=0.2)
     evaluate("many.npz", "mtml,ts-lr", **QUICK, out="out")

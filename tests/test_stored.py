@@ -54,7 +54,8 @@ def test_a_calibrated_model_predicts_and_adapts_as_it_did_and_calibrates(stem):
     assert np.corrcoef(calibrated.ravel(), stored["calibrated"].ravel())[0, 1] > 0.9
 
 
-def test_a_version_1_output_folder_resumes_with_its_rows(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_version_1_output_folder_resumes_with_its_rows(tmp_path, monkeypatch, blank_figures):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
     line = "evaluate simulated-cohort.npz --methods mtml,ts-lr --train-ratio 0.3 --splits 2 --out simulated-v1-run"
     assert main(line.split()) == 0

@@ -63,6 +63,7 @@ def spy(*names, at_predict=False):
     return make_pipeline(FunctionTransformer(), step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PIPELINES)
 def test_a_pipeline_predicts_as_it_does_alone_and_quietly(name, capsys):
     model = PerSubject(PIPELINES[name]).fit(X[train], y[train], who[train], runs[train])

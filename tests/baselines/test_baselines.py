@@ -22,6 +22,7 @@ C, source, calibration = covariances(X), who < 2, (who == 2) & early(who, 18)
 test = (who == 2) & ~calibration
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", BASELINES)
 def test_every_method_decodes_with_any_kind_of_target_data(method):
     referenced = covariances(X - X.mean(axis=1, keepdims=True))

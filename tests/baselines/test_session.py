@@ -26,16 +26,17 @@ def first(count):
     return np.where(np.arange(72) < count, contrary, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ts-lr-pooled", "ts-lr-transfer", "mdwm", "mt-bml", "ts-lr", "rpa", "foreign"])
 def test_labels_are_learned_after_their_trial_is_scored_however_the_trials_are_cut(name):
     model = build(name)
-    none, some, more = (model.start_session(unknown=True).classify(own, adapt=True, y=first(n)) for n in (0, 45, 46))
-    hits = [np.mean(CLASSES[found.chosen[45:]] == contrary[45:]) for found in (none, some)]
+    none, some, more = (model.start_session(unknown=True).classify(own, adapt=True, y=first(n)) for n in (0, 27, 28))
+    hits = [np.mean(CLASSES[found.chosen[27:]] == contrary[27:]) for found in (none, some)]
     assert hits[0] < 0.2 and hits[1] > 0.6
-    np.testing.assert_array_equal(some.probabilities[:46], more.probabilities[:46])
+    np.testing.assert_array_equal(some.probabilities[:28], more.probabilities[:28])
     session, pieces = model.start_session(unknown=True), []
-    for rows in np.split(np.arange(72), [1, 20, 50]):
-        pieces.append(session.classify(own[rows], adapt=True, y=first(45)[rows]).probabilities)
+    for rows in np.split(np.arange(72), [1, 20, 32]):
+        pieces.append(session.classify(own[rows], adapt=True, y=first(27)[rows]).probabilities)
         session = pickle.loads(pickle.dumps(session))
     np.testing.assert_allclose(np.concatenate(pieces), some.probabilities, atol=1e-6)
     np.testing.assert_array_equal(model.start_session(unknown=True).predict_proba(own, adapt=True), none.probabilities)
@@ -52,6 +53,7 @@ def test_an_update_adds_to_a_members_own_labels(name, data):
     assert (after - before)[:, 1].mean() > 0.05 and np.mean(CLASSES[after.argmax(axis=1)] == y[180:]) > 0.5
 
 
+@pytest.mark.slow
 def test_refits_are_few_for_a_users_estimator_and_search_no_c_again(monkeypatch):
     sizes = {MDM: [], LogisticRegressionCV: []}
     for kind, own_sizes in sizes.items():

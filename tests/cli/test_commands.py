@@ -29,6 +29,7 @@ def run(line):
     return main(line.split())
 
 
+@pytest.mark.slow
 def test_fit_calibrate_predict_and_inspect(capsys, tmp_path):
     assert run("fit cohort.npz --out cohort.bci") == run("calibrate cohort.bci new.npz --out me.bci") == 0
     assert run("predict me.bci later.npz --out me.csv") == run("predict me.bci later.npz --adapt --out a.csv") == 0
@@ -56,6 +57,7 @@ def test_unknown_subjects_are_refused_unless_allowed_or_unnamed(capsys):
         assert "only its shared part" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_evaluate_writes_a_row_for_each_method_setting_subject_and_split(capsys, tmp_path):
     assert run("evaluate cohort.npz --methods mtml,st-lrbml --rank 1,3 --train-ratio 0.2,0.4 --splits 2 --out o") == 0
     table = pd.read_csv("o/results.csv")
@@ -68,14 +70,14 @@ def test_evaluate_writes_a_row_for_each_method_setting_subject_and_split(capsys,
     assert (tmp_path / "o/figures/shared-patterns.svg").exists()
 
 
-def test_one_failing_method_keeps_the_others(capsys, monkeypatch):
+def test_one_failing_method_keeps_the_others(capsys, monkeypatch, blank_figures):
     monkeypatch.setattr(Neighbours, "fit", lambda *_: 1 / 0)
     assert run("evaluate cohort.npz --methods lem,mdm --splits 1 --out o") == 1
     assert "lem failed on 1 split" in capsys.readouterr().err
     assert set(pd.read_csv("o/results.csv")["method"]) == {"mdm"}
 
 
-def test_vector_data_is_evaluated_and_inspected(capsys):
+def test_vector_data_is_evaluated_and_inspected(capsys, blank_figures):
     assert (
         run("evaluate vectors.csv --methods mtml --train-ratio 0.3 --splits 1 --out o")
         == run("inspect vectors.csv")
@@ -85,6 +87,7 @@ def test_vector_data_is_evaluated_and_inspected(capsys):
     assert "160 of 4 features" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_reproduce_draws_the_three_figures(tmp_path):
     assert run("reproduce vectors.csv cohort.npz --quick --out paper") == 0
     drawn = {path.stem for path in (tmp_path / "paper").glob("*.svg")}
@@ -111,6 +114,7 @@ def test_bad_input_exits_with_2_and_one_message(capsys, line, message):
     assert message in error
 
 
+@pytest.mark.slow
 def test_help_imports_no_heavy_library():
     script = f"""
 import contextlib, sys
@@ -125,6 +129,7 @@ sys.exit(", ".join({{"mne", "moabb", "sklearn"}} & set(sys.modules)) or 0)
     assert done.stdout.count("usage: bci-mtml") == len(COMMANDS) + 1
 
 
+@pytest.mark.slow
 def test_learning_uses_no_label_and_a_shared_model_takes_anyone(capsys):
     assert run("fit cohort.npz --out m") == run("export m --out shared") == 0
     assert load("shared").subjects_ == []
@@ -171,6 +176,7 @@ def test_public_stands_for_a_model(physionet, capsys):
     assert "left_hand, right_hand" in capsys.readouterr().out
 
 
-def test_a_short_recording_is_evaluated_with_no_options():
+@pytest.mark.slow
+def test_a_short_recording_is_evaluated_with_no_options(blank_figures):
     assert run("evaluate new.npz --methods mtml,ts-lr --out o") == 0
     assert set(pd.read_csv("o/results.csv")["train_ratio"]) == {0.4}  # 2 of each class's 6

@@ -26,6 +26,7 @@ def assert_refused(line, out, capsys):
     assert Path(out).read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache", ["", "--no-cache"])
 @pytest.mark.parametrize("command", ["fit", "calibrate model", "predict model"])
 def test_no_output_replaces_a_file_of_a_manifest_or_the_model(command, cache, capsys):

@@ -23,6 +23,7 @@ def test_an_archive_starts_with_its_header_as_utf_8_json(tmp_path):
     assert is_archive(path, "head") and not is_archive(path, "other")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_no_flipped_bit_changes_the_arrays_or_escapes_as_another_error(tmp_path, save):

@@ -35,6 +35,7 @@ def test_trials_that_a_pause_cuts_are_counted(tmp_path, caplog):
     assert "dropped 3 of 6 trials cut by a pause" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"resample": 100}, {"preparation": Preparation(causal=True)}])
 @pytest.mark.parametrize("mark", ["EDGE boundary", "BAD boundary", "boundary", "New Segment/"])
 def test_the_filter_does_not_ring_across_a_join(tmp_path, caplog, mark, options):

@@ -94,6 +94,7 @@ def test_iiia_is_downloaded_merged_and_then_read_offline(site, monkeypatch, offl
     assert "dropped 2 of 8 trials marked as artefacts" in caplog.text
 
 
+@pytest.mark.slow
 def test_iiia_serves_a_moabb_paradigm_from_the_users_folder(tmp_path):
     labels = np.tile(LABELS, 6)[:42].tolist()
     write_iiia(tmp_path, labels)
@@ -268,6 +269,7 @@ def assert_same_trials(first, second):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name))
 
 
+@pytest.mark.slow
 def test_physionet_layout_keeps_recording_order_and_hits_the_cache_without_moabb(data_folder, tmp_path):
     folder = data_folder / "MNE-eegbci-data/files/eegmmidb/1.0.0"
     names = [

@@ -95,6 +95,7 @@ def test_bad_archives(npz, changes, options, message):
         load_trials(npz(**changes), **options)
 
 
+@pytest.mark.slow
 def test_an_archive_needs_neither_mne_nor_moabb(npz):
     script = (
         "import sys; from bci_mtml.cli.data_options import load_trials; load_trials(sys.argv[1]);"
@@ -103,6 +104,7 @@ def test_an_archive_needs_neither_mne_nor_moabb(npz):
     subprocess.run([sys.executable, "-c", script, npz()], check=True)
 
 
+@pytest.mark.slow
 def test_the_demo_is_learnable_but_not_trivial():
     trials = load_trials(sessions=[1])
     assert trials.X.shape == (5 * 144, 12, 256)

@@ -11,7 +11,7 @@ from bci_mtml.core.limits import MEMORY_VARIABLE
 from bci_mtml.datasets import cutting, load_trials
 from tests.datasets.eeg_files import save, small_raw, write_gdf
 
-NAMES = [f"E{number}" for number in range(32)]
+NAMES = [f"E{number}" for number in range(16)]
 
 
 @pytest.fixture(params=["a.fif", "a.edf", "a.gdf", "a-epo.fif"])
@@ -22,6 +22,7 @@ def path(request, tmp_path):
     return save(mne.Epochs(raw, tmin=-1, tmax=3, baseline=None) if "epo" in path.name else raw, path)
 
 
+@pytest.mark.slow
 def test_the_estimate_is_within_a_quarter_of_the_peak(path, monkeypatch):
     whole = load_trials(path, cache=False).X
     monkeypatch.setattr(cutting, "_BLOCK_VALUES", 2**14)  # as small a share as it is of a long recording

@@ -74,6 +74,7 @@ def test_a_model_fitted_in_volts_is_the_same(decoder):
     np.testing.assert_allclose(volts.predict_proba(X, who), decoder.predict_proba(X, who), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["average reference", "flat", "duplicate", "ica"])
 @pytest.mark.parametrize("precision", [np.float64, np.float32])
 def test_rank_deficient_data_loses_little(damage, precision):
@@ -216,6 +217,7 @@ def test_whole_numbers_name_the_same_class_and_subject_in_any_type():
     assert set(model.calibrate(X[:6], np.arange(6) % 3).predict(X)) == {0, 1, 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("subjects", "trials", "channels"), [(1, 300, 16), (12, 30, 32)])
 def test_the_estimate_of_a_fits_memory_covers_its_peak(monkeypatch, subjects, trials, channels):
     data, estimates = simulate(subjects=subjects, trials=trials, channels=channels), []

@@ -30,6 +30,7 @@ def cohort():
     return MultitaskDecoder().fit(X, y, subjects=NAMES)
 
 
+@pytest.mark.slow
 def test_learning_without_labels_finds_what_the_cohort_does_not_know(cohort):
     alone, learning = (cohort.start_session(learn=learn).predict(NEW, adapt=True) == LABELS for learn in (False, True))
     assert learning[40:].mean() > alone[40:].mean() + 0.04

@@ -12,6 +12,7 @@ TRIALS = Trials.of(X, "epochs", "simulated", y=y, subject=who.astype(str), ch_na
 PICKS = [2, 0, 1, 5, 7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("average_reference", [False, True])
 @pytest.mark.parametrize("features", ["covariance", "filter-bank", "time-delay"])
 def test_selected_channels_decode_as_a_fit_on_them_does(features, average_reference, tmp_path):

@@ -63,12 +63,14 @@ def test_the_shared_head_carries_a_person_with_few_labels():
     assert newcomer_score(*data, 2) > newcomer_score(*data, 2, share_head=False) + 0.1
 
 
+@pytest.mark.slow
 def test_the_shared_metric_finds_the_channels_that_matter():
     data = simulate(subjects=6, trials=150, channels=24, effect=0.3)
     alone = {"share_head": False, "rank": 0}
     assert newcomer_score(*data, 18, **alone) > newcomer_score(*data, 18, share_metric=False, **alone) + 0.05
 
 
+@pytest.mark.slow
 def test_the_personal_metric_serves_a_person_unlike_the_cohort():
     X, y, who = simulate(subjects=5, trials=240, channels=16, effect=0.3)
     X[who == 4] = X[who == 4, ::-1]

@@ -32,6 +32,7 @@ def personal(cohort):
     return cohort.calibrate(FIRST, y[who == 2][:60])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapt", [False, True])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_bad_channel_is_named_and_done_without(personal, fault, adapt):
@@ -54,6 +55,7 @@ def test_a_channel_is_taken_back_when_it_recovers(personal):
         personal.start_session(learn=True).predict(trials, adapt=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gain", "told"), [(2, r"(1\.[89]|2|2\.1)"), (24, r"2[2-6]"), (1e-3, r"0\.00.*millivolts")])
 def test_a_changed_gain_is_named_and_made_up_for(personal, gain, told):
     for adapt in (False, True):
@@ -62,6 +64,7 @@ def test_a_changed_gain_is_named_and_made_up_for(personal, gain, told):
     np.testing.assert_allclose(found[20:], personal.start_session().predict_proba(LATER, adapt=True)[20:], atol=0.15)
 
 
+@pytest.mark.slow
 def test_nothing_is_learned_from_a_bad_trial(cohort, personal):
     bad = FAULTS["CP3 noisy"](LATER[:1])
     session = personal.start_session(learn=True)

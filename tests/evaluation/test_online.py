@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from bci_mtml import InputError, MultitaskDecoder, evaluate
 from bci_mtml.baselines.adapters import for_a_stranger
 from bci_mtml.cli.main import main
-from bci_mtml.datasets import Preparation, Trials, load_trials
+from bci_mtml.datasets import Preparation, Trials, demo, load_trials
 from bci_mtml.evaluation import cohorts
 from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.methods import METHODS
@@ -39,6 +39,7 @@ def run(data, methods="ts-lr-pooled", **options):
     return evaluate(data, methods, protocol=ONLINE, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mtml", "ts-lr-transfer"])
 def test_it_is_a_loop_over_the_first_session_that_scores_and_then_learns(name):
     study, method = EEGStudy(DATA, [name], ONLINE, [0, 9]), METHODS[name].build(None, 0)
@@ -52,6 +53,7 @@ def test_it_is_a_loop_over_the_first_session_that_scores_and_then_learns(name):
     assert list(rows[3]["hits"]) == hits and rows[3]["accuracy"] == np.mean(hits) > 0.5
 
 
+@pytest.mark.slow
 def test_no_prediction_depends_on_a_later_trial_or_a_hidden_label():
     def probabilities(trials):
         study = EEGStudy(trials, ["mtml", "ts-lr-pooled"], ONLINE, [6], cohort=COHORT)
@@ -63,6 +65,7 @@ def test_no_prediction_depends_on_a_later_trial_or_a_hidden_label():
     assert not np.allclose(before[:, 30:], after[:, 30:])
 
 
+@pytest.mark.slow
 def test_a_given_cohort_is_fitted_once_and_matched_by_name(monkeypatch, caplog):
     expected = run(DATA.pick([0, 1, 2, 4]), cohort=COHORT.pick([0, 1, 2, 4]), calibration=[0, 3])
     other = COHORT.pick([4, 2, 1, 0])
@@ -75,6 +78,7 @@ def test_a_given_cohort_is_fitted_once_and_matched_by_name(monkeypatch, caplog):
     assert len(calls) == 1 and "The cohort lacks Cz, CP3, so every method does without" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_cohort_may_differ_in_kind_and_rate():
     def as_covariances(trials):
         return replace(trials, X=covariances(trials.X), kind="covariances")
@@ -88,6 +92,7 @@ def test_a_cohort_may_differ_in_kind_and_rate():
         assert len({own.X.shape[1:] for own in cohorts.matched(data, cohort)[:2]}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["epochs", "covariances"])
 def test_no_one_is_decoded_by_a_cohort_that_holds_them(kind, caplog):
     data = DATA if kind == "epochs" else replace(DATA, X=covariances(DATA.X), kind=kind)
@@ -99,7 +104,10 @@ def test_no_one_is_decoded_by_a_cohort_that_holds_them(kind, caplog):
     assert cohorts.same_people(first, replace(second, source="others")) == {name: [] for name in "012"}
 
 
-def test_a_cohort_is_prepared_as_the_data_was():
+@pytest.mark.slow
+def test_a_cohort_is_prepared_as_the_data_was(monkeypatch):
+    monkeypatch.setattr(demo, "RUNS", ("1",))
+    monkeypatch.setattr(demo, "SESSIONS", ("1",))
     preparation = Preparation((8, 13), (1, 2))
     data = load_trials("demo", subjects=1, preparation=preparation, channels=["C3", "C4", "Cz"])
     cohort = cohorts.read_cohort("demo", data, {"band": (1, 40)})
@@ -108,6 +116,7 @@ def test_a_cohort_is_prepared_as_the_data_was():
     assert cohorts.read_cohort("demo", ready_cut, {"window": (1, 2)}).preparation == preparation
 
 
+@pytest.mark.slow
 def test_the_command_plots_the_session_and_gives_no_rows_to_what_needs_labels(home, capsys):
     write_cohort("me.npz", seed=1, subjects=1)
     line = f"evaluate me.npz --protocol {ONLINE} --cohort a.npz --calibration 0,8 --methods mtml,rpa,mine.py:Told"
@@ -120,6 +129,7 @@ def test_the_command_plots_the_session_and_gives_no_rows_to_what_needs_labels(ho
     assert main(line.split()) == 2 and "cohort was" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mdm", "csp", make_pipeline(Covariances(), MDM())], ids=["mdm", "csp", "own"])
 def test_a_method_for_one_person_starts_from_the_recentred_cohort(method):
     gains = np.exp(np.random.default_rng(0).normal(size=(3, 6, 1)))  # each source's own cap

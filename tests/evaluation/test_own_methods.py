@@ -50,6 +50,7 @@ def scores(table, method):
     return table[table.method == method].drop(columns=["method", "fit_seconds"]).reset_index(drop=True)
 
 
+@pytest.mark.slow
 def test_the_command_takes_files_modules_and_moabbs_yaml(home):
     (home / "Searched.yaml").write_text(SEARCHED)
     methods = f"MDM,{home}/mine.py:Pipeline,mine:forest,Searched.yaml,{PIPELINES}/mdm.yml"
@@ -70,6 +71,7 @@ def test_every_file_in_pipelines_is_the_method_of_its_name():
     assert len(found) > 15 and all(name == source in METHODS for name, source in found.items())
 
 
+@pytest.mark.slow
 def test_our_own_classifiers_give_the_rows_of_the_method_by_name():
     twins = {
         "mtml": make_pipeline(MultitaskDecoder()),
@@ -89,6 +91,7 @@ def test_estimators_in_a_list_are_named_after_their_steps():
     assert list(names) == ["Covariances+MDM", "Covariances+MDM-2", "mtml-2", "mtml", "MDM"]
 
 
+@pytest.mark.slow
 def test_on_covariances_their_estimation_is_skipped_and_steps_for_epochs_are_refused(home, caplog):
     (home / "searched.yml").write_text(SEARCHED)
     data = write_cohort("c.npz", as_covariances=True)
@@ -99,6 +102,7 @@ def test_on_covariances_their_estimation_is_skipped_and_steps_for_epochs_are_ref
         run({"mine": make_pipeline(CSP(), LinearDiscriminantAnalysis())}, data)
 
 
+@pytest.mark.slow
 def test_unseeded_methods_repeat_under_a_seed_on_any_number_of_cores():
     def by_run(**options):  # whose splits do not depend on the seed
         return evaluate("a.npz", "mine.py:forest,mine.py:Nearest,mine:Told", protocol="by-run", **options)
@@ -111,7 +115,7 @@ def test_unseeded_methods_repeat_under_a_seed_on_any_number_of_cores():
     assert not any(scores(first, name).equals(scores(other, name)) for name in ("mine.py:forest", "mine.py:Nearest"))
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_method_that_raises_exits_or_cannot_travel_spares_the_others(jobs):
     with pytest.warns(UserWarning) as caught:
         table = run("mine.py:Raises,mine.py:Exits,mine.py:Locked,mdm", jobs=jobs)
@@ -122,6 +126,7 @@ def test_a_method_that_raises_exits_or_cannot_travel_spares_the_others(jobs):
     assert set(table.method) == {"mdm", "mine.py:Locked"} - {"mine.py:Locked" * (jobs > 1)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "old", "new", "redone"),
     [
@@ -142,6 +147,7 @@ def test_resuming_redoes_only_the_method_whose_code_changed(home, file, old, new
     assert set(after.method[after.fit_seconds != before.fit_seconds]) == redone
 
 
+@pytest.mark.slow
 def test_another_process_resumes_without_redoing_anything(caplog):
     methods = "mine.py:Pipeline,mine:Told,mine.py:Locked"
     script = "import bci_mtml.report; bci_mtml.report.write_report = print; "

@@ -95,6 +95,7 @@ def test_shared_preprocessing_is_computed_once_and_charged_to_every_method(monke
     assert calls == [18] * 3
 
 
+@pytest.mark.slow
 def test_a_new_subject_is_scored_after_the_largest_calibration():
     none, some = list(protocols.new_subject_splits(TRIALS, [0, 12], 9))[:2]
     assert (list(none.train["0"]), list(none.unlabelled)) == ([], list(range(9)))
@@ -105,6 +106,7 @@ def test_a_new_subject_is_scored_after_the_largest_calibration():
     assert rows.groupby(["method", "calibration"])["accuracy"].mean().min() > 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mtml", *BASELINES])
 def test_changing_test_trials_changes_no_other_prediction(method):
     (split,) = protocols.random_splits(TRIALS, 0.2, 1, 0)
@@ -130,6 +132,7 @@ def test_predicting_changes_no_fitted_value():
     np.testing.assert_equal(arrays(decoder._model), before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mtml", "ts-lr", "csp"])
 def test_adaptation_sees_earlier_trials_only_and_helps_every_method(method):
     gain = np.where(position[:, None] >= 36, [1, 0.5, 1.7, 1, 1], 1)
@@ -144,6 +147,7 @@ def test_adaptation_sees_earlier_trials_only_and_helps_every_method(method):
     assert adapted > still + 0.1
 
 
+@pytest.mark.slow
 def test_shuffled_labels_give_chance():
     shuffled = replace(TRIALS, y=np.random.default_rng(0).permutation(y))
     means = results(EEGStudy(shuffled, sizes=[0.25], splits=2)).groupby("method")["accuracy"].mean()
@@ -151,6 +155,7 @@ def test_shuffled_labels_give_chance():
     assert np.abs(means - 1 / 3).max() < 0.09
 
 
+@pytest.mark.slow
 def test_a_cohort_is_fitted_once_for_all_of_a_new_subjects_sizes(monkeypatch):
     def rows(sizes):
         study = EEGStudy(TRIALS, ["mtml", "mdwm"], "new-subject", sizes, unlabelled=12)

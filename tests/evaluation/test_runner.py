@@ -65,6 +65,7 @@ def test_nan_is_a_failure_and_a_run_without_results_gives_way(study, out):
     assert len(run_study(ToyStudy(study.control, seed=1), out).results) == 36
 
 
+@pytest.mark.slow
 def test_cores_give_the_serial_results_and_each_warning_once(study, out, tmp_path):
     run_study(study, tmp_path / "serial")
     (study.control / "warn").touch()
@@ -75,6 +76,7 @@ def test_cores_give_the_serial_results_and_each_warning_once(study, out, tmp_pat
     assert str(os.getpid()) not in {call[2] for call in study.calls()[12:]}
 
 
+@pytest.mark.slow
 def test_a_dead_worker_process_is_explained(study, out):
     (study.control / "crash").touch()
     with pytest.raises(ChildProcessError, match="same command resumes"):
@@ -82,6 +84,7 @@ def test_a_dead_worker_process_is_explained(study, out):
     assert any(out.glob("parts/*.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 @pytest.mark.parametrize(("stop", "jobs"), [("kill", 2), ("ctrl-c", 2), ("ctrl-c", 1)])
 def test_a_stopped_run_resumes_with_nothing_lost_or_doubled(study, out, tmp_path, stop, jobs):

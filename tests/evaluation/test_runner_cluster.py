@@ -1,12 +1,11 @@
 """A real Dask scheduler and real workers, each a process that listens on loopback only."""
 
 import json
+import multiprocessing
 import os
 import socket
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +15,7 @@ import bci_mtml
 from bci_mtml.core.errors import InputError
 from bci_mtml.evaluation import workers
 from bci_mtml.evaluation.runner import run_study
+from tests.evaluation.dask_command import run_dask
 from tests.evaluation.toy_study import ToyStudy, wait_for
 
 pytest.importorskip("distributed")
@@ -23,17 +23,15 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 
 
 @pytest.fixture
-def cluster(tmp_path, monkeypatch):
-    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "1")
-    # By default a worker spends 30 s trying to fetch the study from a dead one.
-    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "3s")
+def cluster(tmp_path):
+    # Importing the libraries takes seconds, so one process does it and the others are forked from that one.
+    context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
+    context.set_forkserver_preload(["dask.cli", "distributed", "bci_mtml.comparison"])
     processes = []
 
     def start(*arguments):
-        paths = [str(Path(__file__).parents[2]), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK]
-        processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment))
+        processes.append(context.Process(target=run_dask, args=(tmp_path, *arguments, *LOOPBACK)))
+        processes[-1].start()
         return processes[-1]
 
     def add_worker():
@@ -48,9 +46,10 @@ def cluster(tmp_path, monkeypatch):
     finally:
         for process in processes:
             process.kill()
-            process.wait()
+            process.join()
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_nothing(cluster, tmp_path, monkeypatch):
     study = ToyStudy(tmp_path)
     (tmp_path / "hold").touch()
@@ -61,7 +60,7 @@ def test_a_killed_worker_loses_nothing(cluster, tmp_path, monkeypatch):
             assert study.held_process() == first.pid
             second = cluster.add_worker()
             first.kill()
-            first.wait()
+            first.join()
         finally:
             (tmp_path / "hold").unlink()
         assert running.result(timeout=90).failures == []
@@ -74,6 +73,7 @@ def test_a_killed_worker_loses_nothing(cluster, tmp_path, monkeypatch):
         run_study(study, tmp_path / "mixed", scheduler=cluster.address)
 
 
+@pytest.mark.slow
 def test_workers_need_none_of_the_users_files(cluster, home):
     cluster.add_worker()  # in another folder
     methods = "mine.py:Nearest,mine:Told,mine.py:forest"
@@ -82,6 +82,7 @@ def test_workers_need_none_of_the_users_files(cluster, home):
     assert_frame_equal(remote.drop(columns="fit_seconds"), here.drop(columns="fit_seconds"))
 
 
+@pytest.mark.slow
 def test_a_job_that_kills_its_workers_is_a_failure(cluster, tmp_path):
     (tmp_path / "crash").touch()
     for _ in range(3):
@@ -91,6 +92,7 @@ def test_a_job_that_kills_its_workers_is_a_failure(cluster, tmp_path):
     assert len(outcome.results) == 3 * (12 - len(outcome.failures)) > 0
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_ends_the_run_and_keeps_its_work(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "CONNECT_SECONDS", 2.0)
     study, out = ToyStudy(tmp_path), tmp_path / "out"

@@ -40,6 +40,7 @@ def assert_close(actual, expected):
     assert np.linalg.norm(actual - expected) < 0.01 * np.linalg.norm(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("estimator", [*ESTIMATORS, KernelLearner("trace", kernel="precomputed")], ids=repr)
 def test_scikit_learn_contract(estimator):
@@ -48,6 +49,7 @@ def test_scikit_learn_contract(estimator):
     check_estimator(configured(estimator, max_iter=4), expected_failed_checks=expected)
 
 
+@pytest.mark.slow
 @each_estimator
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_units_and_origin_do_not_matter(estimator, kernel):
@@ -66,6 +68,7 @@ def test_seed_fixes_the_result(estimator):
     assert not np.allclose(first, other)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:logm result")
 @each_estimator
 def test_log_euclidean_and_precomputed_agree_with_linear_on_logarithms(estimator):
@@ -130,6 +133,7 @@ def test_neighbours_never_outweigh_the_labels():
     assert len(TraceSSIKDR(kernel="linear").fit(noise, np.r_[Y, [-1] * 270]).eigenvalues_) >= 2
 
 
+@pytest.mark.slow
 @each_estimator
 def test_reduced_basis_forms_no_n_by_n_matrix(estimator):
     n = 4000

@@ -85,6 +85,7 @@ def test_full_basis_gives_the_unreduced_optimum_for_seen_and_unseen_points(metho
     assert_close(model.squared_distances(new), np.diag(extended)[:, None] + np.diag(extended) - 2 * extended)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("n_features", "n_basis"), [(4, None), (4, 4), (13, None)])
 def test_linear_kernel_equals_learning_w_directly(method, n_features, n_basis):

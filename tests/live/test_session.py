@@ -70,6 +70,7 @@ def test_no_run_starts_on_a_signal_with_another_clock(page):
     assert page.state["run"] is None
 
 
+@pytest.mark.slow
 def test_a_first_run_forgets_the_fitting_of_the_cap_and_a_broken_trial_is_not_learned(page, tmp_path):
     page.until(lambda state: state["form"]["ready"])
     fitting = page.session._rig.decoder

@@ -32,6 +32,7 @@ def assert_optimal(model, objective, shared, own):
     np.testing.assert_allclose(model.task_matrices_ * model.scale_**2, [part.value for part in own], atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["hinge", "logistic"])
 @pytest.mark.parametrize(
     ("constraints", "geometry"), [("pairs", "vector"), ("triplets", "vector"), ("triplets", "one-sided")]

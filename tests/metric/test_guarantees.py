@@ -24,6 +24,7 @@ def losses(model, X, y, task):
     return np.maximum(1 - margins, 0) if model.loss == "hinge" else np.log1p(np.exp(-margins))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["hinge", "logistic"])
 @pytest.mark.parametrize("constraints", ["pairs", "triplets"])
 def test_replacing_one_sample_moves_no_loss_by_more_than_beta(constraints, loss):

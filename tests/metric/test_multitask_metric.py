@@ -24,6 +24,7 @@ def metrics(model):
     return model.shared_matrix_ + model.task_matrices_
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "estimator",
@@ -64,6 +65,7 @@ def test_extreme_penalties_give_single_task_and_pooled_learning(sharing, penalti
     np.testing.assert_allclose(metrics(extreme.fit(X, y, tasks)), metrics(plain), atol=1e-4)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 1000), st.sampled_from([2.0**-20, 2.0**15]), st.sampled_from(SOLVERS))
 @pytest.mark.filterwarnings("ignore:The metric of task")
 def test_the_result_is_repeatable_and_free_of_scale(seed, scale, solver):

@@ -44,6 +44,7 @@ def scores(model, scoring=None, cv=FOLDS, **params):
     return cross_validate(model, X, y, cv=cv, scoring=scoring, params=params, error_score="raise")["test_score"]
 
 
+@pytest.mark.slow
 @each_model
 def test_the_default_and_the_subject_scorer_pass_the_tasks_on(model, routing):
     fitted = [(clone(model).fit(X[a], y[a], tasks=tasks[a]), b) for a, b in FOLDS.split(X, y)]

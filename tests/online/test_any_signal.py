@@ -23,6 +23,7 @@ def at_cues(online, recording):
     return probabilities(online.take_trials())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["covariance", "filter-bank", "time-delay"])
 @pytest.mark.parametrize("rate", [250, 1000])
 def test_a_faster_stream_gives_nearly_the_same_probabilities(features, rate, causal_trials, signal):

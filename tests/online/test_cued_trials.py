@@ -100,6 +100,7 @@ def test_a_failed_save_is_raised_and_tried_again_at_the_end(cohort, recording, u
     assert load(tmp_path / "folder/me").subject_ == "new"
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_while_learning(personal, signal, monkeypatch):
     monkeypatch.setattr("bci_mtml.decoder.learner.WINDOW_TRIALS", 70)
     online, sizes = OnlineDecoder(personal, step=2, learn=True), []

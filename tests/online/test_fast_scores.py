@@ -5,6 +5,7 @@ from bci_mtml import MultitaskDecoder
 from bci_mtml.preprocessing.covariances import covariances_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["covariance", "filter-bank", "time-delay"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("unknown", [False, True])

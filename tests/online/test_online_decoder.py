@@ -27,6 +27,7 @@ def window_ends(recording):
     return np.round((recording.annotations.onset + 2.5) * SFREQ).astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["covariance", "filter-bank", "time-delay"])
 def test_streaming_gives_the_offline_probabilities(features, causal_trials, unseen, recording):
     model = MultitaskDecoder(features=features).fit(causal_trials.select(causal_trials.run == "1"))
@@ -52,6 +53,7 @@ def test_recentring_smoothing_and_abstention_match_a_naive_loop(personal, signal
     assert {decision.status for decision in decisions} == {"ok", "unsure"}
 
 
+@pytest.mark.slow
 @given(cuts=st.lists(st.integers(0, 1500), max_size=40), broken=st.integers(0, 1499))
 def test_chunk_sizes_change_nothing_even_around_a_fault(personal, recording, cuts, broken):
     signal = recording.get_data(stop=1500)
@@ -79,6 +81,7 @@ def test_channels_are_matched_by_name(personal, recording, signal):
     np.testing.assert_allclose(probabilities(matched), probabilities(OnlineDecoder(personal, step=1).push(signal)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "status"), [(np.nan, "invalid"), (-np.inf, "invalid"), (1e300, "invalid"), (187500.0, "saturated")]
 )
@@ -105,6 +108,7 @@ SPOILT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SPOILT)
 def test_a_bad_channel_is_named_left_out_and_taken_back(personal, recording, kind):
     signal, (spoil, troubles) = recording.get_data(stop=60 * SFREQ) * 1e6, SPOILT[kind]
@@ -163,6 +167,7 @@ def test_catching_up_gives_the_newest_window_and_counts_the_rest(personal, signa
     np.testing.assert_allclose(newest.window_probabilities, expected.window_probabilities)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat(personal, signal):
     online, sizes = OnlineDecoder(personal, step=0.5), []
     tracemalloc.start()
@@ -174,6 +179,7 @@ def test_memory_stays_flat(personal, signal):
     assert sizes[-1] - sizes[4] < signal.nbytes / 10
 
 
+@pytest.mark.slow
 def test_live_calibration_equals_offline_calibration_and_helps(cohort, recording, unseen, causal_trials):
     live, fixed = OnlineDecoder(cohort, step=0.5, smoothing=0), OnlineDecoder(cohort, step=0.5, smoothing=0)
     # The cohort has never seen these classes swapped, so only learning can get them right.

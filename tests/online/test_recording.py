@@ -36,6 +36,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_trials_come_back_as_runs_and_days_of_one_person(tmp_path):
     folder = tmp_path / "Anna B."
     for day in (1, 2):

@@ -60,6 +60,7 @@ def test_cued_rest_reins_in_a_model_that_fires_too_often_and_loosens_none():
     assert active(-1, 100) <= active(-1, 0)
 
 
+@pytest.mark.slow
 def test_rest_is_no_label_and_no_fault_and_its_cues_reach_the_gate(personal, recording, unseen):
     def decisions(as_rest):
         online = OnlineDecoder(personal, rest="tongue", step=0.5)

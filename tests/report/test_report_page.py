@@ -23,6 +23,7 @@ def figure_words(folder):
     return {path.stem: " ".join(ElementTree.parse(path).getroot().itertext()) for path in paths}
 
 
+@pytest.mark.slow
 def test_the_page_holds_everything_and_needs_nothing(tmp_path):
     before = dict(matplotlib.rcParams)
     settings = SETTINGS | {"notes": ["Classes are confounded with runs."]}
@@ -52,6 +53,7 @@ def test_the_page_holds_everything_and_needs_nothing(tmp_path):
     assert dict(matplotlib.rcParams) == before
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_simulated_data_is_marked_everywhere_and_names_stay_text(tmp_path):
     names = ["<script>alert(1)</script>", "$\\x$", "被験者\x07"]
@@ -83,7 +85,8 @@ def test_one_subject_without_sizes(tmp_path):
     assert "nan" not in text.split()
 
 
-def test_several_data_sets_share_one_page_under_their_meta_analysis(tmp_path):
+@pytest.mark.slow
+def test_several_data_sets_share_one_page_under_their_meta_analysis(tmp_path, request):
     names = ["one/a.npz", "two/a.npz", "<b>.npz"]
     table = pd.concat(results("abcde", [10], TWO).assign(data=name) for name in names)
     settings = SETTINGS | {"data": names, "data_sets": [SETTINGS | {"data": name} for name in names]}
@@ -94,6 +97,7 @@ def test_several_data_sets_share_one_page_under_their_meta_analysis(tmp_path):
     anchors = re.findall(r' id="([^"]*)"', page)
     assert len(anchors) == len(set(anchors)) and set(re.findall(r'href="#([^"]*)"', page)) <= set(anchors)
     assert {path.stem for path in tmp_path.glob("figures/*")} == {"meta-analysis", "data-1", "data-2", "data-3"}
+    request.getfixturevalue("blank_figures")
     marked = words(write_report(tmp_path, table, settings | {"simulated": True}))
     assert "holds simulated data" in marked and "Across the data sets" not in marked
 
