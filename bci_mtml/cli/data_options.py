@@ -9,12 +9,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import check_replaceable, note_inputs
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.datasets import Trials, load_trials
+from bci_mtml.data.trials import Trials
+from bci_mtml.datasets.loading import load_records
+from bci_mtml.datasets.request import Request
 
 if TYPE_CHECKING:
     from bci_mtml.datasets.vectors import VectorTasks
 
-DATA_HELP = "demo (simulated), IV-IIa, III-IIIa, a MOABB data set, an .npz, a recording, a manifest or a BIDS root"
+DATA_HELP = (
+    'recordings as a file, a folder, a quoted glob, a template such as "data/{subject}/run{run}.edf", a manifest or '
+    "a BIDS root; an .npz; demo (simulated), IV-IIa, III-IIIa or a MOABB data set"
+)
 
 logger = logging.getLogger(__name__)
 
@@ -115,13 +120,28 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
 
 
 def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
-    """Load `args.data` as the options say. `overrides` are keywords of `load_trials`, and win."""
+    """Load `args.data` as the options say, and print what was found. `overrides` are `load_trials`'s, and win."""
+    return records_from(args, **overrides)[0]
+
+
+def records_from(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
+    """As `trials_from`. With `by_cap=True`, a new record starts wherever the channels change."""
+    from bci_mtml.report.data_text import describe_found
+
+    records = read_records(args, **overrides)
+    print(describe_found(records), flush=True)
+    return records
+
+
+def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
     usual, causal = Preparation(), getattr(args, "causal", False)
     asked = Preparation(args.band or usual.band, args.window or usual.window, causal)
     names = ("subjects", "sessions", "classes", "channels", "resample", "events", "drop_artefacts")
     settings = {name: getattr(args, name) for name in (*names, "class_column", "eeg_stream")}
-    settings.update(preparation=asked, cache=not args.no_cache)
-    trials = load_trials(args.data, **settings | overrides)
+    settings = settings | {"preparation": asked} | overrides
+    cache = settings.pop("cache", not args.no_cache)
+    records = load_records(args.data, Request.of(**settings), cache)
+    trials = records[0]
     given = [name for name in ("band", "window", "causal") if getattr(args, name, None)]
     if trials.preparation is None and given:
         options = " and ".join(f"--{name}" for name in given)
@@ -132,7 +152,7 @@ def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
         for name in given:
             if getattr(used, name) != getattr(asked, name):
                 logger.warning("--%s is ignored: the model's own, %s, is used.", name, getattr(used, name))
-    return trials
+    return records
 
 
 def check_output(out: Path, *inputs: str | Path) -> None:

@@ -9,7 +9,7 @@ from bci_mtml.preprocessing.covariances import FEATURES
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", metavar="DATA", help=DATA_HELP)
+    add("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}. Several files make one data set")
     add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
     add("--causal", action="store_true", help="filter forwards only, as `bci-mtml stream` must")
     add("--features", choices=FEATURES, default=FEATURES[0], help=f"default: {FEATURES[0]}")

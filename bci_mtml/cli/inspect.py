@@ -7,7 +7,7 @@ from bci_mtml.cli.data_options import (
     DATA_HELP,
     add_data_options,
     add_vector_options,
-    trials_from,
+    read_records,
     vectors_from,
 )
 from bci_mtml.cli.models import add_public_options, model_from
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     elif (vectors := vectors_from(args)) is not None:
         print(describe_vectors(vectors))
     else:
-        trials = trials_from(args)
+        (trials,) = read_records(args)
         print(describe(trials), describe_signal(trials), sep="\n\n")
 
 

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=MODEL_HELP)
-    add("data", metavar="DATA", help=DATA_HELP)
+    add("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}. Several files make one data set")
     add("--out", type=Path, required=True, metavar="CSV", help="a row for each trial")
     add("--adapt", action="store_true", help="follow drift within each session, from earlier trials only")
     add("--learn", action="store_true", help="adapt, and learn from each trial once it is scored; labels are not used")
@@ -89,7 +89,7 @@ def _people(decoder: "MultitaskDecoder", trials: Trials, args: argparse.Namespac
         logger.info("Treating %s as the model's subject %s.", found[0], decoder.subject_)
         return {found[0]: decoder.subject_}
     # A lone file is named after itself, which claims nothing about who was recorded.
-    if unknown and decoder.subjects_ and not args.allow_unknown and found != [Path(args.data).stem]:
+    if unknown and decoder.subjects_ and not args.allow_unknown and not trials.named_after_files:
         raise InputError(
             f"Unknown subject {', '.join(unknown)} in {trials.source}: the model has {', '.join(decoder.subjects_)}. "
             "Add them with `bci-mtml calibrate`, say who it is with --name, or pass --allow-unknown."

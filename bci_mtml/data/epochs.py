@@ -10,6 +10,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import as_text, group_name
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import electrodes, is_eeg
+from bci_mtml.data.conditions import conditions_among
 
 if TYPE_CHECKING:
     import mne
@@ -58,3 +59,13 @@ def metadata_groups(epochs: "mne.BaseEpochs", where: str) -> dict[str, Array]:
                 raise InputError(f"{where}: epoch {blank[0]} has no {name} in the metadata. Fill it in.")
             groups[name] = as_text(np.array(column.tolist()))
     return groups
+
+
+def metadata_conditions(epochs: "mne.BaseEpochs") -> dict[str, Array]:
+    """The metadata's other columns, where they put the epochs in a few groups."""
+    columns = {
+        group_name(title).strip(): np.where(column.isna(), "", [group_name(value) for value in column.tolist()])
+        for title, column in ({} if epochs.metadata is None else epochs.metadata).items()
+        if str(title).strip().lower() not in ("subject", "session", "run")
+    }
+    return conditions_among(columns, np.array(event_names(epochs)))

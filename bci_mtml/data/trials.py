@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from bci_mtml.core.groups import positions_in
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind
+from bci_mtml.data.conditions import comes_in_blocks
 from bci_mtml.data.preparation import Preparation
 
 UNLABELLED = UNNAMED = ""
@@ -20,6 +22,18 @@ def in_order(names: Array) -> list[str]:
     return list(dict.fromkeys(names.tolist()))
 
 
+def rows_by(columns: Sequence[Array]) -> dict[tuple[str, ...], Array]:
+    """The positions of each combination of names, in the order in which they first appear."""
+    rows: dict[tuple[str, ...], list[int]] = {}
+    for row, names in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
+        rows.setdefault(names, []).append(row)
+    return {names: np.array(positions) for names, positions in rows.items()}
+
+
+def _joined_names(first: Array, second: Array) -> Array:
+    return np.char.add(np.char.add(first, "/"), second)
+
+
 @dataclass(frozen=True, eq=False)
 class Trials:
     """Trials of one or more subjects; each subject's are in recording order.
@@ -29,7 +43,8 @@ class Trials:
     the class is hidden. `preparation` is None when the source came already cut and filtered; `band` is
     then its pass band in Hz, if it says. With `average_reference`, covariances are computed against the mean of the
     channels, as trials from amplifiers with different references need. `conditions` are a study's other columns,
-    such as the cap, each an array of text with one entry a trial.
+    such as the cap, each an array of text with one entry a trial. With `named_after_files`, the subjects' names are
+    only those of their files, which claim nothing about who was recorded.
     """
 
     X: Array
@@ -46,6 +61,7 @@ class Trials:
     band: tuple[float, float] | None = None
     average_reference: bool = False
     conditions: Mapping[str, Array] = field(default_factory=dict)
+    named_after_files: bool = False
 
     @classmethod
     def of(cls, X: Array, kind: Kind, source: str = "X", **known: Any) -> "Trials":
@@ -99,8 +115,12 @@ class Trials:
         return codes
 
     def session_runs(self) -> Array:
-        """A name for each trial's run that is unique within its subject."""
-        return np.char.add(np.char.add(self.session, "/"), self.run)
+        """A name for each trial's run that is unique within its subject, though each cap may have a run 1."""
+        return reduce(_joined_names, self.lasting_conditions().values(), _joined_names(self.session, self.run))
+
+    def lasting_conditions(self) -> dict[str, Array]:
+        """Those that hold for whole blocks of trials, as a cap does."""
+        return {name: values for name, values in self.conditions.items() if comes_in_blocks(values)}
 
     def without_labels(self) -> "Trials":
         return replace(self, y=np.full(len(self), UNLABELLED))

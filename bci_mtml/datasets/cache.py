@@ -8,6 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from bci_mtml import __version__
 from bci_mtml.core.errors import InputError
@@ -18,7 +21,7 @@ from bci_mtml.data.trials import Trials
 logger = logging.getLogger(__name__)
 
 CACHE_VARIABLE = "BCI_MTML_CACHE"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER = "bci_mtml_trials"
 MAX_BYTES = 10 * 2**30
 _COLUMNS = ("X", "y", "subject", "session", "run")
@@ -54,21 +57,26 @@ def cache_folder() -> Path:
 
 def cached(key: object, load: Callable[[SourceFiles], Trials]) -> Trials:
     """What `load` returned last time for this `repr(key)`, unless one of the files that it named changed."""
+    return cached_records(key, lambda files: [load(files)])[0]
+
+
+def cached_records(key: object, load: Callable[[SourceFiles], list[Trials]]) -> list[Trials]:
+    """As `cached`, for a source whose caps have a record each."""
     identity = repr((FORMAT_VERSION, __version__, _code_digest(), *map(version, _LIBRARIES), key))
     path = cache_folder() / f"trials-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npz"
     with suppress(InputError, OSError, KeyError):  # absent or damaged: prepare anew
-        if (trials := _read(path)) is not None:
-            return trials
+        if (records := _read(path)) is not None:
+            return records
     files = SourceFiles()
     with _recorded_messages() as messages:
-        trials = load(files)
+        records = load(files)
     if files.stamps:
         try:
-            _write(path, trials, files, messages)
+            _write(path, records, files, messages)
             _prune(keep=path)
         except OSError as error:
             logger.warning("The trials are not cached (%s). Set %s to a writable folder.", error, CACHE_VARIABLE)
-    return trials
+    return records
 
 
 def _code_digest() -> str:
@@ -105,34 +113,51 @@ def _recorded_messages() -> Iterator[list[str]]:
         package.removeHandler(recorder)
 
 
-def _write(path: Path, trials: Trials, files: SourceFiles, messages: list[str]) -> None:
-    header = {
-        "format": FORMAT_VERSION,
-        "files": files.stamps,
-        "inputs": sorted(files.inputs),
-        "messages": messages,
-        "source": trials.source,
-        "ch_names": trials.ch_names,
-        "sfreq": trials.sfreq,
-        "preparation": asdict(trials.preparation or Preparation()),
-    }
-    write_archive(path, _HEADER, header, {name: getattr(trials, name) for name in _COLUMNS})
+def _write(path: Path, records: list[Trials], files: SourceFiles, messages: list[str]) -> None:
+    facts = []
+    arrays: dict[str, Any] = {}
+    for number, trials in enumerate(records):
+        facts.append(
+            {
+                "source": trials.source,
+                "ch_names": trials.ch_names,
+                "sfreq": trials.sfreq,
+                "preparation": asdict(trials.preparation or Preparation()),
+                "conditions": {name: values.tolist() for name, values in trials.conditions.items()},
+            }
+        )
+        arrays |= {f"{number}.{name}": getattr(trials, name) for name in _COLUMNS}
+    header = {"format": FORMAT_VERSION, "files": files.stamps, "inputs": sorted(files.inputs), "messages": messages}
+    write_archive(path, _HEADER, header | {"records": facts}, arrays)
 
 
-def _read(path: Path) -> Trials | None:
+def _read(path: Path) -> list[Trials] | None:
     header, arrays = read_archive(path, _HEADER)
     if header["format"] != FORMAT_VERSION or any(_stamp(file) != old for file, old in header["files"].items()):
         return None
-    stored = header["preparation"]
-    preparation = Preparation(tuple(stored["band"]), tuple(stored["window"]), bool(stored["causal"]))
-    X, y, subject, session, run = (arrays[name] for name in _COLUMNS)
+    records = [
+        _record(facts, {name: arrays[f"{number}.{name}"] for name in _COLUMNS})
+        for number, facts in enumerate(header["records"])
+    ]
     note_inputs(header["inputs"])
     for message in header["messages"]:
         logger.warning("%s", message)
     with suppress(OSError):
         path.touch()  # pruning goes by last use
-    source, ch_names = header["source"], tuple(header["ch_names"])
-    return Trials(X, "epochs", y, subject, session, run, source, ch_names, header["sfreq"], preparation)
+    return records
+
+
+def _record(facts: dict[str, Any], columns: dict[str, Any]) -> Trials:
+    stored = facts["preparation"]
+    return Trials(
+        kind="epochs",
+        source=facts["source"],
+        ch_names=tuple(facts["ch_names"]),
+        sfreq=facts["sfreq"],
+        preparation=Preparation(tuple(stored["band"]), tuple(stored["window"]), bool(stored["causal"])),
+        conditions={name: np.array(values) for name, values in facts["conditions"].items()},
+        **columns,
+    )
 
 
 def _prune(keep: Path) -> None:

@@ -1,22 +1,19 @@
-"""Cutting many runs and joining them into one record with one set of channels and one rate."""
+"""Cutting many runs at one rate, and checking that they have the events and classes that were asked for."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
-from bci_mtml.data.channels import channel_key, match_channels
+from bci_mtml.data.channels import channel_key
 from bci_mtml.data.epochs import good_channels
 from bci_mtml.data.trials import UNLABELLED, Trials
-from bci_mtml.datasets.copies import find_copy
 from bci_mtml.datasets.cutting import Run, cut
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, NAME_EVENTS, cue_classes, events_found, find_event
-from bci_mtml.datasets.names import choose, counted, listing
+from bci_mtml.datasets.joining import Part, join
+from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
@@ -29,34 +26,20 @@ def gather(
 
     Two runs with the same signal give a warning, or with `refuse_copies` an error.
     """
+    return join(cut_runs(read_runs, request, source), replace(request, by_cap=False), source, refuse_copies)[0]
+
+
+def cut_runs(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Part]:
     with _each_warning_once():
         parts = _cut_at_one_rate(read_runs, request, source)
-    for part in parts:
-        if part.preparation != parts[0].preparation:
+    first = parts[0].trials
+    for trials, _ in parts:
+        if trials.preparation != first.preparation:
             raise InputError(
-                f"{parts[0].source} and {part.source} cover different times after the cue. "
+                f"{first.source} and {trials.source} cover different times after the cue. "
                 "Choose a `window=` that all the files cover."
             )
-    ch_names = request.channels or _shared_channels(parts)
-    columns: dict[str, Any] = {
-        name: np.concatenate([getattr(part, name) for part in parts]) for name in ("y", "subject", "session", "run")
-    }
-    joined = replace(parts[0], source=source, ch_names=ch_names, **columns)
-    sources = np.repeat(np.array([part.source for part in parts], object), list(map(len, parts)))
-    X, filled = np.empty((len(joined.y), len(ch_names), joined.X.shape[2])), 0
-    while parts:  # letting go of each part keeps the peak near one copy of the trials
-        part = parts.pop(0)
-        X[filled : filled + len(part)] = part.X[:, match_channels(ch_names, part.ch_names or (), part.source)]
-        filled += len(part)
-    if copy := find_copy(X, sources):
-        problem = (
-            f"{copy[1]} is a copy of {copy[0]}: they share the signal of {counted(copy[2], 'trial')}, "
-            "so a method would be tested on what it was trained on."
-        )
-        if refuse_copies:
-            raise InputError(f"{problem} Keep only one of them in {source}.")
-        logger.warning("%s", problem)
-    return replace(joined, X=X)
+    return parts
 
 
 @contextmanager
@@ -79,9 +62,9 @@ def _each_warning_once() -> Iterator[None]:
             each.removeFilter(is_new)
 
 
-def _cut_at_one_rate(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Trials]:
+def _cut_at_one_rate(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Part]:
     parts = _cut_all(read_runs(), request, source)
-    rates = sorted({part.sfreq for part in parts if part.sfreq})
+    rates = sorted({trials.sfreq for trials, _ in parts if trials.sfreq})
     if len(rates) > 1:
         logger.warning(
             "%s mixes sampling rates (%s Hz); resampling to the lowest.",
@@ -93,8 +76,8 @@ def _cut_at_one_rate(read_runs: Callable[[], Iterable[Run]], request: Request, s
     return parts
 
 
-def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Trials]:
-    parts: list[Trials] = []
+def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Part]:
+    parts: list[Part] = []
     classes: set[str] = set()
     seen: set[str] = set()
     missing: dict[str, str] = {}
@@ -110,7 +93,7 @@ def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Trials]
         part = cut(run, request)
         subjects[run.subject] = subjects.get(run.subject, False) or part is not None
         if part is not None:
-            parts.append(part)
+            parts.append(Part(part, frozenset(map(channel_key, run.signal.ch_names))))
             size += part.X.nbytes
             check_memory(size, f"{source}: the trials so far", "Use fewer `subjects=`, or `resample=128`.")
     for event, message in missing.items():
@@ -136,19 +119,3 @@ def _classes_of(run: Run, descriptions: list[str]) -> Iterable[str]:
         f"{run.where} has no events, neither as annotations nor on a stimulus channel, so it cannot be cut "
         "into trials. Export it with its markers."
     )
-
-
-def _shared_channels(parts: list[Trials]) -> tuple[str, ...]:
-    everywhere = {channel_key(name): name for part in reversed(parts) for name in part.ch_names or ()}
-    shared = set(everywhere)
-    for part in parts:
-        if lacking := shared - set(map(channel_key, part.ch_names or ())):
-            shared -= lacking
-            names = listing(everywhere[key] for key in lacking)
-            if len(shared) < 2:
-                raise InputError(
-                    f"{part.source} lacks the channels {names}, which leaves the files under two in common. "
-                    f"It has {listing(part.ch_names or ())}. Give the same electrodes the same names."
-                )
-            logger.warning("%s lacks the channel(s) %s, so they are left out everywhere.", part.source, names)
-    return tuple(name for name in parts[0].ch_names or () if channel_key(name) in shared)

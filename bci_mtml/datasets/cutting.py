@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import mne
 import numpy as np
@@ -35,7 +35,10 @@ _PADDING_SECONDS = 2  # writers fill up their last record with zeros
 
 @dataclass(frozen=True)
 class Run:
-    """One recording, with EEG channels only and its events as annotations. `where` names it in messages."""
+    """One recording, with EEG channels only and its events as annotations. `where` names it in messages.
+
+    A condition has one value, or for epochs, one each.
+    """
 
     signal: mne.io.BaseRaw | mne.BaseEpochs
     where: str
@@ -43,6 +46,7 @@ class Run:
     session: str = "0"
     name: str = "0"
     events: Mapping[str, str] | None = None
+    conditions: Mapping[str, str | Array] = field(default_factory=dict)
 
     def descriptions(self) -> list[str]:
         """What each annotation, or each epoch's event, is called."""
@@ -80,8 +84,19 @@ def cut(run: Run, request: Request) -> Trials | None:
     X, _ = check_trials(X, run.where, ch_names, "epochs")
     if is_in_volts(X):
         X *= MICROVOLTS_PER_VOLT
-    subject, session = (np.full(len(X), group_name(name)) for name in (run.subject, run.session))
-    return Trials(X, "epochs", y[kept], subject, session, as_text(names), run.where, ch_names, sfreq, preparation)
+    return Trials(
+        X=X,
+        kind="epochs",
+        y=y[kept],
+        subject=np.full(len(X), group_name(run.subject)),
+        session=np.full(len(X), group_name(run.session)),
+        run=as_text(names),
+        source=run.where,
+        ch_names=ch_names,
+        sfreq=sfreq,
+        preparation=preparation,
+        conditions={name: np.broadcast_to(own, len(descriptions))[cues[kept]] for name, own in run.conditions.items()},
+    )
 
 
 def _pick_channels(run: Run, request: Request) -> tuple[list[int], tuple[str, ...]]:

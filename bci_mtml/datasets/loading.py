@@ -3,24 +3,28 @@
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import note_inputs
+from bci_mtml.core.groups import group_name
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
-from bci_mtml.datasets.cache import SourceFiles, cached
-from bci_mtml.datasets.events import parse_events
-from bci_mtml.datasets.files.npz import load_npz
-from bci_mtml.datasets.request import Names, Request, as_names
+from bci_mtml.datasets.cache import SourceFiles, cached, cached_records
+from bci_mtml.datasets.files.listing import Listing, list_recordings
+from bci_mtml.datasets.files.npz import load_archives
+from bci_mtml.datasets.files.search import holds_recordings
+from bci_mtml.datasets.request import Names, Request
 
 logger = logging.getLogger(__name__)
 
+Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
 
 def load_trials(
-    source: str | os.PathLike[str] = "demo",
+    source: Source = "demo",
     *,
     subjects: Names = None,
     sessions: Names = None,
@@ -41,7 +45,9 @@ def load_trials(
     ----------
     source
         `demo` (simulated), `IV-IIa`, `III-IIIa`, the class name of a MOABB motor-imagery data set, or the
-        path of an `.npz`, a recording, an epochs file, a manifest or a BIDS root.
+        path of an `.npz`, a recording, an epochs file, a manifest, a BIDS root or any folder of recordings.
+        It may also be a glob, a template such as `data/{subject}/{cap}/day{session}/run{run}.edf`, or a list of
+        paths, which make one data set. A template's other fields, like a manifest's other columns, are `conditions`.
     subjects, sessions, classes
         Those to keep; all by default, except for the class `rest` of MOABB's data sets.
         Unlabelled trials are kept whatever `classes` says.
@@ -64,48 +70,70 @@ def load_trials(
     cache
         Keep the prepared trials on disk, and use them while files and settings stay the same.
     """
-    if isinstance(events, str):
-        events = parse_events(events)
-    request = Request(
-        subjects=as_names(subjects, "subjects"),
-        sessions=as_names(sessions, "sessions"),
-        classes=as_names(classes, "classes"),
-        channels=as_names(channels, "channels"),
-        optional_channels=as_names(optional_channels, "channels"),
-        preparation=preparation or Preparation(),
-        resample=None if resample is None else float(resample),
-        events={str(event): str(name) for event, name in events.items()} if events else None,
+    request = Request.of(
+        subjects=subjects,
+        sessions=sessions,
+        classes=classes,
+        channels=channels,
+        optional_channels=optional_channels,
+        preparation=preparation,
+        resample=resample,
+        events=events,
         drop_artefacts=drop_artefacts,
         class_column=class_column,
         eeg_stream=eeg_stream,
     )
-    name = os.fspath(source)
-    path = Path(os.path.expanduser(name))
-    if (class_column or eeg_stream) and (path.suffix.lower() == ".npz" or not path.exists()):
-        logger.warning("%s is neither BIDS nor XDF, so `class_column=` and `eeg_stream=` cannot apply.", name)
-    if isinstance(source, str) and name.casefold() == "demo":
+    return load_records(source, request, cache)[0]
+
+
+def load_records(source: Source, request: Request, cache: bool) -> list[Trials]:
+    """One record, or with `request.by_cap`, a new one wherever the channels change."""
+    sources = [source] if isinstance(source, str | os.PathLike) else list(source)
+    if not sources:
+        raise InputError("The list of files is empty. Name at least one.")
+    if len(sources) == 1 and isinstance(name := sources[0], str) and _names_data_set(name):
+        _note_unused(request, name)
+        return [_load_named(name, replace(request, by_cap=False), cache)]
+    found = list_recordings([os.fspath(own) for own in sources], request)
+    if archives := [entry for entry in found.entries if entry.file.suffix.lower() == ".npz"]:
+        if len(archives) < len(found.entries):
+            raise InputError(
+                f"{found.source} mixes recordings with archives such as {archives[0].file}. Give one kind."
+            )
+        _note_unused(request, found.source)
+        records = load_archives(archives, request, found.source)
+    else:
+        load = partial(_load_files, found, request)
+        key = (found, [os.path.abspath(entry.file) for entry in found.entries], request)
+        records = cached_records(key, load) if cache else load(SourceFiles())
+    # A file may name its subjects itself.
+    names = {name for trials in records for name in trials.subject.tolist()}
+    named_after_files = found.named_after_files and names <= {group_name(entry.subject) for entry in found.entries}
+    return [replace(trials, named_after_files=named_after_files) for trials in records]
+
+
+def _names_data_set(name: str) -> bool:
+    """A folder that merely shares a data set's name, such as one of results, does not hide it."""
+    if name.casefold() == "demo":
+        return True
+    path = Path(name)
+    if not re.fullmatch(r"[\w-]+", name) or path.is_file():
+        return False
+    return not path.is_dir() or not (any(path.glob("sub-*")) or holds_recordings(path))
+
+
+def _note_unused(request: Request, source: str) -> None:
+    if request.class_column or request.eeg_stream:
+        logger.warning("%s is neither BIDS nor XDF, so `class_column=` and `eeg_stream=` cannot apply.", source)
+
+
+def _load_named(name: str, request: Request, cache: bool) -> Trials:
+    if name.casefold() == "demo":
         from bci_mtml.datasets.demo import load_demo
 
         return load_demo(request)
-    if path.suffix.lower() == ".npz":
-        note_inputs([path])
-        return load_npz(path, request)
-    if isinstance(source, str) and _names_data_set(name, path):
-        load = partial(_load_data_set, name, request)
-        key: object = (name, _data_folder_settings(), request)
-    elif path.exists():
-        load = partial(_load_files, path, request)
-        key = (name, os.path.abspath(path), request)
-    else:
-        raise InputError(f"{name}: no such file or folder.")
-    return cached(key, load) if cache else load(SourceFiles())
-
-
-def _names_data_set(name: str, path: Path) -> bool:
-    """A folder that merely shares a data set's name, such as one of results, does not hide it."""
-    if not re.fullmatch(r"[\w-]+", name) or path.is_file():
-        return False
-    return not path.is_dir() or not any(path.glob("sub-*"))
+    load = partial(_load_data_set, name, request)
+    return cached((name, _data_folder_settings(), request), load) if cache else load(SourceFiles())
 
 
 def _data_folder_settings() -> list[tuple[str, str]]:
@@ -123,7 +151,7 @@ def _load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
     return load_data_set(name, request, files)
 
 
-def _load_files(path: Path, request: Request, files: SourceFiles) -> Trials:
+def _load_files(found: Listing, request: Request, files: SourceFiles) -> list[Trials]:
     from bci_mtml.datasets.files.loading import load_files
 
-    return load_files(path, request, files)
+    return load_files(found, request, files)

@@ -27,13 +27,15 @@ def counted(number: int, noun: str) -> str:
 
 
 def choose(wanted: Sequence[str] | None, found: Iterable[str], what: str, where: str) -> set[str]:
-    """The found names that are wanted; all if `wanted` is None. `1` finds `01` unless there is a `1` too."""
+    """The found names that are wanted; all if `wanted` is None. `1` finds `1`, or else `01`, or else `S001`."""
     names = set(found)
     if wanted is None:
         return names
     chosen = set()
     for name in wanted:
         matches = {name} & names or {other for other in names if natural_key(other) == natural_key(name)}
+        if not matches and name.isdecimal():
+            matches = {other for other in names if natural_key(other)[1::2] == [int(name)]}
         if len(matches) != 1:
             raise InputError(f"{where} has no {what} {name!r}. Choose from: {listing(names)}.")
         chosen |= matches

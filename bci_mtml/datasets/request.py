@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.channels import channel_key
 from bci_mtml.data.preparation import Preparation
+from bci_mtml.datasets.events import parse_events
 
 Names = Iterable[str | int] | str | int | None
 
@@ -26,6 +28,36 @@ class Request:
     drop_artefacts: bool = False
     class_column: str | None = None
     eeg_stream: str | None = None
+    by_cap: bool = False  # each person's session and condition keeps its own channels
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        subjects: Names = None,
+        sessions: Names = None,
+        classes: Names = None,
+        channels: Names = None,
+        optional_channels: Names = None,
+        preparation: Preparation | None = None,
+        resample: float | None = None,
+        events: Mapping[str, str] | Mapping[int, str] | str | None = None,
+        **others: Any,
+    ) -> "Request":
+        """From the keywords of `load_trials`, in any of the forms that it takes."""
+        if isinstance(events, str):
+            events = parse_events(events)
+        return cls(
+            subjects=as_names(subjects, "subjects"),
+            sessions=as_names(sessions, "sessions"),
+            classes=as_names(classes, "classes"),
+            channels=as_names(channels, "channels"),
+            optional_channels=as_names(optional_channels, "channels"),
+            preparation=preparation or Preparation(),
+            resample=None if resample is None else float(resample),
+            events={str(event): str(name) for event, name in events.items()} if events else None,
+            **others,
+        )
 
     def __post_init__(self) -> None:
         if self.resample is not None and not 0 < self.resample < math.inf:

@@ -2,28 +2,63 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from bci_mtml.core.types import Array
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.data.trials import UNLABELLED, Trials, in_order
-from bci_mtml.datasets.names import counted, natural_key
+from bci_mtml.data.trials import UNLABELLED, Trials, in_order, rows_by
+from bci_mtml.datasets.names import counted, listing, natural_key
 from bci_mtml.datasets.vectors import VectorTasks
 
 _MOST_CLASS_COLUMNS = 12
 
 
+def describe_found(records: Sequence[Trials]) -> str:
+    """A few lines, however large the study: its people, sessions, runs, classes and conditions."""
+    trials = Trials.joined([replace(own, X=np.empty(len(own))) for own in records])
+    people = in_order(trials.subject)
+    n_sessions = len(set(zip(trials.subject, trials.session, strict=True)))
+    n_runs = len(set(zip(trials.subject, trials.session_runs(), strict=True)))
+    sizes = [f"{len(people)} {'person' if len(people) == 1 else 'people'}"]
+    sizes += [counted(n_sessions, "session"), counted(n_runs, "run"), counted(len(trials), "trial")]
+    facts = {
+        "People": listing(people),
+        "Sessions": listing(trials.session.tolist()),
+        "Classes": _class_counts(trials.y),
+    }
+    facts["Channels"] = " or ".join(dict.fromkeys(str(own.X.shape[1]) for own in records))
+    lines = [*fact_lines(facts), *_condition_lines(trials)]
+    return "\n".join([f"Found {', '.join(sizes)} in {trials.source}", *(f"  {line}" for line in lines)])
+
+
+def _class_counts(y: Array) -> str:
+    counts = Counter(y.tolist())
+    return ", ".join(f"{_title(name)} ({counts[name]})" for name in _classes(y))
+
+
+def _classes(y: Array) -> list[str]:
+    return sorted(set(y.tolist()), key=lambda name: (name == UNLABELLED, natural_key(name)))
+
+
+def _condition_lines(trials: Trials) -> list[str]:
+    return [
+        f"Condition {name}: {listing(value or '(blank)' for value in values.tolist())}"
+        for name, values in trials.conditions.items()
+    ]
+
+
 def describe(trials: Trials) -> str:
-    """The source and its preparation, then the runs and class counts of each subject's sessions."""
+    """The source and its preparation, then the runs and class counts of each subject's sessions and conditions."""
     n_channels, n_samples = trials.X.shape[1:]
     epochs = trials.kind == "epochs"
     shape = f"epochs of {n_samples} samples" if epochs else f"covariances ({n_channels} x {n_channels})"
-    counts = Counter(trials.y.tolist())
-    classes = sorted(counts, key=lambda name: (name == UNLABELLED, natural_key(name)))
+    classes = _classes(trials.y)
     facts = {
         "Source": trials.source,
         "Trials": f"{len(trials)} {shape}, from {counted(len(set(trials.subject)), 'subject')}",
-        "Classes": ", ".join(f"{_title(name)} ({counts[name]})" for name in classes),
+        "Classes": _class_counts(trials.y),
         **signal_facts(n_channels, trials.ch_names, trials.sfreq, trials.preparation),
     }
     return "\n".join([*fact_lines(facts), "", *_table(trials, classes if len(classes) <= _MOST_CLASS_COLUMNS else [])])
@@ -63,13 +98,10 @@ def _title(name: str) -> str:
 
 
 def _table(trials: Trials, classes: list[str]) -> list[str]:
-    rows = [["subject", "session", "trials", *map(_title, classes), "runs"]]
-    for subject in in_order(trials.subject):
-        own = trials.subject == subject
-        for session in in_order(trials.session[own]):
-            here = own & (trials.session == session)
-            counts = [here.sum(), *(np.sum(trials.y[here] == name) for name in classes)]
-            rows.append([subject, session, *map(str, counts), ", ".join(in_order(trials.run[here]))])
+    rows = [["subject", "session", *trials.conditions, "trials", *map(_title, classes), "runs"]]
+    for names, here in rows_by([trials.subject, trials.session, *trials.conditions.values()]).items():
+        counts = [len(here), *(np.sum(trials.y[here] == name) for name in classes)]
+        rows.append([*names, *map(str, counts), ", ".join(in_order(trials.run[here]))])
     return table_lines(rows)
 
 

@@ -98,7 +98,7 @@ def test_bad_archives(npz, changes, options, message):
 @pytest.mark.slow
 def test_an_archive_needs_neither_mne_nor_moabb(npz):
     script = (
-        "import sys; from bci_mtml.cli.data_options import load_trials; load_trials(sys.argv[1]);"
+        "import sys, bci_mtml.cli.data_options; from bci_mtml.datasets import load_trials; load_trials(sys.argv[1]);"
         "assert not {'mne', 'moabb'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, npz()], check=True)

@@ -159,6 +159,7 @@ def test_mistakes_are_named(fif, options, message):
 
 
 def test_what_is_not_a_usable_recording(tmp_path):
+    (tmp_path / "empty").mkdir()
     (tmp_path / "notes.pdf").write_text("notes")
     (tmp_path / "list.xlsx").write_text("PK")
     save(small_raw().set_annotations(None), tmp_path / "quiet.fif")
@@ -169,7 +170,7 @@ def test_what_is_not_a_usable_recording(tmp_path):
         "list.xlsx": "Save the manifest as CSV",
         "quiet.fif": "has no events",
         "eyes.fif": "no EEG channels",
-        ".": "no BIDS root",
+        "empty": "holds no recordings",
     }.items():
         with pytest.raises(InputError, match=message):
             load_trials(tmp_path / name)

@@ -9,7 +9,7 @@ import mne_bids
 import pandas as pd
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.datasets.files.manifest import Entry, in_recording_order
+from bci_mtml.datasets.files.entries import Entry, in_recording_order
 from bci_mtml.datasets.files.sidecars import table_rows
 from bci_mtml.datasets.names import natural_key
 

@@ -1,7 +1,7 @@
-"""People's own data: one recording, a manifest or a BIDS root."""
+"""People's own data: reading the recordings of a listing."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -10,15 +10,16 @@ import mne
 import numpy as np
 from tqdm import tqdm
 
-from bci_mtml.core.errors import InputError
-from bci_mtml.data.epochs import metadata_groups
+from bci_mtml.data.epochs import metadata_conditions, metadata_groups
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles
-from bci_mtml.datasets.cohort import gather
+from bci_mtml.datasets.cohort import cut_runs
 from bci_mtml.datasets.cutting import Run
 from bci_mtml.datasets.events import cue_classes
-from bci_mtml.datasets.files.manifest import Entry, read_manifest
+from bci_mtml.datasets.files.entries import GROUPS, Entry
+from bci_mtml.datasets.files.listing import Listing
 from bci_mtml.datasets.files.recordings import companions, read_signal
+from bci_mtml.datasets.joining import join
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request
 
@@ -28,34 +29,25 @@ Item = TypeVar("Item", Entry, Run)
 _SIDECARS = (".tsv", ".json")
 
 
-def load_files(path: Path, request: Request, files: SourceFiles) -> Trials:
-    source, suffix = str(path), path.suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a workbook. Save the manifest as CSV (File > Save As), and give that.")
-    if path.is_dir():
-        from bci_mtml.datasets.files.bids import read_bids
-
-        entries = read_bids(path)
-        files.watch([path, *path.glob("sub-*"), *path.glob("sub-*/**/*")])
-        files.add(file for pattern in ("*", "sub-*/**/*") for file in path.glob(pattern) if file.suffix in _SIDECARS)
-    elif suffix in (".csv", ".tsv", ".txt"):
-        files.add([path])
-        entries = read_manifest(path)
-    else:
-        subject = Path(path.name.removesuffix(".gz")).stem
-        files.add(companions(path))
-        runs = _by_metadata(_read(Entry(path, subject, run="0"), request, files))
-        return gather(lambda: _chosen(runs, request, source), request, source)
+def load_files(found: Listing, request: Request, files: SourceFiles) -> list[Trials]:
+    source, entries = found.source, found.entries
+    for root in found.bids_roots:
+        files.watch([root, *root.glob("sub-*"), *root.glob("sub-*/**/*")])
+        files.add(file for pattern in ("*", "sub-*/**/*") for file in root.glob(pattern) if file.suffix in _SIDECARS)
     for entry in entries:  # those that are not chosen too
         files.add([*companions(entry.file), *filter(None, [entry.label_file])])
-    entries = _chosen(entries, request, source)
+    # Whose trials an epochs file holds may show only once it is read.
+    has_metadata = any(entry.unstated and (len(entries) == 1 or "epo.fif" in entry.file.name) for entry in entries)
+    entries = entries if has_metadata else _chosen(entries, request, source)
 
-    def read_runs() -> Iterator[Run]:
+    def read_runs() -> Iterable[Run]:
         progress = tqdm(entries, "Reading", unit="file", leave=False, disable=None, delay=1)
-        runs = (_read(entry, request, files) for entry in progress)
-        return _with_cues(runs) if path.is_dir() else runs
+        runs: Iterable[Run] = (run for entry in progress for run in _by_metadata(_read(entry, request, files), entry))
+        if has_metadata and (request.subjects or request.sessions):
+            runs = _chosen(list(runs), request, source)
+        return _with_cues(runs) if found.may_lack_cues else runs
 
-    return gather(read_runs, request, source, refuse_copies=True)
+    return join(cut_runs(read_runs, request, source), request, source, refuse_copies=len(found.entries) > 1)
 
 
 def _chosen(items: list[Item], request: Request, source: str) -> list[Item]:
@@ -72,26 +64,34 @@ def _read(entry: Entry, request: Request, files: SourceFiles) -> Run:
     events = entry.events or request.events
     signal = read_signal(entry.file, entry.label_file, replace(request, events=events))
     files.add(filter(None, getattr(signal, "filenames", ())))
-    return Run(signal, str(entry.file), entry.subject, entry.session, entry.run, events)
+    return Run(signal, str(entry.file), entry.subject, entry.session, entry.run, events, entry.conditions)
 
 
-def _by_metadata(run: Run) -> list[Run]:
-    """An epochs file may hold a whole cohort, with `subject`, `session` and `run` in its metadata."""
-    if not isinstance(run.signal, mne.BaseEpochs) or run.signal.metadata is None:
+def _by_metadata(run: Run, entry: Entry) -> list[Run]:
+    """An epochs file may hold a whole cohort, with `subject`, `session`, `run` and conditions in its metadata."""
+    if not isinstance(epochs := run.signal, mne.BaseEpochs) or epochs.metadata is None or not entry.unstated:
         return [run]
-    defaults = {"subject": run.subject, "session": run.session, "run": run.name}
-    groups = {name: np.full(len(run.signal), value) for name, value in defaults.items()}
-    keys = np.column_stack(list((groups | metadata_groups(run.signal, run.where)).values()))
+    groups = {name: np.full(len(epochs), getattr(entry, name)) for name in GROUPS}
+    groups |= {name: values for name, values in metadata_groups(epochs, run.where).items() if name in entry.unstated}
+    conditions = metadata_conditions(epochs)
+    keys = np.column_stack(list(groups.values()))
     edges = np.flatnonzero((keys[1:] != keys[:-1]).any(axis=1)) + 1
     return [
-        replace(run, signal=run.signal[block], subject=subject, session=session, name=name)
+        replace(
+            run,
+            signal=epochs[block],
+            subject=subject,
+            session=session,
+            name=name,
+            conditions={**{title: values[block] for title, values in conditions.items()}, **run.conditions},
+        )
         for block in np.split(np.arange(len(keys)), edges)
         for subject, session, name in keys[block[:1]].tolist()
     ]
 
 
-def _with_cues(runs: Iterator[Run]) -> Iterator[Run]:
-    """A BIDS root also holds other tasks, such as rest; nobody listed those, so they are no error."""
+def _with_cues(runs: Iterable[Run]) -> Iterator[Run]:
+    """A folder also holds other tasks, such as rest; nobody listed those, so they are no error."""
     skipped, example, any_cues = [], None, False
     for run in runs:
         if cue_classes(run.descriptions(), run.events):

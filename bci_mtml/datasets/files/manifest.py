@@ -1,40 +1,19 @@
-"""A manifest: a CSV that lists recordings, with the subject and session of each."""
+"""A manifest: a CSV that lists recordings, with the subject, session and conditions of each."""
 
 import logging
 import os
-import re
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name
 from bci_mtml.datasets.csv_text import find_header, folded, read_text
 from bci_mtml.datasets.events import parse_events
-from bci_mtml.datasets.names import in_serial_order, listing, serial_numbers
+from bci_mtml.datasets.files.entries import SPELLINGS, Entry, column_name, in_recording_order
+from bci_mtml.datasets.names import listing
 
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 10 * 2**20
-_SPELLINGS = {
-    "file": ("file", "files", "filename", "filepath", "path", "recording"),
-    "subject": ("subject", "subjects", "subjectid", "participant", "participantid"),
-    "session": ("session", "sessions", "sessionid"),
-    "run": ("run", "runs", "runid"),
-    "events": ("events", "event"),
-    "labels": ("labels", "labelfile"),
-}
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One recording to read. An empty `run` is filled in from the order of the session's files."""
-
-    file: Path
-    subject: str
-    session: str = "0"
-    run: str = ""
-    events: dict[str, str] | None = None
-    label_file: Path | None = None
 
 
 def read_manifest(path: Path) -> list[Entry]:
@@ -65,33 +44,12 @@ def read_manifest(path: Path) -> list[Entry]:
                 run=row.get("run", ""),
                 events=events and {event: spelt("class", name) for event, name in events.items()},
                 label_file=_locate(row["labels"], path.parent, where) if row.get("labels") else None,
+                conditions={name: spelt(name, cell) for name, cell in row.items() if name not in SPELLINGS and cell},
             )
         )
     if not entries:
         raise InputError(f"{path} lists no recordings. Add a line for each, below the header.")
     return in_recording_order(entries)
-
-
-def in_recording_order(entries: list[Entry]) -> list[Entry]:
-    """Group by subject and session, and name the runs. Numbers set the order; without them it is kept."""
-    groups: dict[str, dict[str, list[Entry]]] = {}
-    for entry in entries:
-        groups.setdefault(entry.subject, {}).setdefault(entry.session, []).append(entry)
-    ordered = []
-    for subject in in_serial_order(groups):
-        for session in in_serial_order(groups[subject]):
-            ordered += _ordered_runs(groups[subject][session])
-    return ordered
-
-
-def _ordered_runs(entries: list[Entry]) -> list[Entry]:
-    if any(entry.run for entry in entries):
-        if unnamed := [entry.file for entry in entries if not entry.run]:
-            raise InputError(f"{unnamed[0]} has no run, but other files of its session have. Fill it in.")
-        order = in_serial_order(entry.run for entry in entries)
-        return sorted(entries, key=lambda entry: order.index(entry.run))
-    numbers = serial_numbers([entry.file.stem for entry in entries]) or range(len(entries))
-    return [replace(entry, run=str(number)) for number, entry in sorted(zip(numbers, entries, strict=True))]
 
 
 def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
@@ -109,32 +67,30 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
 
 
 def is_manifest_header(header: list[str]) -> bool:
-    return {"file", "subject"} <= set(map(_column_name, header))
-
-
-def _column_name(title: str) -> str:
-    key = re.sub(r"[\W_]", "", title.casefold())
-    return next((name for name, spellings in _SPELLINGS.items() if key in spellings), "")
+    return {"file", "subject"} <= set(map(column_name, header))
 
 
 def _columns(header: list[str], path: Path) -> list[str]:
-    columns = [_column_name(title) for title in header]
-    for name in filter(None, columns):
-        if columns.count(name) > 1:
-            twins = listing(title for title in header if _column_name(title) == name)
+    """A condition is called by its title. A column without a title is ignored."""
+    columns: list[str] = []
+    for title in header:
+        name = column_name(title) or group_name(title)
+        if name in SPELLINGS and name in columns:
+            twins = listing(other for other in header if column_name(other) == name)
             raise InputError(f"{path} has more than one column for '{name}' ({twins}). Keep one.")
-    if unknown := [title for title, name in zip(header, columns, strict=True) if title and not name]:
-        logger.warning("%s: ignoring the column(s) %s; known are %s.", path, listing(unknown), ", ".join(_SPELLINGS))
+        if name and name in columns:
+            logger.warning("%s has more than one column '%s'. Only the first is read.", path, name)
+        columns.append("" if name in columns else name)
     return columns[: max(index for index, title in enumerate(header) if title) + 1]
 
 
 def _by_column(cells: list[str], columns: list[str], where: str) -> dict[str, str]:
-    row = dict(zip(columns, cells, strict=False))
+    row, last = dict(zip(columns, cells, strict=False)), columns[-1]
     if surplus := list(filter(None, cells[len(columns) :])):
-        if columns[-1] == "events" and "=" in surplus[-1]:  # typed without quotes
-            row["events"] = ",".join([row["events"], *surplus])
-        elif columns[-1]:
+        if last in SPELLINGS and not (last == "events" and "=" in surplus[-1]):
             raise InputError(f"{where} has more cells than the header. Put quotes around a cell with commas.")
+        row[last] = ",".join([row[last], *surplus])  # typed without quotes
+    row.pop("", None)
     return row
 
 

@@ -7,49 +7,80 @@ from pathlib import Path
 import numpy as np
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import read_arrays
+from bci_mtml.core.files import note_inputs, read_arrays
 from bci_mtml.core.groups import as_text, group_name
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind, check_trials
-from bci_mtml.data.channels import is_eeg, match_channels, present_channels
+from bci_mtml.data.channels import channel_key, is_eeg, match_channels, present_channels
+from bci_mtml.data.conditions import conditions_among
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
+from bci_mtml.datasets.files.entries import GROUPS, Entry
+from bci_mtml.datasets.joining import Part, join
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.signals import resampled
+from bci_mtml.datasets.stretches import frozen_samples
 
 logger = logging.getLogger(__name__)
 
 _KNOWN_ARRAYS = ("X", "y", "subject", "session", "run", "ch_names", "sfreq")
 _OTHER_SPELLINGS = {"subjects": "subject", "sessions": "session", "runs": "run", "labels": "y"}
+_USUAL_RATE = 250  # Hz, to judge how long a signal stands still in an archive that gives no rate
 
 
-def load_npz(path: Path, request: Request) -> Trials:
-    """Read the archive, keeping the order of its rows."""
-    trials = _read(path, request)
+def load_archives(entries: list[Entry], request: Request, source: str) -> list[Trials]:
+    """Read one archive or several, keeping the order of their rows."""
+    note_inputs(entry.file for entry in entries)
+    files = [_at_rate(_read(entry, request), request.resample) for entry in entries]
+    for own in files[1:]:
+        _check_alike(files[0], own)
+    if len(files) > 1:
+        parts = [Part(own, frozenset(map(channel_key, own.ch_names or ()))) for own in files]
+        files = join(parts, request, source, refuse_copies=True)
+    return _chosen(files, request, source)
+
+
+def _check_alike(first: Trials, other: Trials) -> None:
+    def described(trials: Trials) -> str:
+        channels = "named channels" if trials.ch_names else f"{trials.X.shape[1]} unnamed channels"
+        rate = f" at {trials.sfreq:g} Hz" if trials.sfreq else ""
+        length = f" and {trials.X.shape[2]} samples{rate}" if trials.kind == "epochs" else ""
+        return f"{trials.kind} of {channels}{length}"
+
+    if described(first) != described(other):
+        raise InputError(
+            f"{first.source} holds {described(first)}, and {other.source} holds {described(other)}. "
+            "Prepare them alike, or give them one at a time."
+        )
+
+
+def _chosen(records: list[Trials], request: Request, source: str) -> list[Trials]:
     if request.events is not None:
-        trials = _rename_classes(trials, request)
-    for what, wanted in (("subject", request.subjects), ("session", request.sessions)):
-        if wanted is not None:
-            column = getattr(trials, what)
-            trials = trials.select(np.isin(column, list(choose(wanted, column.tolist(), what, str(path)))))
-    if request.classes is not None and (found := set(trials.y.tolist()) - {UNLABELLED}):
-        classes = choose(request.classes, found, "class", str(path))
-        trials = trials.select(np.isin(trials.y, [*classes, UNLABELLED]))
+        records = [_rename_classes(trials, request) for trials in records]
+    asked = {"subject": request.subjects, "session": request.sessions, "y": request.classes}
+    for column, wanted in asked.items():
+        found = {name for trials in records for name in getattr(trials, column).tolist()} - {UNLABELLED}
+        if wanted is not None and found:
+            names = [*choose(wanted, found, "class" if column == "y" else column, source), UNLABELLED]
+            records = [trials.select(np.isin(getattr(trials, column), names)) for trials in records]
     if request.drop_artefacts:
-        logger.warning("%s marks no artefacts, so no trials are dropped.", path)
-    return _at_rate(_in_microvolts(trials), request.resample)
+        logger.warning("%s marks no artefacts, so no trials are dropped.", source)
+    return [trials for trials in records if len(trials)]
 
 
-def _read(path: Path, request: Request) -> Trials:
-    arrays = _known_arrays(path)
+def _read(entry: Entry, request: Request) -> Trials:
+    path = entry.file
+    arrays, others = _known_arrays(path)
     ch_names = tuple(_as_text(arrays["ch_names"].ravel()).tolist()) if "ch_names" in arrays else None
     channels = request.channels or request.optional_channels
     if request.optional_channels and ch_names:
         channels = present_channels(request.optional_channels, ch_names, str(path))
     X, kind, ch_names = _checked_channels(arrays["X"], ch_names, channels, str(path))
-    defaults = {"y": UNLABELLED, "subject": path.stem, "session": "0", "run": "0"}
-    y, subject, session, run = (_column(arrays, name, default, path) for name, default in defaults.items())
+    defaults = {"y": UNLABELLED} | {name: getattr(entry, name) for name in GROUPS}
+    stored = {name: values for name, values in arrays.items() if name not in GROUPS or name in entry.unstated}
+    y, subject, session, run = (_column(stored, name, default, path) for name, default in defaults.items())
+    conditions = _conditions(others, y, path) | {name: np.full(len(y), own) for name, own in entry.conditions.items()}
     if kind == "epochs" and ch_names is None and X.shape[1] > 2 * X.shape[2]:
         logger.warning(
             "%s is read as %d channels of %d samples. If the epochs are transposed (trials, samples, "
@@ -57,10 +88,41 @@ def _read(path: Path, request: Request) -> Trials:
             path,
             *X.shape[1:],
         )
-    return Trials(X, kind, y, subject, session, run, str(path), ch_names, _rate(arrays, path))
+    trials = Trials(X, kind, y, subject, session, run, str(path), ch_names, _rate(arrays, path), conditions=conditions)
+    return _in_microvolts(_without_frozen(trials))
 
 
-def _known_arrays(path: Path) -> dict[str, Array]:
+def _conditions(others: dict[str, Array], y: Array, path: Path) -> dict[str, Array]:
+    columns = {name: as_text(_as_text(values)) for name, values in others.items() if values.shape == y.shape}
+    conditions = conditions_among(columns, y)
+    if ignored := set(others) - set(conditions):
+        logger.warning("%s: ignoring %s; known arrays are %s.", path, listing(ignored), ", ".join(_KNOWN_ARRAYS))
+    return conditions
+
+
+def _without_frozen(trials: Trials) -> Trials:
+    """As in a recording. Of a covariance, only a trial that is frozen throughout shows."""
+    if trials.X.shape[1] < 2:  # one flat channel is no frozen recording
+        return trials
+    if trials.kind == "epochs":
+        frozen = np.array([frozen_samples(trial, trials.sfreq or _USUAL_RATE).any() for trial in trials.X])
+    else:
+        frozen = np.array([not trial.any() for trial in trials.X])
+    if frozen.all():
+        raise InputError(
+            f"{trials.source}: the signal of every trial is frozen or zeroed in part. Cut off any padding."
+        )
+    if not frozen.any():
+        return trials
+    logger.warning(
+        "%s: dropped %d of %d trials whose signal is frozen or zeroed (counting from 0: %s).",
+        *(trials.source, frozen.sum(), len(trials), listing(map(str, np.flatnonzero(frozen)))),
+    )
+    return trials.select(~frozen)
+
+
+def _known_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The arrays that have a meaning, under their usual names; and the others."""
     stored = read_arrays(path)
     spellings = {name.lower(): name for name in _KNOWN_ARRAYS} | _OTHER_SPELLINGS
     arrays = {name: stored.pop(name) for name in _KNOWN_ARRAYS if name in stored}
@@ -72,9 +134,7 @@ def _known_arrays(path: Path) -> dict[str, Array]:
             f"{path} has no array 'X' (it has: {listing([*arrays, *stored])}). "
             "Save it with np.savez(path, X=trials, y=classes, subject=subjects)."
         )
-    if stored:
-        logger.warning("%s: ignoring %s; known arrays are %s.", path, listing(stored), ", ".join(_KNOWN_ARRAYS))
-    return arrays
+    return arrays, stored
 
 
 def _as_text(values: Array) -> Array:

@@ -23,6 +23,7 @@ from bci_mtml.datasets.files import edf
 from bci_mtml.datasets.files.brainvision import brainvision_parts, open_brainvision
 from bci_mtml.datasets.files.competition import competition_names, label_candidates, merge_labels, read_labels
 from bci_mtml.datasets.files.gdf import fill_in_missing
+from bci_mtml.datasets.files.search import header_of
 from bci_mtml.datasets.files.sidecars import apply_channels, apply_events, sidecar
 from bci_mtml.datasets.files.triggers import annotate_triggers, triggers_of
 from bci_mtml.datasets.files.truncation import check_fif, check_size
@@ -34,10 +35,24 @@ logger = logging.getLogger(__name__)
 Signal: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 
 _BYTES_A_VALUE = 24  # at the peak: the recording, its chosen channels, and the trials
-_HEADER_SUFFIXES = {".eeg": ".vhdr", ".vmrk": ".vhdr", ".dat": ".vhdr", ".fdt": ".set"}
 # Of the formats that keep one recording in several files of one stem.
 _PART_SUFFIXES = {
-    *(*_HEADER_SUFFIXES, ".vhdr", ".ahdr", ".amrk", ".set", ".evt", ".seg", ".head", ".lay", ".21e", ".pnt"),
+    *(
+        ".eeg",
+        ".vmrk",
+        ".dat",
+        ".fdt",
+        ".vhdr",
+        ".ahdr",
+        ".amrk",
+        ".set",
+        ".evt",
+        ".seg",
+        ".head",
+        ".lay",
+        ".21e",
+        ".pnt",
+    ),
     *(".cdt", ".dap", ".dpa", ".dpo", ".rs3", ".cef", ".ceo"),
 }
 
@@ -61,7 +76,7 @@ def read_signal(path: Path, label_file: Path | None = None, request: Request | N
     """
     if not path.exists():
         raise InputError(f"{path}: no such file.")
-    path, request = _header_of(path), request or Request()
+    path, request = header_of(path), request or Request()
     signal = _load(path, request)
     if (channels := sidecar(path, "channels")) and channels.is_file():
         apply_channels(signal, channels)
@@ -85,7 +100,7 @@ def read_signal(path: Path, label_file: Path | None = None, request: Request | N
 
 def companions(path: Path) -> list[Path]:
     """Every file that is part of the recording, or whose arrival could change what `read_signal` gives."""
-    path = _header_of(path)
+    path = header_of(path)
     files = [path, *label_candidates(path), *filter(None, (sidecar(path, kind) for kind in ("events", "channels")))]
     stem = glob.escape(path.stem)
     files += [file for file in path.parent.glob(f"{stem}.*") if file.suffix.lower() in _PART_SUFFIXES]
@@ -113,12 +128,6 @@ def _standard_names() -> dict[str, str]:
     with warnings.catch_warnings(action="ignore"), mne.use_log_level("error"):
         names = mne.channels.make_standard_montage("colin27_1005").ch_names
     return {name.upper(): name for name in names}
-
-
-def _header_of(path: Path) -> Path:
-    """People pick the large data file, but MNE has to be given the header beside it."""
-    suffix = _HEADER_SUFFIXES.get(path.suffix.lower())
-    return path.with_suffix(suffix) if suffix and path.with_suffix(suffix).is_file() else path
 
 
 def _load(path: Path, request: Request) -> Signal:

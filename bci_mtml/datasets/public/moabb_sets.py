@@ -29,6 +29,7 @@ from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run, shrunk
 from bci_mtml.datasets.events import cue_classes, is_artefact
 from bci_mtml.datasets.files.recordings import keep_eeg
+from bci_mtml.datasets.files.search import SUFFIXES
 from bci_mtml.datasets.files.truncation import check_size
 from bci_mtml.datasets.names import choose, natural_key
 from bci_mtml.datasets.public.competition_iiia import BCICompetitionIIIa
@@ -111,8 +112,8 @@ def _find(name: str, drop_artefacts: bool) -> tuple[str, BaseDataset]:
     if (title := spellings.get(_key(name))) is None:
         if os.path.isdir(name):
             raise InputError(
-                f"{name} is a folder, but no BIDS root. Give one recording, or a manifest: a CSV with the "
-                "columns file and subject."
+                f"{name} is a folder that holds no recordings ({', '.join(SUFFIXES)}). For another format, list the "
+                "files in a manifest: a CSV with the columns file and subject."
             )
         close = [spellings[key] for key in difflib.get_close_matches(_key(name), spellings)]
         raise InputError(

@@ -1,0 +1,184 @@
+"""Whose recordings they are, read from the names of files and folders that came with no template."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from pathlib import Path
+
+from bci_mtml.core.groups import group_name
+from bci_mtml.datasets.files.entries import GROUPS, Entry, in_recording_order
+from bci_mtml.datasets.files.search import stem_of
+from bci_mtml.datasets.names import natural_key
+
+CONDITION = "condition"  # what is left of the names, where it tells a session's files apart
+
+
+def _label(bids: str, words: str, letters: str) -> re.Pattern[str]:
+    """Finds `ses-pre`, `day 2` and `D2`. A label may follow a number at once, as in `S001R04`."""
+    return re.compile(
+        rf"(?<![^\W\d_])(?:{bids}-(?P<name>[^\W_]+)|(?:(?:{words})[-_ ]?|{letters})(?P<number>\d+))", re.I
+    )
+
+
+_SUBJECT = _label("sub", "subject|subj|sub|sbj|participant|patient|person|user|pp|vp", "[ps]")
+_SESSION = _label("ses", "session|sess|ses|day|visit|week", "[ds]")
+_RUN = _label("run", "run|block|recording|rec", "r")
+_DATE = re.compile(r"(?<!\d)20\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?!\d)")
+_EARLY, _LATE = "pre|before|train|training|calibration|T", "post|after|test|E"
+_STAGE = re.compile(rf"(?<![^\W\d_])(?:{_EARLY}|{_LATE})(?![^\W_])", re.I)
+_WORD = re.compile(r"[^\W_]+")
+
+
+class Clue(Enum):
+    """What told the people apart."""
+
+    STATED = "the template"
+    LABEL = "labels in the names"
+    FOLDER = "the names of their folders"
+    FILE = "the names of their files"
+    NONE = "nothing"
+
+
+@dataclass
+class _Reading:
+    """One file's path below the study's folder. Each thing that is recognised in `names` is taken out of them."""
+
+    file: Path
+    names: list[str]
+    stated: Mapping[str, str]
+    found: dict[str, str] = field(default_factory=dict)
+
+    def take(self, label: re.Pattern[str]) -> re.Match[str] | None:
+        """The outermost label of this kind. It goes wherever it stands."""
+        matches = [match for name in self.names for match in label.finditer(name)]
+        if matches:
+            key = natural_key(matches[0][0])
+            self.names = [
+                label.sub(lambda own: "_" if natural_key(own[0]) == key else own[0], name) for name in self.names
+            ]
+        return matches[0] if matches else None
+
+
+def lay_out(files: Mapping[Path, Mapping[str, str]]) -> tuple[list[Entry], Clue]:
+    """`files` come in natural order, each with its template's fields. The clue is the weakest that was used.
+
+    A template says all that there is to say, unless it leaves out the subject.
+    """
+    root = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))
+    readings = [_Reading(file, _names_below(root, file), stated) for file, stated in files.items()]
+    clue = Clue.STATED if all("subject" in stated for stated in files.values()) else _find_subjects(readings, root)
+    _find_sessions_and_runs([reading for reading in readings if not reading.stated])
+    entries = [_entry(reading) for reading in readings]
+    entries.sort(key=lambda entry: (natural_key(entry.subject), _session_key(entry.session)))
+    return in_recording_order(_with_all_runs_or_none(entries)), clue
+
+
+def _session_key(name: str) -> tuple[bool, list[str | int]]:
+    """The alphabet would put post before pre, and test before train."""
+    return not re.fullmatch(_EARLY, name, re.I), natural_key(name)
+
+
+def _names_below(root: Path, file: Path) -> list[str]:
+    return list(map(group_name, [*Path(os.path.abspath(file.parent)).relative_to(root).parts, stem_of(file)]))
+
+
+def _find_subjects(readings: list[_Reading], root: Path) -> Clue:
+    for reading in readings:
+        for value in reading.stated.values():  # a template's other fields are not people
+            reading.names = [re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", "", name) for name in reading.names]
+    # Under a person's folder, such as anna/s1.edf, s1 is a session.
+    has_named_folders = _first_varying([_folder_words(reading) for reading in readings]) is not None
+    spellings: dict[tuple[object, ...], str] = {}
+    for reading in readings:
+        first = next(filter(None, map(_SUBJECT.search, reading.names)), None)
+        if first and not (has_named_folders and re.fullmatch(r"[sS]\d", first[0])):
+            reading.take(_SUBJECT)
+            reading.found["subject"] = spellings.setdefault(tuple(natural_key(first[0])), first["name"] or first[0])
+    if not (others := [reading for reading in readings if not reading.found]):
+        return Clue.LABEL
+    own_label = _SUBJECT.fullmatch(root.name)
+    for clue, words_of in ((Clue.FOLDER, _folder_words), (Clue.FILE, _file_words)) if not own_label else ():
+        words = [words_of(reading) for reading in others]
+        if (place := _first_varying(words)) is not None or (spellings and all(words)):
+            for reading, own in zip(others, words, strict=True):
+                name = reading.found["subject"] = own[place or 0] if len(own) > (place or 0) else stem_of(reading.file)
+                reading.names = [other.replace(name, "", 1) for other in reading.names]
+            return clue
+    for reading in others:
+        reading.found["subject"] = _lone_subject(root)
+    return Clue.FOLDER if spellings else Clue.NONE
+
+
+def _folder_words(reading: _Reading) -> list[str]:
+    return [name for name in reading.names[:-1] if _words(name) and not _SUBJECT.search(name)]
+
+
+def _file_words(reading: _Reading) -> list[str]:
+    return [] if reading.stated else _words(reading.names[-1])
+
+
+def _words(name: str) -> list[str]:
+    """Without those that name a session or a run."""
+    return _WORD.findall(_RUN.sub("_", _SESSION.sub("_", _DATE.sub("_", _STAGE.sub("_", name)))))
+
+
+def _first_varying(rows: list[list[str]]) -> int | None:
+    places = range(max(map(len, rows)))
+    return next((place for place in places if len({tuple(row[place : place + 1]) for row in rows}) > 1), None)
+
+
+def _lone_subject(root: Path) -> str:
+    """Named after the nearest folder that has a person's label, or else after the nearest that is no session."""
+    names = list(map(group_name, reversed(root.parts[1:])))
+    if label := next(filter(None, map(_SUBJECT.fullmatch, names[:3])), None):
+        return label["name"] or label[0]
+    return next((name for name in names if _words(name) and name.casefold() not in ("eeg", "raw")), "0")
+
+
+def _find_sessions_and_runs(readings: list[_Reading]) -> None:
+    for reading in readings:
+        if session := reading.take(_SESSION):
+            reading.found["session"] = session["name"] or session[0]
+        elif occasion := reading.take(_DATE) or reading.take(_STAGE):
+            reading.found["session"] = occasion[0]
+        if run := reading.take(_RUN):
+            reading.found["run"] = (run["name"] or run["number"]).lstrip("0") or "0"
+    folders = _varying([list(filter(_WORD.search, reading.names[:-1])) for reading in readings])
+    for reading, own in zip(readings, folders, strict=True):
+        if own:
+            reading.found[CONDITION if "session" in reading.found else "session"] = "/".join(own).strip("_- ")
+    # As with P1_dry_run1 and P1_wet_run1.
+    twins = Counter(tuple(reading.found.items()) for reading in readings if "run" in reading.found)
+    if max(twins.values(), default=0) > 1:
+        for reading, own in zip(readings, _varying(_WORD.findall(own.names[-1]) for own in readings), strict=True):
+            reading.found[CONDITION] = "/".join(filter(None, [reading.found.get(CONDITION), "_".join(own)]))
+
+
+def _varying(rows: Iterable[list[str]]) -> list[list[str]]:
+    """Each row without the words that all rows have."""
+    listed = list(rows)
+    return [[word for word in row if not all(word in other for other in listed)] for row in listed]
+
+
+def _entry(reading: _Reading) -> Entry:
+    values = {**reading.found, **reading.stated}
+    return Entry(
+        file=reading.file,
+        subject=values["subject"],
+        session=values.get("session", "0"),
+        run=values.get("run", ""),
+        conditions={name: value for name, value in values.items() if name not in GROUPS and value},
+        unstated=tuple(name for name in GROUPS if name not in reading.stated),
+    )
+
+
+def _with_all_runs_or_none(entries: list[Entry]) -> list[Entry]:
+    """Beside run1.edf and run2.edf, practice.edf is a run called practice."""
+    named = {(entry.subject, entry.session) for entry in entries if entry.run}
+    return [
+        replace(entry, run=stem_of(entry.file)) if not entry.run and (entry.subject, entry.session) in named else entry
+        for entry in entries
+    ]

@@ -1,0 +1,98 @@
+"""Joining the trials of many files into one record, or into one for each cap."""
+
+import logging
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.data.channels import channel_key, match_channels
+from bci_mtml.data.trials import Trials
+from bci_mtml.datasets.copies import find_copy
+from bci_mtml.datasets.names import counted, listing
+from bci_mtml.datasets.request import Request
+
+logger = logging.getLogger(__name__)
+
+
+CHANNEL_SET = "channel_set"  # the condition that tells two caps apart, where nothing else does
+
+
+class Part(NamedTuple):
+    """One file's trials. `recorded` are all its EEG channels, also those that are bad or not asked for."""
+
+    trials: Trials
+    recorded: frozenset[str]
+
+
+def join(parts: list[Part], request: Request, source: str, refuse_copies: bool) -> list[Trials]:
+    """One record; or with `request.by_cap`, one for each stretch of files with the same channels. Empties `parts`."""
+    files = _told_apart(parts) if request.by_cap else [part.trials for part in parts]
+    caps = list(map(_cap_of, files)) if request.by_cap else [()] * len(files)
+    parts.clear()
+    channels = {
+        cap: request.channels or _shared_channels([own for own, other in zip(files, caps, strict=True) if other == cap])
+        for cap in dict.fromkeys(caps)
+    }
+    stretches = [(names, len(list(same))) for names, same in groupby(channels[cap] for cap in caps)]
+    return [_join_first(count, files, names, source, refuse_copies) for names, count in stretches]
+
+
+def _cap_of(trials: Trials) -> tuple[str, ...]:
+    """A cap is put on once for each person, session and condition."""
+    conditions = (str(values[0]) for values in trials.lasting_conditions().values())
+    return str(trials.subject[0]), str(trials.session[0]), *conditions
+
+
+def _told_apart(parts: list[Part]) -> list[Trials]:
+    """With one more condition, if a person's session was recorded with two sets of channels."""
+    if len({(_cap_of(trials), recorded) for trials, recorded in parts}) == len({_cap_of(own) for own, _ in parts}):
+        return [part.trials for part in parts]
+    names: dict[frozenset[str], str] = {}
+    for recorded in dict.fromkeys(part.recorded for part in parts):
+        alike = sum(len(other) == len(recorded) for other in names)
+        names[recorded] = f"{len(recorded)} channels" + f" ({alike + 1})" * bool(alike)
+    return [
+        replace(trials, conditions={**trials.conditions, CHANNEL_SET: np.full(len(trials), names[recorded])})
+        for trials, recorded in parts
+    ]
+
+
+def _join_first(count: int, files: list[Trials], ch_names: tuple[str, ...], source: str, refuse_copies: bool) -> Trials:
+    """Takes the files out of the list, since letting go of each keeps the peak near one copy of the trials."""
+    columns = Trials.joined([replace(own, X=np.empty(len(own))) for own in files[:count]])
+    sources = np.repeat(np.array([own.source for own in files[:count]], object), list(map(len, files[:count])))
+    n_channels = len(ch_names) or files[0].X.shape[1]
+    X, filled = np.empty((len(columns), n_channels, files[0].X.shape[2] if columns.kind == "epochs" else n_channels)), 0
+    for _ in range(count):
+        own = files.pop(0)
+        own = own.pick(match_channels(ch_names, own.ch_names or (), own.source)) if ch_names else own
+        X[filled : filled + len(own)] = own.X
+        filled += len(own)
+    if columns.kind == "epochs" and (copy := find_copy(X, sources)):
+        problem = (
+            f"{copy[1]} is a copy of {copy[0]}: they share the signal of {counted(copy[2], 'trial')}, "
+            "so a method would be tested on what it was trained on."
+        )
+        if refuse_copies:
+            raise InputError(f"{problem} Keep only one of them in {source}.")
+        logger.warning("%s", problem)
+    return replace(columns, X=X, source=source, ch_names=ch_names or None)
+
+
+def _shared_channels(parts: list[Trials]) -> tuple[str, ...]:
+    everywhere = {channel_key(name): name for part in reversed(parts) for name in part.ch_names or ()}
+    shared = set(everywhere)
+    for part in parts:
+        if lacking := shared - set(map(channel_key, part.ch_names or ())):
+            shared -= lacking
+            names = listing(everywhere[key] for key in lacking)
+            if len(shared) < 2:
+                raise InputError(
+                    f"{part.source} lacks the channels {names}, which leaves the files under two in common. "
+                    f"It has {listing(part.ch_names or ())}. Give the same electrodes the same names."
+                )
+            logger.warning("%s lacks the channel(s) %s, so they are left out everywhere.", part.source, names)
+    return tuple(name for name in parts[0].ch_names or () if channel_key(name) in shared)
