@@ -4,35 +4,29 @@ import logging
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import protecting_inputs
-from bci_mtml.datasets.vectors import VectorTasks
 from bci_mtml.evaluation import data_sets
-from bci_mtml.evaluation.cohorts import read_cohort
-from bci_mtml.evaluation.data_sets import DataSet
+from bci_mtml.evaluation.answer_check import doubts
+from bci_mtml.evaluation.design import Design, Plan
 from bci_mtml.evaluation.eeg_study import EEGStudy
-from bci_mtml.evaluation.method_names import named_methods
-from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, size_column
-from bci_mtml.evaluation.run_record import earlier_default_methods
 from bci_mtml.evaluation.runner import Outcome, run_study
+from bci_mtml.evaluation.scores import parts_of
 from bci_mtml.evaluation.several import SeveralStudies
-from bci_mtml.evaluation.study import COLUMNS, Study, check_whole
-from bci_mtml.evaluation.vector_study import VectorStudy
+from bci_mtml.evaluation.store import results_table
+from bci_mtml.evaluation.study import part_name
 from bci_mtml.preprocessing.findings import SignalWarning
 
 logger = logging.getLogger(__name__)
-
-_SPLITS, _SIMULATED_SPLITS = 20, 3
 
 
 def evaluate(
@@ -45,6 +39,10 @@ def evaluate(
     calibration: int | Sequence[int] | None = None,
     unlabelled: int = 48,
     cohort: Any = None,
+    public_subjects: int | str | Iterable[int] | None = None,
+    by: str | None = None,
+    people: str | None = None,
+    test_sessions: str | None = None,
     rank: int | Sequence[int] | None = None,
     splits: int | None = None,
     seed: int = 0,
@@ -74,7 +72,17 @@ def evaluate(
     unlabelled
         The trials that a new subject shows without labels at calibration 0.
     cohort
-        For the online protocol, in place of the other subjects: "public", or one data set as for `data`.
+        Whom the methods borrow from, in place of the other subjects: "public", or one data set as for `data`.
+    public_subjects
+        Who of PhysioNet is in the public cohort: the first so many (8), "all", or a list of their numbers.
+    by
+        A condition, "session" or "run", each of whose values is evaluated apart, and compared within people.
+        With "data", the data sets are the conditions.
+    people
+        Whether subjects of one name in two data sets, or in the data and a cohort, are the "same" or "different"
+        people. By default that is guessed, and a note says how.
+    test_sessions
+        "all" tests every later session too, and gives each session rows of its own.
     rank
         One or several, for the methods of fixed rank.
     splits, seed
@@ -93,59 +101,29 @@ def evaluate(
     sizes = {"train_ratio": train_ratio, "train_runs": train_runs, "calibration": calibration}
     folder = None if out is None else Path(out).expanduser()
     with protecting_inputs():
-        design = Design(methods, protocol, sizes, unlabelled, cohort, rank, splits, seed)
-        studies = design.studies(data, partial(data_sets.read, **loading), loading, folder)
-        outcome = compare(studies, folder, jobs, scheduler, predictions)
+        design = Design(
+            methods=methods,
+            protocol=protocol,
+            sizes=sizes,
+            unlabelled=unlabelled,
+            cohort=cohort,
+            public_subjects=public_subjects,
+            by=by,
+            people=people,
+            test_sessions=test_sessions,
+            rank=rank,
+            splits=splits,
+            seed=seed,
+        )
+        plan = design.plan(data, partial(data_sets.read, **loading), loading, folder)
+        outcome = compare(plan, folder, jobs, scheduler, predictions)
     for line in outcome.failure_lines():
         warnings.warn(line, stacklevel=2)
-    return outcome.results[list(COLUMNS)]
-
-
-@dataclass(frozen=True)
-class Design:
-    """What is to be done with each data set. `sizes` has an entry for each protocol's kind of size."""
-
-    methods: Any
-    protocol: str
-    sizes: Mapping[str, Any]
-    unlabelled: int
-    cohort: Any
-    rank: Any
-    splits: int | None
-    seed: int
-
-    def studies(
-        self, data: Any, read: Callable[[Any], DataSet], loading: Mapping[str, Any], out: Path | None
-    ) -> list[Study]:
-        """The methods are loaded first, since the data can take minutes. The cohort takes some of `loading`."""
-        column = size_column(self.protocol)
-        for name in (name for name, given in self.sizes.items() if given is not None and name != column):
-            owner = next(protocol for protocol, own in SIZE_COLUMN.items() if own == name)
-            logger.warning("`%s=` is ignored: it belongs to `protocol='%s'`.", name, owner)
-        if self.cohort is not None and self.protocol != ONLINE:
-            raise InputError(f"`cohort=` belongs to `protocol='{ONLINE}'`. Give that, or leave it out.")
-        check_whole("seed", [self.seed], 0)
-        asked = earlier_default_methods(out) if self.methods is None else self.methods
-        methods = None if asked is None else named_methods(asked, self.seed)
-        sizes, ranks = _listed(self.sizes.get(column or "")), _listed(self.rank) or [None]
-        studies: list[Study] = []
-        for own in data_sets.read_all(data, read):
-            usual = _SPLITS if isinstance(own, VectorTasks) or not own.simulated else _SIMULATED_SPLITS
-            splits = usual if self.splits is None else self.splits
-            if not isinstance(own, VectorTasks):
-                cohort = None if self.cohort is None else read_cohort(self.cohort, own, loading)
-                studies.append(
-                    EEGStudy(own, methods, self.protocol, sizes, ranks, splits, self.seed, self.unlabelled, cohort)
-                )
-            elif self.protocol == "random-split":
-                studies.append(VectorStudy(own, methods, sizes or [0.1], ranks, splits, self.seed))
-            else:
-                raise InputError(f"{own.source} is vector data, which has no runs or sessions. Leave out `protocol=`.")
-        return studies
+    return results_table(outcome.results, outcome.settings)
 
 
 def compare(
-    studies: Sequence[Study],
+    plan: Plan,
     out: Path | None,
     jobs: int,
     scheduler: str | None,
@@ -153,27 +131,31 @@ def compare(
     command: str | None = None,
     reword: Callable[[str], str] = str,
 ) -> Outcome:
-    """Run the studies as one, and write their report if there is a folder. `reword` is for its messages."""
-    study = studies[0] if len(studies) == 1 else SeveralStudies(studies)
-    troubles = [message for own in studies if isinstance(own, EEGStudy) for message in own.signal_troubles()]
-    for message in troubles:
-        warnings.warn(message, SignalWarning, stacklevel=3)
+    """Run the plan's studies as one, and write their report if there is a folder. `reword` is for its messages."""
+    study = plan.studies[0] if len(plan.studies) == 1 else SeveralStudies(plan.studies)
+    eeg_studies = {part_name(one.settings): one for one in plan.studies if isinstance(one, EEGStudy)}
+    troubles = _warned(message for one in eeg_studies.values() for message in one.signal_troubles())
+    for note in plan.notes:
+        logger.warning("Note: %s", note)
     with tempfile.TemporaryDirectory(prefix="bci-mtml-") if out is None else nullcontext(out) as folder:
         outcome = run_study(study, folder, jobs=jobs, scheduler=scheduler, predictions=predictions)
+    subjects = zip(outcome.results["data"], outcome.results["subject"], strict=True)
+    results = outcome.results.assign(person=[plan.persons[subject] for subject in subjects])
+    notes = [*_warned(doubts(results, outcome.settings)), *plan.notes, *outcome.settings["notes"], *troubles]
+    settings = outcome.settings | {"notes": list(map(reword, notes))}
+    settings |= {"compared_by": plan.compared_by} if plan.compared_by else {}
     if out is not None:
         from bci_mtml.report import write_report
 
-        decoded = set(outcome.results.loc[outcome.results["code"] == "mtml", "data"])
-        patterns = {
-            own.settings["data"]: own.patterns()
-            for own in studies
-            if isinstance(own, EEGStudy) and own.settings["data"] in decoded
-        }
-        settings = outcome.settings | {"notes": list(map(reword, [*outcome.settings["notes"], *troubles]))}
+        decoded = [part_name(own) for own, rows in parts_of(results, settings) if "mtml" in set(rows["code"])]
+        patterns = {name: eeg_studies[name].patterns() for name in decoded if name in eeg_studies}
         failures = [own._replace(message=reword(own.message)) for own in outcome.failures]
-        write_report(out, outcome.results, settings, patterns, failures, command)
-    return outcome
+        write_report(out, results, settings, patterns, failures, command)
+    return replace(outcome, results=results, settings=settings)
 
 
-def _listed(values: Any) -> list[Any]:
-    return [] if values is None else np.atleast_1d(values).tolist()
+def _warned(messages: Iterable[str]) -> list[str]:
+    distinct = list(dict.fromkeys(messages))
+    for message in distinct:
+        warnings.warn(message, SignalWarning, stacklevel=4)
+    return distinct

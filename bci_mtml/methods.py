@@ -1,7 +1,7 @@
 """Each method, under the one name that the command line, `pipelines/` and the reports use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyriemann.classification import MDM
@@ -10,6 +10,7 @@ from bci_mtml.baselines.adapters import PerSubject, Pooled
 from bci_mtml.baselines.csp import TunedCSP
 from bci_mtml.baselines.logistic import PooledLogistic, RunCentredLogistic, logistic
 from bci_mtml.baselines.neighbours import LEML, Boosted, Neighbours
+from bci_mtml.baselines.self_training import SelfTrainedLogistic
 from bci_mtml.baselines.transfer import MDWM, Procrustes, WeightedTransfer
 from bci_mtml.classifier import TrialClassifier
 from bci_mtml.estimators.multitask import MultitaskDecoder
@@ -26,6 +27,8 @@ class Method:
     needs_epochs: bool = False
     by_default: bool = True
     revision: int = 1  # Raise it when the method's results change, so that a resumed run never mixes the two.
+    cohort: str | None = None  # whom an evaluation fits it on, in place of the other subjects
+    learns: bool = True  # False keeps a method that could learn from an online session's unlabelled trials from it
 
 
 def _decoder(**parameters: Any) -> Method:
@@ -64,7 +67,7 @@ BASELINES = {
         lambda rank, seed: _kernel(TraceSSIKDR, rank or _KERNEL_RANK, seed), takes_rank=True, by_default=False
     ),
 }
-METHODS = {
+DECODERS = {
     "mtml": _decoder(),
     "mtml-filter-bank": _decoder(features="filter-bank"),
     "mtml-time-delay": _decoder(features="time-delay"),
@@ -72,12 +75,20 @@ METHODS = {
     "mtml-no-personal-metric": _decoder(rank=0),
     "mtml-no-metric": _decoder(share_metric=False, rank=0),
     "mtml-no-shared-head": _decoder(share_head=False),
+}
+METHODS = {
+    **DECODERS,
+    "mtml-recentring-only": replace(DECODERS["mtml"], learns=False, by_default=False),
     **BASELINES,
+    "ts-lr-self-trained": Method(lambda *_: SelfTrainedLogistic(), by_default=False),
+}
+METHODS |= {
+    f"{name}-public": replace(METHODS[name], cohort="public", by_default=False)
+    for name in ("mtml", "ts-lr-pooled", "ts-lr-transfer", "mdwm", "rpa")
 }
 DEFAULT_METHODS = tuple(name for name, method in METHODS.items() if method.by_default)
 
 
 def decoder_name(decoder: MultitaskDecoder) -> str | None:
     """The name of the method that has this decoder's parameters, if there is one."""
-    decoders = (name for name in METHODS if name not in BASELINES)
-    return next((name for name in decoders if METHODS[name].build(None, 0).get_params() == decoder.get_params()), None)
+    return next((name for name in DECODERS if DECODERS[name].build(None, 0).get_params() == decoder.get_params()), None)

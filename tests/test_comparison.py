@@ -15,8 +15,8 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from bci_mtml import InputError, SignalWarning, evaluate, report
 from bci_mtml.cli.main import main
-from bci_mtml.comparison import Design
 from bci_mtml.datasets import load_trials
+from bci_mtml.evaluation.design import Design
 from bci_mtml.evaluation.jobs import Attempt
 from bci_mtml.evaluation.store import open_store
 from benchmarks.accuracy import summarise
@@ -117,14 +117,14 @@ def test_a_version_1_folder_keeps_the_old_decoders_rows_only_if_it_is_finished(t
     assert is_old[after.method == "ts-lr"].mean() == (0.5 if lacking == "ts-lr" else 1)
     assert np.abs(after.balanced_accuracy - after.accuracy).max() < 0.03
     assert ("kept from another revision" in (folder / "report.html").read_text(encoding="utf-8")) == is_whole
-    assert json.loads((folder / "settings.json").read_text())["version"] == 2
+    assert json.loads((folder / "settings.json").read_text())["version"] == 3
 
 
 def test_a_run_that_began_with_version_1s_default_methods_goes_on_with_them():
     earlier = "mtml,mt-bml,st-bml,mt-lrbml,st-lrbml,euclidean,lem,csp,leml,mdm,ts-lr,ts-lr-transfer,mdwm,rpa"
 
     def study(methods, out):
-        return Design(methods, "by-run", {}, 0, None, None, None, 0).studies("a.npz", load_trials, {}, out)[0]
+        return Design(methods=methods, protocol="by-run").plan("a.npz", load_trials, {}, out).studies[0]
 
     with open_store("out", study(earlier, None), False) as store:
         store.save(Attempt("1/0", "mdm"))

@@ -12,7 +12,7 @@ from bci_mtml.cli.data_options import (
     trials_from,
     vectors_from,
 )
-from bci_mtml.cli.run_options import add_run_options, show
+from bci_mtml.cli.run_options import add_run_options, add_study_options, show
 from bci_mtml.cli.wording import with_flags
 from bci_mtml.evaluation.protocols import SIZE_COLUMN
 
@@ -51,7 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="trials seen at calibration 0 (default: 48)",
     )
-    add("--cohort", metavar="DATA", help="or public; for online-transductive (default: the other subjects)")
+    add("--cohort", metavar="DATA", help="or public: whom the methods borrow from (default: the other subjects)")
+    add("--by", metavar="COLUMN", help="compare within people: by a condition, session, run, or data (the data sets)")
+    add_study_options(parser)
     add("--rank", type=comma_list(at_least(1)), metavar="2,4", help="for the methods of fixed rank")
     add("--predictions", action="store_true", help="also write predictions.csv, with a row for each test trial")
     add_run_options(parser)
@@ -60,16 +62,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bci_mtml.comparison import Design, compare
+    from bci_mtml.comparison import compare
+    from bci_mtml.evaluation.design import Design
 
     def read(source: str) -> "DataSet":
         own = argparse.Namespace(**vars(args) | {"data": source})
         return vectors_from(own) or trials_from(own)
 
     sizes = {column: getattr(args, column) for column in SIZE_COLUMN.values() if column}
-    design = Design(args.methods, args.protocol, sizes, args.unlabelled, args.cohort, args.rank, args.splits, args.seed)
-    studies = design.studies(args.data, read, vars(args) | {"cache": not args.no_cache}, args.out)
-    outcome = compare(studies, args.out, args.jobs, args.scheduler, args.predictions, args.command_line, with_flags)
+    design = Design(
+        methods=args.methods,
+        protocol=args.protocol,
+        sizes=sizes,
+        unlabelled=args.unlabelled,
+        cohort=args.cohort,
+        public_subjects=args.public_subjects,
+        by=args.by,
+        people=args.people,
+        test_sessions=args.test_sessions,
+        rank=args.rank,
+        splits=args.splits,
+        seed=args.seed,
+    )
+    plan = design.plan(args.data, read, vars(args) | {"cache": not args.no_cache}, args.out)
+    outcome = compare(plan, args.out, args.jobs, args.scheduler, args.predictions, args.command_line, with_flags)
     show(outcome)
     tables = [args.out / "results.csv", *[args.out / "predictions.csv"] * args.predictions]
     print(f"\nWrote {', '.join(map(str, tables))} and {args.out / 'report.html'}")

@@ -5,14 +5,16 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bci_mtml.cli.data_options import comma_list
-from bci_mtml.cli.run_options import add_run_options, carry_out
+from bci_mtml.cli.data_options import add_data_options, comma_list
+from bci_mtml.cli.run_options import add_run_options, add_study_options, carry_out
 from bci_mtml.core.errors import InputError
 
 if TYPE_CHECKING:
     from bci_mtml.evaluation.study import Study
 
 logger = logging.getLogger(__name__)
+
+NO_CALIBRATION = "no-calibration"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,32 +23,56 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "data",
         nargs="*",
         metavar="DATA",
-        help="data sets as for evaluate, or a folder of .npz files and vector sets (default: the paper's six)",
+        help="data sets as for evaluate, or a folder of .npz files and vector sets (default: the paper's six). "
+        f"After the word {NO_CALIBRATION}, left/right data sets for the table without labels (default: PhysioNet 1-8)",
     )
     add(
         "--figures",
         type=comma_list(int),
-        default=[1, 2, 3],
         metavar="1,2,3",
         help="1: vectors, rank; 2: EEG, rank; 3: EEG, training ratio",
     )
-    add("--quick", action="store_true", help="one split, and fewer ranks and ratios")
+    add("--quick", action="store_true", help=f"one split, and fewer ranks and ratios; {NO_CALIBRATION}'s first row")
     add("--data-folder", metavar="DIR", help="where isolet, coil, letter and usps are (default: download)")
     add_run_options(parser)
+    _add_no_calibration_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.data[:1] == [NO_CALIBRATION]:
+        from bci_mtml.cli import no_calibration
+
+        _refuse(args, ["figures", "data_folder", "splits"], "the paper's figures")
+        return no_calibration.run(args.data[1:], args)
+    others = argparse.ArgumentParser()
+    _add_no_calibration_options(others)
+    _refuse(args, list(vars(others.parse_args([]))), f"reproduce {NO_CALIBRATION}")
+    return _draw_figures(args)
+
+
+def _add_no_calibration_options(parser: argparse.ArgumentParser) -> None:
+    add_study_options(parser.add_argument_group(NO_CALIBRATION, "These and the data options are for this form alone."))
+    add_data_options(parser)
+
+
+def _refuse(args: argparse.Namespace, options: list[str], owner: str) -> None:
+    if given := [name for name in options if getattr(args, name)]:
+        raise InputError(f"`{given[0]}=` belongs to {owner}. Leave it out.")
+
+
+def _draw_figures(args: argparse.Namespace) -> int:
     from bci_mtml.evaluation.paper_figures import PAPER_SETS, paper_studies, sets_in
     from bci_mtml.report.curves import rank_figure, size_figure
     from bci_mtml.report.drawing import save_figures
 
-    if not set(args.figures) <= {1, 2, 3}:
+    figures = args.figures or [1, 2, 3]
+    if not set(figures) <= {1, 2, 3}:
         raise InputError("--figures takes 1, 2 and 3, the supplement's figures.")
     sources = [found for name in args.data or PAPER_SETS for found in sets_in(name, args.data_folder)]
     studies: dict[str, Study] = {}
     for source, folder, asked_for in sources:
         try:
-            made = paper_studies(source, folder, args.figures, args.quick, args.splits, args.seed)
+            made = paper_studies(source, folder, figures, args.quick, args.splits, args.seed)
         except InputError as error:
             if args.data and asked_for:
                 raise

@@ -29,6 +29,22 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_study_options(parser: "argparse._ActionsContainer") -> None:
+    """Add the options on people and sessions that `evaluate` and `reproduce no-calibration` share."""
+    add = parser.add_argument
+    add("--public-subjects", type=_count_or_all, metavar="N|all", help="people in the public cohort (default: 8)")
+    add(
+        "--people",
+        choices=["same", "different"],
+        help="whether subjects of one name in two data sets are one person (default: guessed, with a note)",
+    )
+    add("--test-sessions", choices=["all"], help="test every session that the protocol can, and score each apart")
+
+
+def _count_or_all(text: str) -> int | str:
+    return text if text == "all" else at_least(1)(text)
+
+
 def carry_out(study: "Study", folder: Path, args: argparse.Namespace) -> "Outcome":
     from bci_mtml.evaluation.runner import run_study
 
@@ -42,5 +58,9 @@ def show(outcome: "Outcome") -> None:
     from bci_mtml.report.table import summary_table
 
     print(summary_table(outcome.results, outcome.settings))
+    report_failures(outcome)
+
+
+def report_failures(outcome: "Outcome") -> None:
     for line in outcome.failure_lines():
         logger.error("%s", line)

@@ -2,41 +2,101 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
-from fractions import Fraction
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
-from scipy.signal import resample_poly
-from sklearn.preprocessing import normalize
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
-from bci_mtml.data.channels import channel_key, match_channels
+from bci_mtml.data.inputs import as_trials
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order
 from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.names import listing
 from bci_mtml.evaluation import data_sets
-from bci_mtml.preprocessing.covariances import covariances_of
+from bci_mtml.evaluation.matching import of_one_kind, on_shared_channels
+from bci_mtml.evaluation.people import is_numbered, is_published, namesakes
+from bci_mtml.evaluation.recognition import with_shared_trials
 
-_PROBES = 12  # of each subject's trials
-# A time course survives a change of rate or a recentring. Any two of a person's covariances are alike.
-_COPY_COSINE = {"epochs": 0.9, "covariances": 1 - 1e-10}
+PUBLIC = "public"
+_PHYSIONET = "PhysionetMI"  # MOABB's name for the public cohort's recordings
 
 
-def read_cohort(source: Any, trials: Trials, loading: Mapping[str, Any]) -> Trials:
+@dataclass(frozen=True, eq=False)
+class MatchedCohort:
+    """A cohort, and the data as its methods see it. `left_out` is who of the cohort each subject is."""
+
+    data: Trials
+    members: Trials
+    left_out: dict[str, list[str]]
+    notes: list[str] = field(default_factory=list)
+    is_public: bool = False
+    identity: dict[str, Any] = field(default_factory=dict)  # what the results depend on, for a run's settings
+
+    @cached_property
+    def of_one_kind(self) -> "MatchedCohort":
+        """For a user's estimator, which gets the trials as they are."""
+        if self.data.kind == self.members.kind:
+            return self
+        return replace(self, members=of_one_kind(self.data, self.members)[1])
+
+
+class Cohorts:
+    """The cohorts of one data set, each read and matched once. `loading` and `people` are as for `evaluate`."""
+
+    def __init__(
+        self,
+        trials: Trials,
+        loading: Mapping[str, Any] | None = None,
+        public_subjects: Any = None,
+        people: str | None = None,
+    ) -> None:
+        self._trials = trials
+        self._loading = loading or {}
+        self._public_subjects = public_subjects
+        self._people = people
+        self._matched: dict[object, MatchedCohort] = {}
+
+    def get(self, source: Any) -> MatchedCohort:
+        key = source if isinstance(source, str) else id(source)
+        if key not in self._matched:
+            self._matched[key] = self._match(source)
+        return self._matched[key]
+
+    def _match(self, source: Any) -> MatchedCohort:
+        cohort = read_cohort(source, self._trials, self._loading, self._public_subjects)
+        identity: dict[str, Any] = {"data": cohort.source, "fingerprint": data_sets.fingerprint(cohort)}
+        data, members, notes = matched(as_trials(self._trials), as_trials(cohort))
+        left_out = same_people(data, members, self._people)
+        if self._people and left_out != same_people(data, members):
+            identity["people"] = self._people
+        notes += _notes_on_people(data, members, left_out, self._people, is_public(source))
+        return MatchedCohort(
+            data=data, members=members, left_out=left_out, notes=notes, is_public=is_public(source), identity=identity
+        )
+
+
+def is_public(source: Any) -> bool:
+    return isinstance(source, str) and source == PUBLIC and not os.path.isfile(source)
+
+
+def read_cohort(source: Any, trials: Trials, loading: Mapping[str, Any], public_subjects: Any = None) -> Trials:
     """A cohort for `trials`, prepared as they were. What they do not say of that is as `loading` asks."""
     if not isinstance(source, str | os.PathLike):
         return data_sets.in_memory(source)
     asked, events = data_sets.preparation_of(loading), loading.get("events")
     preparation = trials.preparation or replace(asked, band=trials.passband or asked.band)
     classes = sorted(set(trials.y.tolist()) - {UNLABELLED})
-    if source == "public" and not os.path.isfile(source):
-        from bci_mtml.estimators.public import public_trials
+    if is_public(source):
+        from bci_mtml.estimators.public import DEFAULT_SUBJECTS, N_SUBJECTS, public_trials
 
         if not trials.ch_names:
             raise InputError(f"{trials.source} names no channels, and the public cohort needs them. Add `ch_names`.")
-        return public_trials(trials.ch_names, classes, preparation=preparation)
+        subjects: Any = N_SUBJECTS if public_subjects == "all" else public_subjects or DEFAULT_SUBJECTS
+        subjects = range(1, int(subjects) + 1) if isinstance(subjects, Integral) else subjects
+        return public_trials(trials.ch_names, classes, subjects=subjects, preparation=preparation)
     options: dict[str, Any] = {"classes": classes or None, "optional_channels": trials.ch_names}
     options |= {"preparation": preparation, "cache": loading.get("cache", True)}
     try:
@@ -49,66 +109,71 @@ def read_cohort(source: Any, trials: Trials, loading: Mapping[str, Any]) -> Tria
 
 
 def matched(trials: Trials, cohort: Trials) -> tuple[Trials, Trials, list[str]]:
-    """Both with the same channels and of the same kind, the cohort with the data's classes; and notes on that."""
-    classes, notes = np.unique(trials.y), []
+    """Both with the same channels and rate, the cohort with the data's classes; and notes on that."""
+    classes, notes = np.setdiff1d(trials.y, [UNLABELLED]), []
     if missing := ", ".join(np.setdiff1d(classes, cohort.y)):
         raise InputError(
             f"The cohort {cohort.source} has no class {missing}: it has {', '.join(np.unique(cohort.y))}. "
             "Rename the class (`events=`), or leave it out (`classes=`)."
         )
-    cohort = cohort.select(np.isin(cohort.y, [*classes, UNLABELLED]))
-    if trials.ch_names and cohort.ch_names:
-        theirs = set(map(channel_key, cohort.ch_names))
-        shared = [name for name in trials.ch_names if channel_key(name) in theirs]
-        if len(shared) < 2:
-            raise InputError(f"{trials.source} and {cohort.source} share under two channels. Give them the same names.")
-        if lacking := ", ".join(name for name in trials.ch_names if name not in shared):
-            notes.append(f"The cohort lacks {lacking}, so every method does without.")
-        trials, cohort = (
-            replace(own.pick(match_channels(shared, own.ch_names or (), own.source)), ch_names=tuple(shared))
-            for own in (trials, cohort)
-        )
-    else:
+    if not (wanted := np.isin(cohort.y, [*classes, UNLABELLED])).all():
+        cohort = cohort.select(wanted)
+    if not (trials.ch_names and cohort.ch_names):
         notes.append("Without names on both sides, the cohort's channels are taken to be the data's, in order.")
+    trials, cohort = on_shared_channels(trials, cohort)
     Acquisition.of(cohort).read(trials)  # refuses another band or number of channels now, not in every fit
     if cohort.passband and not trials.passband:
         notes.append(
             "The data does not say how it was filtered and cut. The cohort has {:g} to {:g} Hz; give `band=` and "
             "`window=` if the data's differed.".format(*cohort.passband)
         )
-    if trials.kind != cohort.kind:
-        trials, cohort = _as_covariances(trials), _as_covariances(cohort)
-    elif trials.kind == "epochs" and trials.sfreq and cohort.sfreq and trials.sfreq != cohort.sfreq:
-        ratio = Fraction(trials.sfreq / cohort.sfreq).limit_denominator(1000)
-        X = resample_poly(cohort.X, ratio.numerator, ratio.denominator, axis=2)
-        cohort = replace(cohort, X=X[..., : trials.X.shape[2]], sfreq=trials.sfreq)
-    return trials, cohort, notes
+    if trials.kind == "covariances":  # The cohort keeps its epochs, of which the peers take shrunk covariances.
+        return trials, cohort, notes
+    return *of_one_kind(trials, cohort), notes
 
 
-def same_people(trials: Trials, cohort: Trials) -> dict[str, list[str]]:
-    """For each subject, who in the cohort is that person: by name in the same source, or by having their trials."""
-    length = min(trials.X.shape[2], cohort.X.shape[2])
-    trials, cohort = (replace(own, X=own.X[..., :length]) for own in (trials, cohort))
-    theirs, found = _directions(cohort), {}
-    for name, own in trials.by_subject().items():
-        probes = _directions(own.select(np.unique(np.linspace(0, len(own) - 1, _PROBES).astype(int))))
-        is_copy = probes @ theirs.T > _COPY_COSINE[trials.kind]
-        found[name] = [
-            other
-            for other in in_order(cohort.subject)
-            if is_copy[:, cohort.subject == other].any(axis=1).sum() > 1
-            or (other == name and cohort.source == trials.source)
+def same_people(trials: Trials, cohort: Trials, people: str | None = None) -> dict[str, list[str]]:
+    """For each subject, who in the cohort is that person, by their trials or by their name.
+
+    A cohort is given as other people, so a mere number counts as a name only in the same source, or as `people` says.
+    """
+    subjects, members = in_order(trials.subject), in_order(cohort.subject)
+    named = namesakes(subjects, members)
+    if trials.source == _PHYSIONET:
+        named |= {name: [f"{PUBLIC}-{name}"] for name in subjects if f"{PUBLIC}-{name}" in members}
+    if cohort.source != trials.source and people != "same":
+        named = {
+            name: others
+            for name, others in named.items()
+            if others == [f"{PUBLIC}-{name}"] or not (people or is_numbered(name))
+        }
+    by_trials = with_shared_trials(*of_one_kind(trials, cohort))
+    return {name: [other for other in members if other in by_trials[name] + named.get(name, [])] for name in subjects}
+
+
+def _notes_on_people(
+    data: Trials, members: Trials, left_out: dict[str, list[str]], people: str | None, is_physionet: bool
+) -> list[str]:
+    notes, where = [], "The public cohort" if is_physionet else "The cohort"
+    if found := [name for name, others in left_out.items() if others]:
+        notes.append(f"{where} holds the subject(s) {listing(found)} too: each is left out of their own.")
+    unknown = [name for name, others in left_out.items() if not others]
+    if not unknown or data.simulated or people == "different":
+        return notes
+    if is_published(data.source) and (is_physionet or is_published(members.source)):
+        return notes
+    if twins := namesakes(unknown, in_order(members.subject)):
+        return [
+            *notes,
+            f"The cohort's subject(s) {listing(twins)} are taken to be other people than the data's of that name. "
+            "If they are the same, give `people='same'`, which leaves each out of their own cohort.",
         ]
-    return found
-
-
-def _directions(trials: Trials) -> Array:
-    """Each trial as a unit vector."""
-    X = trials.X - trials.X.mean(axis=2, keepdims=True) if trials.kind == "epochs" else trials.X
-    return normalize(X.reshape(len(X), -1) / np.abs(X).max())
-
-
-def _as_covariances(trials: Trials) -> Trials:
-    """Against the recording's own reference."""
-    matrices = covariances_of(Trials.of(trials.X, trials.kind, trials.source))[:, 0]
-    return replace(trials, X=matrices, kind="covariances")
+    if is_physionet:
+        doubt = "come from PhysioNet after all, with other runs, another window or few channels, that cannot be told"
+    else:
+        doubt = "are in it under other names and with other recordings, that cannot be told"
+    return [
+        *notes,
+        f"{where} holds no trials that are recognised as those of subject(s) {listing(unknown)}. If they {doubt}, "
+        "and their scores are too high.",
+    ]

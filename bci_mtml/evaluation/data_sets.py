@@ -1,5 +1,7 @@
 """`data=` of an evaluation: names, paths, `Trials`, `mne.Epochs` and vectors, each under a name of its own."""
 
+import hashlib
+import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -9,14 +11,18 @@ from typing import Any
 import numpy as np
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.types import Array
 from bci_mtml.data.channels import match_channels
-from bci_mtml.data.inputs import as_trials
+from bci_mtml.data.inputs import as_trials, check_orientation
 from bci_mtml.data.preparation import Preparation
-from bci_mtml.data.trials import UNNAMED, Trials
+from bci_mtml.data.trials import UNLABELLED, UNNAMED, Trials
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.names import choose
 from bci_mtml.datasets.request import as_names
 from bci_mtml.datasets.vectors import VectorTasks, is_vector_source, load_vectors
+from bci_mtml.preprocessing.covariances import covariances_of
+
+logger = logging.getLogger(__name__)
 
 DataSet = Trials | VectorTasks
 _TIMING = ("band", "window")
@@ -67,6 +73,43 @@ def in_memory(source: Any) -> Trials:
         )
     trials = as_trials(source)
     return replace(trials, subject=np.where(trials.subject == UNNAMED, "0", trials.subject))
+
+
+def scored_positions(trials: Trials, among: Array | None) -> Array:
+    """Those of the labelled trials, under a mask if one is given."""
+    among = np.ones(len(trials), bool) if among is None else among
+    labelled = among & (trials.y != UNLABELLED)
+    if not labelled.any():
+        raise InputError(f"{trials.source} has no class labels, and an evaluation needs them. Give y, or `events=`.")
+    if dropped := among.sum() - labelled.sum():
+        logger.warning("Dropped %d of %d trials that have no label.", dropped, among.sum())
+    return np.flatnonzero(labelled)
+
+
+def at(trials: Trials, positions: Array) -> Trials:
+    """With no copy where that is all of them."""
+    return trials if len(positions) == len(trials) else trials.select(positions)
+
+
+def checked(trials: Trials, positions: Array) -> Trials:
+    """The trials at these positions, refused now if they would fail later."""
+    trials = as_trials(trials)
+    check_orientation(trials)
+    covariances_of(trials)
+    trials = at(trials, positions)
+    for name in dict.fromkeys(trials.subject):
+        if len(classes := set(trials.y[trials.subject == name])) < 2:
+            raise InputError(
+                f"Subject {name} has only the class {classes.pop()}. Leave it out (`subjects=`), or add a class."
+            )
+    return trials
+
+
+def fingerprint(trials: Trials) -> str:
+    digest = hashlib.sha256(np.ascontiguousarray(trials.X).data)
+    for column in (trials.y, trials.subject, trials.session, trials.run):
+        digest.update("\0".join(column).encode())
+    return digest.hexdigest()
 
 
 def _selected(trials: Trials, options: Mapping[str, Any]) -> Trials:

@@ -1,17 +1,24 @@
 """One of our methods or a user's estimator, as a classifier under the contract."""
 
+import logging
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyriemann.estimation import Covariances
 
 from bci_mtml.baselines.adapters import PerSubject, Pooled, wants_cohort
+from bci_mtml.baselines.transfer import Procrustes
 from bci_mtml.classifier import TrialClassifier
+from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
-from bci_mtml.core.validation import Kind
+from bci_mtml.data.trials import Trials
 from bci_mtml.evaluation.method_names import Source
+from bci_mtml.evaluation.study import Variant
 from bci_mtml.evaluation.user_code import parameters
-from bci_mtml.methods import METHODS
+from bci_mtml.methods import BASELINES, METHODS
 from bci_mtml.reference import ReferenceDecoder
+
+logger = logging.getLogger(__name__)
 
 # Their steps would take a covariance for a short epoch, without a word.
 _OF_EPOCHS = ("mne.decoding", "pyriemann.estimation", "moabb.pipelines.features")
@@ -25,15 +32,71 @@ class GivenCovariances(Covariances):
         return X
 
 
-def build(source: Source, rank: int | None, seed: int, kind: Kind) -> TrialClassifier:
+def build(source: Source, rank: int | None, seed: int, trials: Trials) -> TrialClassifier:
     if isinstance(source, str):
         return METHODS[source].build(rank, seed)
     estimator = source.build(seed)
     if isinstance(estimator, TrialClassifier):
         return estimator.build() if isinstance(estimator, ReferenceDecoder) else estimator
-    for name in covariance_steps(estimator) if kind == "covariances" else ():
+    for name in covariance_steps(estimator) if trials.kind == "covariances" else ():
         estimator.set_params(**{name: GivenCovariances()})
     return Pooled(estimator) if wants_cohort(estimator) else PerSubject(estimator)
+
+
+def cohort_of(source: Source) -> Any:
+    """The cohort that a method names for itself, if any."""
+    return METHODS[source].cohort if isinstance(source, str) and source in METHODS else None
+
+
+def borrows(method: TrialClassifier) -> bool:
+    """Whether a method uses other people's trials beside a person's labelled ones."""
+    return not method.needs_labels or isinstance(method, Procrustes)
+
+
+def takes_signal(method: TrialClassifier) -> bool:
+    return isinstance(method, PerSubject | Pooled) and method.form == "signal"
+
+
+def learns_without_labels(source: Source) -> bool:
+    return not isinstance(source, str) or METHODS[source].learns
+
+
+def variants_of(
+    methods: Mapping[str, Source], ranks: Sequence[int | None], seen: Mapping[str, Trials]
+) -> dict[str, Variant]:
+    """`seen` are the trials as each method gets them."""
+    variants = []
+    for name, source in methods.items():
+        trials = seen[name]
+        if trials.kind == "covariances" and needs_epochs(source):
+            raise InputError(f"{trials.source} holds covariances, and {name} needs epochs. Leave it out of `methods=`.")
+        if any(rank is not None and rank > trials.X.shape[1] for rank in ranks):
+            raise InputError(f"`rank=` must lie between 1 and the number of channels, {trials.X.shape[1]}.")
+        if isinstance(source, str):
+            own = ranks if METHODS[source].takes_rank else [None]
+            variants += [Variant(name, rank, source, METHODS[source].revision) for rank in own]
+        else:
+            variants.append(Variant(name, None, source.code, source.revision))
+    if any(ranks) and not any(variant.rank for variant in variants):
+        logger.warning("None of these methods takes a rank, so `rank=` is ignored.")
+    return {own.method if own.rank is None else f"{own.method}/{own.rank}": own for own in variants}
+
+
+def revised_for_shrunk_cohort(variants: dict[str, Variant]) -> dict[str, Variant]:
+    """For data that holds covariances, an earlier revision gave the peers the cohort's without shrinkage."""
+    return {
+        name: variant._replace(revision=variant.revision + (variant.code in BASELINES))
+        for name, variant in variants.items()
+    }
+
+
+def notes_on_steps(methods: Mapping[str, Source], seen: Mapping[str, Trials]) -> list[str]:
+    skipping = ", ".join(
+        name
+        for name, source in methods.items()
+        if not isinstance(source, str) and seen[name].kind == "covariances" and covariance_steps(source.build(0))
+    )
+    return [f"The data holds covariances, so the step Covariances is skipped in {skipping}."] * bool(skipping)
 
 
 def covariance_steps(estimator: Any) -> list[str]:

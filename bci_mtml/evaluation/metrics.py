@@ -31,6 +31,12 @@ def score(classes: Array, own: Array, y: Array, chosen: Array, probabilities: Ar
     }
 
 
+def before_and_after(hits: Array, n_labelled: int) -> Row:
+    """An online session's accuracy on the trials that then gave their labels, and on those after them."""
+    parts = {"calibration_accuracy": hits[:n_labelled], "later_accuracy": hits[n_labelled:]}
+    return {name: float(np.mean(part)) if len(part) else None for name, part in parts.items()}
+
+
 def mean_recall(confusion: Array) -> float:
     counts = confusion.sum(axis=1)
     return float(np.mean(confusion.diagonal()[counts > 0] / counts[counts > 0]))

@@ -1,8 +1,8 @@
 """Which trials train and which test. Every method gets the same splits."""
 
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -32,12 +32,38 @@ class Split:
     target_subject: str | None = None
     unlabelled: Array = field(default_factory=lambda: np.zeros(0, int))
 
+    def of(self, subject: str) -> "Split":
+        """One subject's share, with that subject as the target."""
+        train, test = {subject: self.train[subject]}, {subject: self.test[subject]}
+        return replace(self, train=train, test=test, target_subject=subject)
+
 
 def size_column(protocol: str) -> str | None:
     """The setting that gives a protocol's training sizes."""
     if protocol not in SIZE_COLUMN:
         raise InputError(f"Unknown protocol {protocol}. Choose from {', '.join(SIZE_COLUMN)}.")
     return SIZE_COLUMN[protocol]
+
+
+def usual_sizes(protocol: str, trials: Trials) -> Sequence[float]:
+    if protocol == "random-split":
+        return [usual_ratio(trials)]
+    return {"by-run": [1], "new-subject": [0, 24, 48], ONLINE: [0]}.get(protocol, [])
+
+
+def splits_of(
+    trials: Trials, protocol: str, sizes: Sequence[float], count: int, seed: int, unlabelled: int, all_sessions: bool
+) -> list[Split]:
+    """With `all_sessions`, a protocol that tests one session also tests those after it."""
+    if protocol == "random-split":
+        return [split for ratio in sizes for split in random_splits(trials, ratio, count, seed)]
+    if protocol == "by-run":
+        return [split for size in sizes for split in run_splits(trials, int(size))]
+    if protocol == "new-subject":
+        return list(new_subject_splits(trials, list(map(int, sizes)), unlabelled, all_sessions))
+    if protocol == ONLINE:
+        return list(online_splits(trials, list(map(int, sizes)), all_sessions))
+    return [session_split(trials, all_sessions)]
 
 
 def rows_by_subject(trials: Trials) -> dict[str, Array]:
@@ -115,51 +141,54 @@ def classes_follow_runs(trials: Trials) -> bool:
     return any(len(_run_kinds(trials.y[rows], runs[rows])) > 1 for rows in rows_by_subject(trials).values())
 
 
-def new_subject_splits(trials: Trials, sizes: list[int], n_unlabelled: int) -> Iterator[Split]:
+def new_subject_splits(
+    trials: Trials, sizes: list[int], n_unlabelled: int, all_sessions: bool = False
+) -> Iterator[Split]:
     """Each subject in turn is new, in its first session. All sizes are scored on the same later trials."""
     subjects = rows_by_subject(trials)
-    if len(subjects) < 2:
-        raise InputError("The new-subject protocol needs two or more subjects. Use `protocol='by-run'` for one.")
     if min(sizes) < 0 or 1 in sizes or (0 in sizes and n_unlabelled < 2):
         raise InputError(
             "Recentring needs two trials: give `calibration=` as 0 or at least 2, and `unlabelled=` as at least 2."
         )
     seen = max(*sizes, n_unlabelled if 0 in sizes else 0)
     for name, rows in subjects.items():
-        session = _first_session(trials, rows)
-        if len(session) <= seen:
+        session, *later = rows_by_session(trials, rows)
+        tested = np.concatenate([session[seen:], *(later if all_sessions else ())])
+        if len(session) < seen or not len(tested):
             raise InputError(
                 f"Subject {name} has {len(session)} trials in its first session, so none is left to score after "
                 f"{seen}. Lower `calibration=` or `unlabelled=`."
             )
         for size in sizes:
             unlabelled = session[: 0 if size else n_unlabelled]
-            yield Split(size, 0, subjects | {name: session[:size]}, {name: session[seen:]}, name, unlabelled)
+            yield Split(size, 0, subjects | {name: session[:size]}, {name: tested}, name, unlabelled)
 
 
-def online_splits(trials: Trials, sizes: list[int]) -> Iterator[Split]:
+def online_splits(trials: Trials, sizes: list[int], all_sessions: bool = False) -> Iterator[Split]:
     """All of each subject's first session is scored in order. The first trials also train, each once it is scored."""
     for name, rows in rows_by_subject(trials).items():
-        session = _first_session(trials, rows)
-        if len(session) < max(sizes):
-            raise InputError(f"Subject {name} has {len(session)} trials in its first session. Lower `calibration=`.")
+        sessions = rows_by_session(trials, rows)[: None if all_sessions else 1]
+        if len(shortest := min(sessions, key=len)) < max(sizes):
+            which = "its first session" if shortest is sessions[0] else f"session {trials.session[shortest[0]]}"
+            raise InputError(f"Subject {name} has {len(shortest)} trials in {which}. Lower `calibration=`.")
         for size in sizes:
-            yield Split(size, 0, {name: session[:size]}, {name: session}, name)
+            labelled = np.concatenate([session[:size] for session in sessions])
+            yield Split(size, 0, {name: labelled}, {name: np.concatenate(sessions)}, name)
 
 
-def _first_session(trials: Trials, rows: Array) -> Array:
-    return rows[trials.session[rows] == trials.session[rows[0]]]
+def rows_by_session(trials: Trials, rows: Array) -> list[Array]:
+    return [rows[trials.session[rows] == name] for name in in_order(trials.session[rows])]
 
 
-def session_split(trials: Trials) -> Split:
-    """Each subject's first session trains, and its next is predicted in recording order."""
+def session_split(trials: Trials, all_sessions: bool = False) -> Split:
+    """Each subject's first session trains, and its next, or each later one, is predicted in recording order."""
     train, test = {}, {}
     for name, rows in rows_by_subject(trials).items():
-        sessions = in_order(trials.session[rows])
-        if len(sessions) < 2:
+        first, *later = rows_by_session(trials, rows)
+        if not later:
             raise InputError(
                 f"Subject {name} has one session, and this protocol needs two. Leave it out (`subjects=`), or "
                 "use `protocol='by-run'`."
             )
-        train[name], test[name] = (rows[trials.session[rows] == session] for session in sessions[:2])
+        train[name], test[name] = first, np.concatenate(later if all_sessions else later[:1])
     return Split(None, 0, train, test)

@@ -14,12 +14,13 @@ from bci_mtml import __version__
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import atomic_path, check_replaceable
 from bci_mtml.evaluation.jobs import as_json
-from bci_mtml.evaluation.study import Study
+from bci_mtml.evaluation.study import Study, part_name
 
 logger = logging.getLogger(__name__)
 
-# Version 2 added `predictions` here, and the method's code and revision to each part.
-FORMAT, VERSION = "bci-mtml run", 2
+# Version 2 added `predictions` here, and the method's code and revision to each part. Version 3 added to each
+# row its session, its condition, and the accuracy during and after an online calibration.
+FORMAT, VERSION = "bci-mtml run", 3
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "pyriemann", "mne", "moabb", "pandas")
 _OUTPUTS = ("results.csv", "report.html", "figures", "parts")
 _REPLACED = ("settings.json", "results.csv", "report.html", "figures/**/*.svg", "parts/*.json")
@@ -99,7 +100,7 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     old, new = stored["settings"], wanted["settings"]
     found = differing(old, new, old | new)
     for before, now in zip(old.get("data_sets", ()), new.get("data_sets", ()), strict=False):
-        found = found or differing(before, now, before | now, f"for {now['data']}, ")
+        found = found or differing(before, now, before | now, f"for {part_name(now)}, ")
     return found or differing(stored, wanted, ["units", "variants"])
 
 
@@ -114,7 +115,7 @@ def _read_record(folder: Path) -> dict[str, Any]:
     except ValueError:
         record = None
     is_ours = isinstance(record, dict) and record.get("format") == FORMAT
-    if is_ours and record.get("version") not in (1, VERSION):
+    if is_ours and record.get("version") not in range(1, VERSION + 1):
         raise InputError(
             f"{path} has format version {record.get('version')!r}, and this bci-mtml reads up to {VERSION}. "
             "Upgrade bci-mtml, or choose another folder with `out=`."

@@ -64,7 +64,7 @@ def run_study(
     """
     if jobs == 0:
         raise InputError("`jobs=` cannot be 0. Give a number of cores, or -1 for all of them.")
-    grid = [(unit, variant) for unit in study.units for variant in study.variants]
+    grid = study.cells
     with open_store(folder, study, predictions) as store:
         done, notes = store.finished()
         settings = study.settings | {"notes": [*study.settings["notes"], *notes]}

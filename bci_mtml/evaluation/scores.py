@@ -1,7 +1,9 @@
 """A table of results, arranged by training size, variant and subject."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,6 +60,16 @@ class Scores:
     def n_train(self) -> float:
         return float(self.rows.groupby("subject")["n_train"].mean().mean())
 
+    @property
+    def sessions(self) -> list[str]:
+        """Those that were tested. Vector data has none."""
+        return list(dict.fromkeys(name for names in self.rows["session"].dropna() for name in names.split("+")))
+
+    @property
+    def has_labelled_test_trials(self) -> bool:
+        """As in an online calibration, whose trials are scored before they give their labels."""
+        return bool(self.rows["calibration_accuracy"].notna().any())
+
     def confusion(self, variant: str) -> Array | None:
         """Counts over all subjects and splits; rows are the true classes."""
         matrices = self.rows.loc[self.rows["variant"] == variant, "confusion"].dropna()
@@ -70,6 +82,15 @@ def by_subject(cells: pd.DataFrame) -> pd.DataFrame:
 
 def variant_name(method: str, rank: int | None) -> str:
     return method if pd.isna(rank) else f"{method} (rank {rank:g})"
+
+
+def parts_of(results: pd.DataFrame, settings: Mapping[str, Any]) -> Iterator[tuple[Mapping[str, Any], pd.DataFrame]]:
+    """The settings and the rows of each of a run's data sets, or of each of their conditions."""
+    if "data_sets" not in settings:
+        yield settings, results
+    for own in settings.get("data_sets", ()):
+        rows = results[results["data"] == own["data"]]
+        yield own, rows[rows["condition"] == own["condition"]] if "condition" in own else rows
 
 
 def scores_by_size(results: pd.DataFrame) -> list[Scores]:

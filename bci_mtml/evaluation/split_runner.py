@@ -11,7 +11,7 @@ from bci_mtml.classifier import Predictions, TrialClassifier
 from bci_mtml.core.reuse import Workspace
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED, Trials
-from bci_mtml.evaluation.protocols import Split
+from bci_mtml.evaluation.protocols import Split, rows_by_session
 from bci_mtml.evaluation.user_code import seeded
 
 
@@ -35,17 +35,17 @@ class SplitRunner:
 
     def take(self, split: Split) -> None:
         """Go on to another split with the same cohort, whose fits are kept."""
-        self.split, trials, self._calibration = split, self._trials, None
-        if split.target_subject is not None:
-            rows = np.r_[split.train[split.target_subject], split.unlabelled]
-            hidden = np.isin(rows, split.unlabelled)
-            self._calibration = replace(trials.select(rows), y=np.where(hidden, UNLABELLED, trials.y[rows]))
-        self._test = {name: trials.select(rows).without_labels() for name, rows in split.test.items()}
+        self.split, trials = split, self._trials
+        self._calibration = None if split.target_subject is None else calibration_trials(trials, split)
+        self._tests = {
+            name: [trials.select(part).without_labels() for part in decoded_apart(trials, rows, self._adapt)]
+            for name, rows in split.test.items()
+        }
         self._with_labels = [name for name in split.test if len(set(trials.y[split.train[name]])) > 1]
 
     def run(self, method: TrialClassifier, key: str | None = None) -> SplitResult:
         """The cohort's fit is kept under `key`, and charged again whenever it is used."""
-        if not (names := self._with_labels if method.needs_labels else list(self._test)):
+        if not (names := self._with_labels if method.needs_labels else list(self._tests)):
             return SplitResult({}, 0)
         with self._workspace.open(), seeded(self._seed):
             model, seconds = self._models.get(key or "") or self._fit(method)
@@ -54,9 +54,11 @@ class SplitRunner:
                 self._models[key] = model, seconds + self._workspace.seconds_saved
             start = time.perf_counter()
             model = model.calibrate(self._calibration) if self._calibration else model
-            sessions = {name: model.start_session(name) for name in names}
+            sessions = {name: [(model.start_session(name), test) for test in self._tests[name]] for name in names}
             seconds += time.perf_counter() - start + self._workspace.seconds_saved
-            found = {name: session.classify(self._test[name], adapt=self._adapt) for name, session in sessions.items()}
+            found = {
+                name: [session.classify(test, adapt=self._adapt) for session, test in sessions[name]] for name in names
+            }
         return SplitResult({name: among(self._classes, model, own) for name, own in found.items()}, seconds)
 
     def _fit(self, method: TrialClassifier) -> tuple[TrialClassifier, float]:
@@ -64,7 +66,20 @@ class SplitRunner:
         return clone(method).fit(self._cohort), time.perf_counter() - start
 
 
-def among(classes: Array, model: TrialClassifier, found: Predictions) -> Predictions:
-    """A model's predictions, as positions among the study's classes, some of which it may not have seen."""
+def calibration_trials(trials: Trials, split: Split) -> Trials:
+    """What the split's target subject shows before the test, with the labels that they give."""
+    rows = np.r_[split.train[str(split.target_subject)], split.unlabelled]
+    return replace(trials.select(rows), y=np.where(np.isin(rows, split.unlabelled), UNLABELLED, trials.y[rows]))
+
+
+def decoded_apart(trials: Trials, rows: Array, adapt: bool) -> list[Array]:
+    """A method that adapts starts afresh in each session, so no session's score depends on which others are tested."""
+    return rows_by_session(trials, rows) if adapt else [rows]
+
+
+def among(classes: Array, model: TrialClassifier, parts: list[Predictions]) -> Predictions:
+    """A model's predictions in turn, as positions among the study's classes, some of which it may not have seen."""
     columns = np.searchsorted(classes, model.classes_)
-    return Predictions(columns[found.chosen], found.probabilities @ np.eye(len(classes))[columns])
+    chosen = np.concatenate([part.chosen for part in parts])
+    probabilities = np.concatenate([part.probabilities for part in parts])
+    return Predictions(columns[chosen], probabilities @ np.eye(len(classes))[columns])

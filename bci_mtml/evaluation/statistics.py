@@ -128,10 +128,18 @@ def compare(scores: Scores, reference: str) -> list[Comparison]:
     pairs = [(reference, other) for other in others] if reference in scores.variants else []
     if len(scores.ranking) > 1 and reference not in scores.ranking[:2]:
         pairs.insert(0, (scores.ranking[0], scores.ranking[1]))
-    family = [comparison for pair in pairs if (comparison := _compare_pair(scores, *pair))]
-    if family and len(scores.accuracy) <= MAX_EXACT_SUBJECTS:
-        gaps = pd.concat([_gaps(scores, one.first, one.second) for one in family], axis=1)
-        corrected = max_t(gaps.fillna(0).to_numpy().round(12))
+    gaps = [(first, second, gap) for first, second in pairs if len(gap := _gaps(scores, first, second))]
+    return compare_family(gaps)
+
+
+def compare_family(gaps: Sequence[tuple[str, str, pd.Series]]) -> list[Comparison]:
+    """From each pair's names and its differences by subject; corrected together."""
+    if not gaps:
+        return []
+    family = [compare_gaps(first, second, gap.to_numpy()) for first, second, gap in gaps]
+    table = pd.concat([gap for *_, gap in gaps], axis=1)
+    if len(table) <= MAX_EXACT_SUBJECTS:
+        corrected = max_t(table.fillna(0).to_numpy().round(12))
     else:
         corrected = holm([comparison.p for comparison in family])
     return [replace(one, corrected_p=float(p)) for one, p in zip(family, corrected, strict=True)]
@@ -143,11 +151,6 @@ def _gaps(scores: Scores, first: str, second: str) -> pd.Series:
     return paired[first] - paired[second]
 
 
-def _compare_pair(scores: Scores, first: str, second: str) -> Comparison | None:
-    gaps = _gaps(scores, first, second).to_numpy()
-    return compare_gaps(first, second, gaps) if len(gaps) else None
-
-
 def compare_gaps(first: str, second: str, gaps: Array) -> Comparison:
     """From each subject's difference; uncorrected."""
     p, interval = paired_p(gaps), confidence_interval(gaps)
@@ -157,7 +160,7 @@ def compare_gaps(first: str, second: str, gaps: Array) -> Comparison:
 
 def chance(scores: Scores) -> Chance | None:
     """From the class counts of the test sets; None when no confusion matrices were kept."""
-    rows = scores.rows[scores.rows["confusion"].notna()].drop_duplicates(["subject", "split"])
+    rows = scores.rows[scores.rows["confusion"].notna()].drop_duplicates(["subject", "split", "session"])
     if rows.empty:
         return None
     counts = np.array(rows["confusion"].tolist()).sum(axis=2)

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,16 +16,16 @@ from filelock import FileLock, Timeout
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import write_csv
 from bci_mtml.evaluation.jobs import Attempt, as_json
-from bci_mtml.evaluation.metrics import mean_recall
+from bci_mtml.evaluation.metrics import before_and_after, mean_recall
 from bci_mtml.evaluation.run_record import VERSION, claim, digest, write_text
-from bci_mtml.evaluation.study import COLUMNS, DETAILS, SETTING_COLUMNS, Row, Study
+from bci_mtml.evaluation.study import COLUMNS, DETAILS, SETTING_COLUMNS, Cell, Row, Study, condition_column
 
 logger = logging.getLogger(__name__)
 
-Cell = tuple[str, str]  # unit and variant
 _TYPES = {
     **dict.fromkeys(("method", "protocol", "subject", "data"), str),
     **dict.fromkeys(("train_ratio", "accuracy", "kappa", "fit_seconds", "auc", "balanced_accuracy"), "float64"),
+    **dict.fromkeys(("calibration_accuracy", "later_accuracy"), "float64"),
     **dict.fromkeys(("train_runs", "calibration", "rank"), "Int64"),
     **dict.fromkeys(("split", "n_train", "n_test"), "int64"),
 }
@@ -60,8 +60,7 @@ class Store:
 
         Those of another revision stand only in a finished run: new rows beside them could be of a related method.
         """
-        variants = self._study.variants
-        cells = [(unit, name) for unit in self._study.units for name in variants]
+        variants, cells = self._study.variants, self._study.cells
         parts = {cell: part for cell in cells if (part := self._load(*cell))}
         outdated = [cell for cell, part in parts.items() if part.revision != variants[cell[1]].revision]
         stale = {cell: "was run without `predictions=True`" for cell in parts if not parts[cell].has_predictions}
@@ -80,19 +79,23 @@ class Store:
     def write_tables(self, attempts: Sequence[Attempt]) -> pd.DataFrame:
         """Write `results.csv`, and `predictions.csv` if it is wanted. Return the results."""
         results = as_table(attempts)
-        cells = results[list(COLUMNS)].astype(object)
-        write_csv(self._folder / "results.csv", COLUMNS, cells.where(cells.notna(), None).to_numpy())
+        cells = results_table(results, self._study.settings).astype(object)
+        write_csv(self._folder / "results.csv", list(cells), cells.where(cells.notna(), None).to_numpy())
         if self.predictions:
             columns = [*_OF_A_TRIAL, *(f"p_{name}" for name in self._study.settings["classes"])]
-            write_csv(self._folder / "predictions.csv", [*_OF_A_FIT, *columns], self._trial_rows(attempts, columns))
+            by = [name for name in [condition_column(self._study.settings)] if name and name not in columns]
+            rows = self._trial_rows(attempts, columns, bool(by))
+            write_csv(self._folder / "predictions.csv", [*_OF_A_FIT, *columns, *by], rows)
         return results
 
-    def _trial_rows(self, attempts: Sequence[Attempt], columns: list[str]) -> Iterator[list[object]]:
+    def _trial_rows(
+        self, attempts: Sequence[Attempt], columns: list[str], with_condition: bool
+    ) -> Iterator[list[object]]:
         for attempt in attempts:
             for row in json.loads(self._path(attempt.unit, attempt.variant).read_bytes())["rows"]:
                 fit, blank = [row[name] for name in _OF_A_FIT], [None] * row["n_test"]
                 for trial in zip(*(row["predictions"].get(name, blank) for name in columns), strict=True):
-                    yield [*fit, *trial]
+                    yield [*fit, *trial, row["condition"]] if with_condition else [*fit, *trial]
 
     def _load(self, unit: str, variant: str) -> _Part | None:
         path = self._path(unit, variant)
@@ -100,6 +103,8 @@ class Store:
             part = json.loads(path.read_bytes())
             if part["version"] == 1:
                 part = _from_version_1(part, self._study.variants[variant].method)
+            if part["version"] < 3:
+                part["rows"] = [_from_version_2(row, self._study, unit) for row in part["rows"]]
             attempt = Attempt(unit, variant, list(map(_without_predictions, part["rows"])), part["warnings"])
             return _Part(attempt, part["code"], part["revision"], all("predictions" in row for row in part["rows"]))
         except FileNotFoundError:
@@ -141,6 +146,12 @@ def as_table(attempts: Iterable[Attempt]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*COLUMNS, *DETAILS]).astype(_TYPES)
 
 
+def results_table(results: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
+    """The columns of `results.csv`."""
+    column = condition_column(settings)
+    return results[list(COLUMNS)].assign(**{column: results["condition"]} if column else {})
+
+
 def _without_predictions(row: Row) -> Row:
     return {name: row[name] for name in (*COLUMNS, *DETAILS)}
 
@@ -152,3 +163,8 @@ def _from_version_1(part: dict[str, Any], method: str) -> dict[str, Any]:
         balanced = mean_recall(confusion) if confusion.sum(axis=1).all() else None
         row |= {"auc": None, "balanced_accuracy": balanced, "hits": None, "code": method}
     return part | {"code": method, "revision": 1}
+
+
+def _from_version_2(row: Row, study: Study, unit: str) -> Row:
+    apart = before_and_after(np.array(row["hits"] or []), row["n_train"])
+    return row | apart | {"session": study.tested_sessions(unit, row["subject"]), "condition": None}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from bci_mtml.core.errors import InputError
 
 Row = dict[str, Any]
+Cell = tuple[str, str]  # unit and variant
 MAX_SPLITS = 1000
 SETTING_COLUMNS = ("train_ratio", "train_runs", "calibration", "rank")
 COLUMNS = (
@@ -23,9 +24,13 @@ COLUMNS = (
     "data",
     "auc",
     "balanced_accuracy",
+    "session",
+    "calibration_accuracy",
+    "later_accuracy",
 )
-# For the report alone: counts by true and predicted class; 1 or 0 for each trial in order; the method's `Variant.code`.
-DETAILS = ("confusion", "hits", "code")
+# For the report: counts by true and predicted class; 1 or 0 for each trial in order; the method's `Variant.code`; and
+# the condition, which the tables hold under its column's name.
+DETAILS = ("confusion", "hits", "code", "condition")
 
 
 class Variant(NamedTuple):
@@ -42,7 +47,7 @@ class Variant(NamedTuple):
 
 
 class Study(Protocol):
-    """A grid of work: every variant on every unit (one split, at one size). A study can be sent to a worker."""
+    """A grid of work: variants on units (one split, at one size). A study can be sent to a worker."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -54,11 +59,35 @@ class Study(Protocol):
     @property
     def variants(self) -> Mapping[str, Variant]: ...
 
+    @property
+    def cells(self) -> list[Cell]:
+        """The work to do, in the order of the results."""
+
     def group(self, unit: str) -> str:
         """The units of a group share work when they run one after another in one process."""
 
     def run(self, unit: str, variant: str) -> list[Row]:
         """One row a subject: `COLUMNS` and `DETAILS` (None where unused), and the columns of its `predictions`."""
+
+    def tested_sessions(self, unit: str, subject: str) -> str | None:
+        """The `session` of a row that an earlier format stored without it."""
+
+
+def session_names(sessions: Iterable[str]) -> str:
+    """One that has no name is "0", as in a file that names none."""
+    return "+".join(dict.fromkeys(name or "0" for name in sessions))
+
+
+def condition_column(settings: Mapping[str, Any]) -> str | None:
+    """What the tables call a run's conditions, unless there are none or `session` gives them already."""
+    if (by := settings.get("by")) in (None, "session"):
+        return None
+    return f"condition_{by}" if by in (*COLUMNS, "trial", "label", "predicted") or by.startswith("p_") else by
+
+
+def part_name(settings: Mapping[str, Any]) -> str:
+    """Of one data set or one of its conditions, among others in the same run."""
+    return settings["data"] + (f", {settings['by']} {settings['condition']}" if "condition" in settings else "")
 
 
 def common_settings(

@@ -63,6 +63,7 @@ class VectorStudy:
             for name, source in self._methods.items()
             for rank in (fixed if isinstance(source, str) and VECTOR_METHODS[source].ranked else [None])
         }
+        self.cells = [(unit, variant) for unit in self.units for variant in self.variants]
         shared = len(np.unique(data.row)) < len(data.row)
         self.settings: dict[str, Any] = {
             **common_settings(
@@ -77,6 +78,9 @@ class VectorStudy:
 
     def group(self, unit: str) -> str:
         return unit
+
+    def tested_sessions(self, unit: str, subject: str) -> None:
+        return None
 
     def run(self, unit: str, variant: str) -> list[Row]:
         """One row a task. `fit_seconds` is its share of the fit for all tasks, without the PCA."""

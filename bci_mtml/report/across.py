@@ -9,8 +9,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from bci_mtml.evaluation.meta_analysis import Combined, meta_analysis
-from bci_mtml.evaluation.scores import Scores, scores_by_size
+from bci_mtml.evaluation.meta_analysis import Combined, meta_analysis, persons_in
+from bci_mtml.evaluation.scores import Scores, parts_of, scores_by_size
+from bci_mtml.evaluation.study import part_name
 from bci_mtml.report import answer, wording
 from bci_mtml.report.colours import variant_looks
 from bci_mtml.report.contrasts import MAX_PANELS
@@ -19,8 +20,9 @@ from bci_mtml.report.drawing import GREY, house_style, panels
 
 @dataclass(frozen=True)
 class Across:
-    """Each data set's scores at one training size, and their meta-analysis."""
+    """Each data set's scores at one training size, and their meta-analysis. `noun` says if they are conditions."""
 
+    noun: str
     data_sets: dict[str, Scores]
     comparisons: list[Combined]
 
@@ -36,12 +38,15 @@ class Across:
 
 def across_sizes(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[Across]:
     """From the smallest size to the largest. Rows of all data sets are given together."""
-    sizes, names = scores_by_size(results), wording.data_names(settings)
+    sizes, names = scores_by_size(results), wording.part_names(settings)
     reference, found = answer.reference_variant(sizes, settings["methods"]) if sizes else "", []
     for scores in sizes:
-        groups = scores.rows.groupby("data", sort=False)
-        own = {names[data]: Scores(scores.column, scores.size, rows) for data, rows in groups}
-        found.append(Across(own, meta_analysis(own, reference)))
+        parts = {
+            names[part_name(own)]: Scores(scores.column, scores.size, rows)
+            for own, rows in parts_of(scores.rows, settings)
+            if len(rows)
+        }
+        found.append(Across(wording.part_noun(settings), parts, meta_analysis(parts, reference)))
     return found
 
 
@@ -51,7 +56,7 @@ def main_size(sizes: Sequence[Across]) -> Across:
 
 def headline(across: Across) -> str:
     if not across.comparisons:
-        return "No two methods can be compared across these data sets"
+        return f"No two methods can be compared across these {across.noun}s"
     verdicts = {
         "ahead of": [one.second for one in across.comparisons if one.significant and one.standardised > 0],
         "behind": [one.second for one in across.comparisons if one.significant and one.standardised < 0],
@@ -62,16 +67,26 @@ def headline(across: Across) -> str:
         for verdict, names in verdicts.items()
         if names
     ]
-    return f"Across the data sets, {across.comparisons[0].first} is {'; '.join(parts)}"
+    return f"Across the {across.noun}s, {across.comparisons[0].first} is {'; '.join(parts)}"
+
+
+def independence(across: Across, subject: str) -> str:
+    """What was assumed of who is who."""
+    known = [persons_in(name, scores).values() for name, scores in across.data_sets.items()]
+    count = len({person for persons in known for person in persons})
+    if count == sum(map(len, known)):
+        return f"The {across.noun}s are taken to be independent, with no {subject} in common."
+    return f"The {across.noun}s have {subject}s in common, so there are {count} in all, and each counts once."
 
 
 def summary_lines(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[str]:
-    lines = []
+    lines, (subject, _) = [], wording.nouns(results)
     for across in (own for own in across_sizes(results, settings) if own.comparisons):
         lines += ["", f"Meta-analysis{' (simulated data)' * settings['simulated']}, {across.setting}"]
         lines += [
             f"{wording.printable(f'{one.first} - {one.second}')}: standardised difference {one.standardised:+z.2f} "
-            f"over {len(one.effects)} data sets, corrected p {wording.p_value(one.corrected_p)}"
+            f"over {len(one.effects)} {across.noun}s ({wording.count(one.n_people, subject)}), "
+            f"corrected p {wording.p_value(one.corrected_p)}"
             for one in across.comparisons
         ]
     return lines

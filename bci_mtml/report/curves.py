@@ -117,9 +117,9 @@ def session_figure(results: pd.DataFrame, *, simulated: bool = False) -> Figure 
 
 
 def _moving_accuracy(scores: Scores, variant: str, window: int, length: int) -> pd.DataFrame:
-    """In percent, by subject and trials seen."""
+    """In percent, by subject and trials seen. A subject's sessions are averaged."""
     rows = scores.rows[scores.rows["variant"] == variant]
-    hits = pd.DataFrame(dict(zip(rows["subject"], map(pd.Series, rows["hits"]), strict=True)))
+    hits = pd.DataFrame(map(list, rows["hits"]), index=rows["subject"]).groupby(level=0, sort=False).mean().T
     hits = hits.reindex(range(length)).set_axis(np.arange(length) + 1)
     # Windows that overlap by more than half would add jitter, and nothing else.
     ends = np.ceil(np.linspace(window / 2, length, 2 * length // window)).astype(int)

@@ -16,8 +16,9 @@ from matplotlib.figure import Figure
 from bci_mtml.core.files import atomic_path
 from bci_mtml.evaluation import statistics
 from bci_mtml.evaluation.run_record import read_versions
-from bci_mtml.evaluation.scores import scores_by_size
-from bci_mtml.report import across, answer, contrasts, curves, wording
+from bci_mtml.evaluation.scores import parts_of, scores_by_size
+from bci_mtml.evaluation.study import part_name
+from bci_mtml.report import across, answer, conditions, contrasts, curves, wording
 from bci_mtml.report.drawing import save_figures
 from bci_mtml.report.patterns import Patterns, pattern_figures
 
@@ -32,6 +33,7 @@ class _Chapter:
     findings: list[answer.Finding]
     main: answer.Finding | None
     reference: str
+    sessions: conditions.Breakdown | None
     images: dict[str, str]
 
 
@@ -45,14 +47,16 @@ def write_report(
 ) -> Path:
     """Write `report.html` and `figures/` in `folder`, and return the page's path.
 
-    `patterns` are by data set; `failures` are (variant, unit, message); `command` repeats the run.
+    `patterns` are by `part_name`; `failures` are (variant, unit, message); `command` repeats the run.
     """
-    names, figures, chapters = wording.data_names(settings), Path(folder) / "figures", []
+    names, figures, chapters = wording.part_names(settings), Path(folder) / "figures", []
     is_several = len(names) > 1
-    for number, own in enumerate(settings.get("data_sets", [settings]), 1):
-        rows = results[results["data"] == own["data"]] if is_several else results
-        prefix = f"data-{number}" * is_several
-        chapters.append(_chapter(names[own["data"]], prefix, rows, own, (patterns or {}).get(own["data"]), figures))
+    for number, (own, rows) in enumerate(parts_of(results, settings), 1):
+        prefix, part = f"data-{number}" * is_several, part_name(own)
+        chapters.append(_chapter(names[part], prefix, rows, own, (patterns or {}).get(part), figures))
+    found = conditions.by_condition(results, settings)
+    breakdowns = {"conditions" + f"-{number}" * (len(found) > 1): one for number, one in enumerate(found, 1)}
+    slopes = {name: conditions.slope_figure(breakdown) for name, breakdown in breakdowns.items()}
     sizes = across.across_sizes(results, settings) if is_several else []
     overall = across.main_size(sizes) if sizes else None
     forest = across.forest_figure(overall, settings["simulated"]) if overall else None
@@ -65,7 +69,8 @@ def write_report(
         chapters=chapters,
         sizes=sizes,
         overall=overall,
-        images=_images({"meta-analysis": forest}, figures),
+        breakdowns=breakdowns,
+        images=_images({"meta-analysis": forest, **slopes}, figures),
         failures=_grouped(failures),
         command=command,
         versions=read_versions(folder),
@@ -93,9 +98,20 @@ def _chapter(
             "paired-subjects": contrasts.paired_figure(main.scores, main.comparisons, simulated),
             "confusion": contrasts.confusion_figure(main.scores, settings["classes"] or (), simulated),
         }
+    if sessions := conditions.by_session(results, settings):
+        figures["sessions"] = conditions.slope_figure(sessions)
     if patterns is not None:
         figures |= pattern_figures(patterns, simulated=simulated)
-    return _Chapter(name, prefix, settings, findings, main, reference, _images(figures, folder / prefix))
+    return _Chapter(
+        name=name,
+        prefix=prefix,
+        settings=settings,
+        findings=findings,
+        main=main,
+        reference=reference,
+        sessions=sessions,
+        images=_images(figures, folder / prefix),
+    )
 
 
 def _images(figures: Mapping[str, Figure | None], folder: Path) -> dict[str, str]:
@@ -137,7 +153,9 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(across=across, answer=answer, statistics=statistics, wording=wording)
+    templates.globals.update(
+        across=across, answer=answer, conditions=conditions, statistics=statistics, wording=wording
+    )
     templates.globals.update(max_panels=contrasts.MAX_PANELS)
     templates.filters.update(percent=wording.percent, points=wording.points, as_text=_as_text, with_code=_with_code)
     return templates

@@ -5,24 +5,25 @@ from typing import Any
 
 import pandas as pd
 
-from bci_mtml.evaluation.scores import Scores, scores_by_size
+from bci_mtml.evaluation.scores import Scores, parts_of, scores_by_size
 from bci_mtml.evaluation.statistics import chance
-from bci_mtml.report import across, wording
+from bci_mtml.evaluation.study import part_name
+from bci_mtml.report import across, conditions, wording
+from bci_mtml.report.layout import Column, lay_out
 
-WIDTH = 110
 MAX_SUBJECT_COLUMNS = 30
 _QUANTILES = {"lowest": 0.0, "25%": 0.25, "median": 0.5, "75%": 0.75, "highest": 1.0}
 
-Column = list[str]
-
 
 def summary_table(results: pd.DataFrame, settings: Mapping[str, Any]) -> str:
-    """Each data set's table, and then the meta-analysis of several."""
-    if "data_sets" not in settings:
-        return _table(results, settings, wording.data_name(settings))
-    names = wording.data_names(settings)
-    tables = [_table(results[results["data"] == own["data"]], own, names[own["data"]]) for own in settings["data_sets"]]
-    return "\n".join(["\n\n".join(tables), *across.summary_lines(results, settings)])
+    """The table of each data set or condition. For several, their meta-analysis follows, and what `by=` compares."""
+    names = wording.part_names(settings)
+    lines = ["\n\n".join(_table(rows, own, names[part_name(own)]) for own, rows in parts_of(results, settings))]
+    if "data_sets" in settings:
+        lines += across.summary_lines(results, settings)
+    for breakdown in conditions.by_condition(results, settings):
+        lines += conditions.summary_lines(breakdown)
+    return "\n".join(lines)
 
 
 def _table(results: pd.DataFrame, settings: Mapping[str, Any], name: str) -> str:
@@ -34,8 +35,12 @@ def _table(results: pd.DataFrame, settings: Mapping[str, Any], name: str) -> str
     subject, trial = wording.nouns(results)
     lines = [f"{title}: accuracy in %, mean and standard deviation over {subject}s"]
     for scores in sizes:
-        lines += ["", _heading(scores, subject, trial), *_lay_out(*_columns(scores))]
+        lines += ["", _heading(scores, subject, trial), *lay_out(*_columns(scores))]
+    if breakdown := conditions.by_session(results, settings):
+        lines += conditions.summary_lines(breakdown)
     notes = []
+    if any(scores.has_labelled_test_trials for scores in sizes):
+        notes.append("labelled: on the calibration trials, each scored before its label was given. later: on the rest.")
     if any(len(scores.accuracy) > MAX_SUBJECT_COLUMNS for scores in sizes):
         notes.append(f"Each {subject}'s own figures are in report.html and results.csv.")
     if any(scores.incomplete for scores in sizes):
@@ -46,6 +51,7 @@ def _table(results: pd.DataFrame, settings: Mapping[str, Any], name: str) -> str
 
 
 def _heading(scores: Scores, subject: str, trial: str) -> str:
+    tested = wording.tested_sessions(scores)
     facts = [
         wording.count(scores.n_train, f"training {trial}") + f" a {subject}",
         wording.count(len(scores.accuracy), subject),
@@ -53,15 +59,17 @@ def _heading(scores: Scores, subject: str, trial: str) -> str:
     ]
     if guessing := chance(scores):
         facts.append(f"chance {wording.percent(guessing.level)}")
-    return f"{wording.setting(scores).capitalize()} ({', '.join(facts)})"
+    return f"{wording.heading(scores)} ({', '.join(facts)})" + f", {tested}" * bool(tested)
 
 
 def _columns(scores: Scores) -> tuple[Column, list[Column]]:
     accuracy = scores.accuracy[scores.ranking]
     names = ["method", *(wording.printable(name) + " *" * (name in scores.incomplete) for name in scores.ranking)]
+    apart = {"labelled": "calibration_accuracy", "later": "later_accuracy"} if scores.has_labelled_test_trials else {}
     columns = [
         ["mean", *map(wording.percent, accuracy.mean())],
         ["sd", *map(wording.percent, accuracy.std())],
+        *([title, *map(wording.percent, scores.mean(column)[scores.ranking])] for title, column in apart.items()),
         ["balanced", *map(wording.percent, scores.mean("balanced_accuracy")[scores.ranking])],
         ["AUC", *map(wording.percent, scores.mean("auc")[scores.ranking])],
         ["kappa", *map(wording.kappa, scores.mean("kappa")[scores.ranking])],
@@ -71,16 +79,3 @@ def _columns(scores: Scores) -> tuple[Column, list[Column]]:
         accuracy = accuracy.quantile(list(_QUANTILES.values())).set_axis(list(_QUANTILES))
     columns += [[wording.printable(name), *map(wording.percent, row)] for name, row in accuracy.iterrows()]
     return names, columns
-
-
-def _lay_out(names: Column, columns: list[Column]) -> list[str]:
-    """Columns that do not fit in `WIDTH` continue in a block below."""
-    margin = [name.ljust(max(map(len, names))) for name in names]
-    lines: list[str] = []
-    block = margin
-    for column in columns:
-        width = max(map(len, column)) + 2
-        if len(block[0]) + width > WIDTH and block is not margin:
-            lines, block = [*lines, *block, ""], margin
-        block = [line + cell.rjust(width) for line, cell in zip(block, column, strict=True)]
-    return [*lines, *block]

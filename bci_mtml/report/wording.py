@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bci_mtml.evaluation.scores import Scores
+from bci_mtml.evaluation.study import part_name
 
 SIZE_NAMES = {
     "train_ratio": "training ratio",
@@ -15,6 +16,7 @@ SIZE_NAMES = {
     "calibration": "calibration size",
 }
 MISSING = "-"
+_MOST_SESSIONS = 6
 
 
 def percent(share: float) -> str:
@@ -27,6 +29,10 @@ def kappa(value: float) -> str:
 
 def points(difference: float) -> str:
     return f"{100 * difference:+z.1f}".replace("-", "−")
+
+
+def interval(ends: tuple[float, float] | None) -> str:
+    return f"{points(ends[0])} to {points(ends[1])}" if ends else MISSING
 
 
 def effect(value: float) -> str:
@@ -43,8 +49,19 @@ def count(number: float, noun: str) -> str:
 
 def setting(scores: Scores) -> str:
     if scores.column is None:
-        return "next session"
+        has_several = scores.rows.groupby(["data", "subject"])["session"].nunique().max() > 1
+        return "later sessions" if has_several else "next session"
     return f"{SIZE_NAMES[scores.column]} {scores.size:g}"
+
+
+def heading(scores: Scores) -> str:
+    return setting(scores).capitalize()
+
+
+def tested_sessions(scores: Scores) -> str:
+    if len(names := scores.sessions) > _MOST_SESSIONS:
+        return f"tested on {len(names)} sessions"
+    return printable(f"tested on session{'s' * (len(names) > 1)} {', '.join(names)}") * bool(names)
 
 
 def nouns(results: pd.DataFrame) -> tuple[str, str]:
@@ -64,12 +81,24 @@ def short(name: str, length: int) -> str:
     return text if len(text) <= length else "…" + text[1 - length :]
 
 
-def data_names(settings: Mapping[str, Any]) -> dict[str, str]:
+def part_names(settings: Mapping[str, Any]) -> dict[str, str]:
+    """For each of a run's data sets or conditions, by its `part_name`."""
+    names = source_names(settings)
+    parts = settings.get("data_sets", [settings])
+    return {part_name(own): printable(part_name({**own, "data": names[own["data"]]})) for own in parts}
+
+
+def source_names(settings: Mapping[str, Any]) -> dict[str, str]:
     """For each of a run's data sets, without its folder unless that tells it from another."""
     names = {own["data"]: data_name(own) for own in settings.get("data_sets", [settings])}
     return {data: printable(data) if list(names.values()).count(name) > 1 else name for data, name in names.items()}
 
 
+def part_noun(settings: Mapping[str, Any]) -> str:
+    return "condition" if "by" in settings else "data set"
+
+
 def data_name(settings: Mapping[str, Any]) -> str:
-    name = printable(PurePath(settings["data"]).name or settings["data"])
+    is_pattern = any(sign in settings["data"] for sign in "{*")  # whose last part, such as *.edf, says little
+    name = printable(settings["data"] if is_pattern else PurePath(settings["data"]).name or settings["data"])
     return f"{name} (simulated)" if settings["simulated"] and "simulated" not in name.lower() else name

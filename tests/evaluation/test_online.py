@@ -89,7 +89,8 @@ def test_a_cohort_may_differ_in_kind_and_rate():
         (ONE, replace(COHORT, X=COHORT.X.repeat(2, axis=2), sfreq=200)),
     ]:
         assert run(data, cohort=cohort, calibration=3).accuracy[0] > 0.6
-        assert len({own.X.shape[1:] for own in cohorts.matched(data, cohort)[:2]}) == 1
+        alike = cohorts.Cohorts(data).get(cohort).of_one_kind
+        assert alike.data.X.shape[1:] == alike.members.X.shape[1:]
 
 
 @pytest.mark.slow
@@ -171,7 +172,6 @@ def test_the_default_methods_are_those_that_start_without_labels():
         ({"cohort": replace(COHORT.pick([0, 1]), ch_names=None)}, "has 6 channels"),
         ({"data": replace(DATA, band=(8, 30)), "cohort": replace(COHORT, band=(1, 6))}, "band is 8 to 30 Hz"),
         ({"data": replace(DATA, ch_names=None), "cohort": "public"}, "names no channels"),
-        ({"cohort": COHORT, "protocol": "by-run"}, "`cohort=` belongs to"),
     ],
 )
 def test_impossible_requests_are_refused_at_once(options, message):

@@ -139,7 +139,7 @@ def test_damaged_and_foreign_parts_are_not_used(study, out, tmp_path, caplog):
         ("report.html", "mine", "already holds report.html"),
         ("settings.json", '{"theme": "dark"}', "not written by bci-mtml"),
         ("settings.json", '{"format": "bci-', "damaged"),
-        ("settings.json", '{"format": "bci-mtml run", "version": 3}', "Upgrade"),
+        ("settings.json", '{"format": "bci-mtml run", "version": 99}', "Upgrade"),
     ],
 )
 def test_foreign_files_are_left_alone(study, out, name, text, message):

@@ -22,6 +22,10 @@ class ToyStudy:
     variants = {"plain": Variant("plain", None, "plain"), "low rank": Variant("low rank", 2, "low rank")}
 
     @property
+    def cells(self):
+        return [(unit, variant) for unit in self.units for variant in self.variants]
+
+    @property
     def settings(self):
         return {"seed": self.seed, "subjects": self.subjects, "notes": []}
 

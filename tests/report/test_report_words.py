@@ -2,7 +2,8 @@ import pytest
 
 from bci_mtml.evaluation.scores import scores_by_size
 from bci_mtml.report import answer
-from bci_mtml.report.table import WIDTH, summary_table
+from bci_mtml.report.layout import WIDTH
+from bci_mtml.report.table import summary_table
 from tests.report.made_up import SETTINGS, results
 
 

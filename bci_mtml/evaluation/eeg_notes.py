@@ -1,0 +1,61 @@
+"""What a reader has to know of a protocol's results."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from bci_mtml.baselines.adapters import for_a_stranger
+from bci_mtml.classifier import TrialClassifier
+from bci_mtml.core.errors import InputError
+from bci_mtml.data.trials import Trials
+from bci_mtml.evaluation import protocols
+from bci_mtml.evaluation.protocols import ONLINE, Split
+
+
+def on_splits(protocol: str, trials: Trials, splits: Sequence[Split]) -> list[str]:
+    notes = []
+    if protocol == "random-split" and protocols.classes_follow_runs(trials):
+        notes.append(
+            "Classes are confounded with runs, so a random split also scores the recognition of the run. "
+            "Use `protocol='by-run'`."
+        )
+    for size in dict.fromkeys(split.size for split in splits) if protocol == "by-run" else ():
+        tested = [rows for split in splits if split.size == size for rows in split.test.values()]
+        if untested := ", ".join(np.setdiff1d(trials.y, trials.y[np.concatenate(tested)])):
+            notes.append(
+                f"With {size} training run(s), no run of {untested} is left over: it trains, untested, and "
+                "balanced accuracy and AUC are undefined."
+            )
+    if protocol == "cross-session":
+        notes.append("Nothing adapts to the new session. `protocol='cross-session-transductive'` adapts causally.")
+    if protocol == "cross-session-transductive":
+        notes.append("Every method's centre follows the test trials causally: earlier ones only, and no labels.")
+    return notes
+
+
+def on_methods(protocol: str, methods: Mapping[str, TrialClassifier], sizes: Sequence[float]) -> list[str]:
+    personal = [name for name, method in methods.items() if method.needs_labels]
+    if protocol == "new-subject" and personal and 0 in sizes:
+        return [f"No result without labelled trials of two classes, as at calibration 0: {', '.join(personal)}."]
+    if protocol != ONLINE:
+        return []
+    notes = ["Each trial is scored, and then learned from."]
+    if any(sizes):
+        notes[0] += " The accuracy is over all trials; the labelled ones and the later ones are also given apart."
+    absent = [name for name in personal if for_a_stranger(methods[name]).needs_labels]
+    if pooled := ", ".join(name for name in personal if name not in absent):
+        notes.append(f"Fitted on the recentred cohort and the person's labelled trials, as one person's: {pooled}.")
+    if absent:
+        notes.append(f"No result for what cannot start without the person's labels: {', '.join(absent)}.")
+    if len(absent) == len(methods):
+        raise InputError(f"{notes[-1]} Choose other `methods=`, or `protocol='new-subject'`.")
+    return notes
+
+
+def on_lost_channels(recorded: Trials, used: Trials, methods: Iterable[str] | None) -> list[str]:
+    """`methods` are those that have this cohort, if not all do."""
+    if not (lacking := ", ".join(name for name in recorded.ch_names or () if name not in (used.ch_names or ()))):
+        return []
+    if methods is None:
+        return [f"The cohort lacks {lacking}, so every method does without."]
+    return [f"The cohort of {', '.join(methods)} lacks {lacking}, which the other methods keep."]

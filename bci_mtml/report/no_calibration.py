@@ -1,0 +1,59 @@
+"""The table without labels: a row for each data set and task, with the decoder's lead over its best peer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from bci_mtml.evaluation.no_calibration import ABLATIONS, DECODER, PEERS
+from bci_mtml.evaluation.scores import parts_of, scores_by_size
+from bci_mtml.evaluation.statistics import compare_gaps
+from bci_mtml.report import wording
+from bci_mtml.report.layout import lay_out
+
+_METHODS = (DECODER, *ABLATIONS, *PEERS)
+COLUMNS = ("data", "task", "session", "n_subjects", *_METHODS, "best_peer", "lead", "lead_low", "lead_high", "p")
+
+
+def lead_table(results: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
+    """Accuracies from 0 to 1. A method that failed for any subject has none."""
+    rows = []
+    for own, part in parts_of(results, settings):
+        for scores in scores_by_size(part):
+            accuracy = scores.accuracy.drop(columns=scores.incomplete)
+            row = {"data": own["data"], "task": own["condition"], "session": "+".join(scores.sessions)}
+            row |= {"n_subjects": len(accuracy), **accuracy.mean()}
+            if DECODER in accuracy and (peers := [name for name in PEERS if name in accuracy]):
+                best = accuracy[peers].mean().idxmax()
+                lead = compare_gaps(DECODER, best, (accuracy[DECODER] - accuracy[best]).to_numpy())
+                row |= {"best_peer": best, "lead": lead.difference}
+                if lead.interval:
+                    row |= {"lead_low": lead.interval[0], "lead_high": lead.interval[1], "p": lead.p}
+            rows.append(row)
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def lead_text(table: pd.DataFrame, settings: Mapping[str, Any]) -> str:
+    names, lines = wording.source_names(settings), []
+    for data, rows in table.groupby("data", sort=False):
+        first, tasks = rows.iloc[0], ["task", *rows["task"]]
+        sessions = wording.printable(f", session {first['session']}") * bool(first["session"])
+        lines += [f"{names[data]}{sessions}, {wording.count(first['n_subjects'], 'subject')}: accuracy in %, no labels"]
+        means = {name: [name, *map(wording.percent, rows[name])] for name in _METHODS}
+        lines += ["", *lay_out(tasks, [means[name] for name in (DECODER, *PEERS)])]
+        lines += ["", *lay_out(tasks, [means[name] for name in (DECODER, *ABLATIONS)])]
+        leads = [["best peer", "lead", "95% interval", "p"], *(_lead_cells(row) for _, row in rows.iterrows())]
+        lines += ["", *lay_out(tasks, [list(column) for column in zip(*leads, strict=True)]), ""]
+    lines.append("The lead is mtml minus the best peer, paired over subjects. Its p is not corrected.")
+    if settings["simulated"]:
+        lines.append("Simulated data: these figures say nothing about accuracy on real recordings.")
+    return "\n".join(lines)
+
+
+def _lead_cells(row: pd.Series) -> list[str]:
+    if pd.isna(row["lead"]):
+        return [wording.MISSING] * 4
+    cells = [row["best_peer"], f"{100 * row['lead']:+z.1f}"]
+    if pd.isna(row["p"]):
+        return [*cells, wording.MISSING, wording.MISSING]
+    return [*cells, f"{100 * row['lead_low']:+z.1f} to {100 * row['lead_high']:+z.1f}", wording.p_value(row["p"])]
