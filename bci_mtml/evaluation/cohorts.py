@@ -139,14 +139,11 @@ def same_people(trials: Trials, cohort: Trials, people: str | None = None) -> di
     """
     subjects, members = in_order(trials.subject), in_order(cohort.subject)
     named = namesakes(subjects, members)
+    if cohort.source != trials.source and people != "same":
+        names_tell = people is None and not (trials.named_after_files or cohort.named_after_files)
+        named = {name: others for name, others in named.items() if names_tell and not is_numbered(name)}
     if trials.source == _PHYSIONET:
         named |= {name: [f"{PUBLIC}-{name}"] for name in subjects if f"{PUBLIC}-{name}" in members}
-    if cohort.source != trials.source and people != "same":
-        named = {
-            name: others
-            for name, others in named.items()
-            if others == [f"{PUBLIC}-{name}"] or not (people or is_numbered(name))
-        }
     by_trials = with_shared_trials(*of_one_kind(trials, cohort))
     return {name: [other for other in members if other in by_trials[name] + named.get(name, [])] for name in subjects}
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
 
@@ -99,6 +100,7 @@ def part_noun(settings: Mapping[str, Any]) -> str:
 
 
 def data_name(settings: Mapping[str, Any]) -> str:
-    is_pattern = any(sign in settings["data"] for sign in "{*")  # whose last part, such as *.edf, says little
-    name = printable(settings["data"] if is_pattern else PurePath(settings["data"]).name or settings["data"])
+    """The last part of its path; of a template or a glob, the last that all its files share."""
+    parts = takewhile(lambda part: not {"{", "*", "?"} & set(part), PurePath(settings["data"]).parts)
+    name = printable(PurePath(*parts).name or settings["data"])
     return f"{name} (simulated)" if settings["simulated"] and "simulated" not in name.lower() else name
