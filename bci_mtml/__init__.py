@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bci_mtml.cohorts.cohort import Cohort
     from bci_mtml.comparison import evaluate
     from bci_mtml.core.errors import InputError
     from bci_mtml.estimators.multitask import MultitaskDecoder, load
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Cohort",
     "InputError",
     "MultitaskDecoder",
     "ReferenceDecoder",
@@ -25,6 +27,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Cohort": "cohorts.cohort",
     "InputError": "core.errors",
     "MultitaskDecoder": "estimators.multitask",
     "ReferenceDecoder": "reference",

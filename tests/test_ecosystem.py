@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 
-from bci_mtml import InputError, MultitaskDecoder, subject_scorer
+from bci_mtml import Cohort, InputError, MultitaskDecoder, subject_scorer
 from bci_mtml.methods import BASELINES
 from tests.cohorts import CHANNELS, CLASSES, simulate
 
@@ -63,6 +63,9 @@ def test_each_method_has_a_pipeline_file_that_moabb_builds():
     from moabb.pipelines.utils import parse_pipelines_from_directory
 
     found = {config["name"]: config["pipeline"] for config in parse_pipelines_from_directory(str(PIPELINES))}
+    public = {name: found.pop(name)[-1] for name in list(found) if name.endswith("-public")}
+    assert isinstance(public.pop("mtml-public"), MultitaskDecoder)
+    assert all((step.method, step.cohort) == (name.removesuffix("-public"), "public") for name, step in public.items())
     assert found.keys() == {"mtml", *BASELINES}
     assert isinstance(found.pop("mtml")[-1], MultitaskDecoder)
     assert all(pipeline[-1].method == name for name, pipeline in found.items())
@@ -96,6 +99,21 @@ def test_every_cross_subject_mode_on_physionet_reaches_the_decoder(physionet, tm
         assert set(seen) == {(3, mode.calibration_labeled) if mode.calibration_size else (2, None)}
     assert scores[CrossSubjectMode.TRAIN_AND_TARGET_LABELED_50P] > 0.7
     assert np.isfinite(list(scores.values())).all()
+
+
+@pytest.mark.filterwarnings("ignore:These trials look like")
+def test_the_public_pipelines_run_on_moabbs_epochs(physionet, tmp_path):
+    from moabb.evaluations import WithinSessionEvaluation
+    from moabb.pipelines.utils import parse_pipelines_from_directory
+
+    pipelines = {"blank": make_pipeline(MultitaskDecoder())}
+    for name in ("mtml-public", "ts-lr-transfer-public"):
+        pipelines[name] = parse_pipelines_from_directory(str(PIPELINES / f"{name}.yml"))[0]["pipeline"]
+        pipelines[name][-1].set_params(cohort=Cohort(subjects=[1, 2, 7]))
+    evaluation = WithinSessionEvaluation(**left_right([2]), hdf5_path=str(tmp_path), random_state=0, return_epochs=True)
+    scores = evaluation.process(pipelines).set_index("pipeline")["score"]
+    assert scores.min() > 0.7
+    assert scores["mtml-public"] != scores["blank"]
 
 
 def test_within_session_on_physionet(physionet, tmp_path):

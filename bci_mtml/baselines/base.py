@@ -84,7 +84,9 @@ class Baseline(TrialClassifier):
         target = None if subject is None else cohort.subjects[subject]
         if self._method.needs_labels and not (target and len(target.y)):
             # As MOABB's own pipelines do: all the labelled trials, as if they were one person's.
-            target = Features(Trials.joined([own.trials for own in cohort.labelled().values()]))
+            # Those of a given cohort, which come first, are not the user's.
+            parts = [own.trials for own in cohort.labelled().values()]
+            target = Features(Trials.joined([part for part in parts if part.source == parts[-1].source]))
             cohort = Cohort({"everyone": target})
         elif target is None:
             members = list(cohort.subjects.values())

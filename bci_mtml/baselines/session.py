@@ -13,6 +13,7 @@ from bci_mtml.core.groups import as_text
 from bci_mtml.core.reuse import reused
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
+from bci_mtml.data.filtering import at_rate
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.preprocessing.features import Features, Form
 from bci_mtml.preprocessing.recentring import RunningCentre
@@ -50,7 +51,9 @@ class BaselineSession(Session):
         self._expects_label = False
 
     def _classify(self, trials: Trials, adapt: bool) -> Predictions:
-        trials.codes(self.classes_)
+        trials = at_rate(trials, self._acquisition.sfreq) if self._head.form == "signal" else trials
+        if adapt:
+            trials.codes(self.classes_)
         # One at a time if the head may change, or if it is a user's, which might look at the later trials of a call.
         if not adapt or not (self._labelled or any(trials.y) or self._head.form == "signal"):
             return self._predict(trials, adapt)

@@ -1,7 +1,7 @@
 """How a model's training trials were recorded and prepared, which later trials have to match."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.channels import match_channels
+from bci_mtml.data.filtering import is_near
 from bci_mtml.data.inputs import TRANSPOSE, as_trials
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
@@ -37,6 +38,25 @@ class Acquisition:
             simulated=trials.simulated,
         )
 
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> "Acquisition":
+        """The inverse of `asdict`, after a way through JSON."""
+
+        def optional_tuple(key: str) -> Any:
+            return header[key] and tuple(header[key])
+
+        stored = header["preparation"]
+        return cls(
+            n_channels=header["n_channels"],
+            ch_names=optional_tuple("ch_names"),
+            array_channels=optional_tuple("array_channels"),
+            sfreq=header["sfreq"],
+            preparation=stored and Preparation(tuple(stored["band"]), tuple(stored["window"]), stored["causal"]),
+            band=optional_tuple("band"),
+            average_reference=header["average_reference"],
+            simulated=header["simulated"],
+        )
+
     def pick(self, channels: Sequence[int]) -> "Acquisition":
         names = self.ch_names and tuple(self.ch_names[index] for index in channels)
         return replace(self, n_channels=len(channels), ch_names=names, array_channels=None)
@@ -56,7 +76,7 @@ class Acquisition:
         self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None, runs: ArrayLike | None = None
     ) -> Trials:
         """Any input as trials with these channels in this order: by name if both have names."""
-        trials = as_trials(X, y, subjects, runs, self.ch_names)
+        trials = as_trials(X, y, subjects, runs, self.ch_names, self.band)
         self._check_preparation(trials)
         if self.array_channels and not trials.ch_names and trials.X.shape[1] == len(self.array_channels):
             trials = replace(trials, ch_names=self.array_channels)
@@ -77,7 +97,7 @@ class Acquisition:
             ("band", "Hz", self.band, trials.passband),
             ("window", "s", ours and ours.window, theirs and theirs.window),
         ):
-            if own and other and tuple(own) != tuple(other):
+            if own and other and tuple(own) != tuple(other) and (theirs or not is_near(own, other)):
                 spans = [f"{low:g} to {high:g} {unit}" for low, high in (other, own)]
                 problem = f"{trials.source}: the trials' {what} is {spans[0]}, and the model's is {spans[1]}."
                 overlap = min(own[1], other[1]) - max(own[0], other[0])

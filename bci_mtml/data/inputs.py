@@ -16,6 +16,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.core.validation import check_trials
 from bci_mtml.data.channels import channel_key
 from bci_mtml.data.epochs import event_names, good_channels, metadata_groups
+from bci_mtml.data.filtering import Band, band_passed
 from bci_mtml.data.trials import UNLABELLED, UNNAMED, Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT
 
@@ -29,14 +30,18 @@ def as_trials(
     subjects: ArrayLike | None = None,
     runs: ArrayLike | None = None,
     channels: Sequence[str] | None = None,
+    band: Band | None = None,
 ) -> Trials:
-    """`y`, `subjects` and `runs` replace the container's own. Of epochs, a model's `channels` are read even if bad."""
+    """`y`, `subjects` and `runs` replace the container's own.
+
+    Of `mne.Epochs`, a model's `channels` are read even if they are marked as bad, and its `band` is kept.
+    """
     # Whoever holds Epochs has imported MNE already. scikit-learn's splitters turn them into lists.
     parts = X if isinstance(X, list) and X else [X]
     if isinstance(X, Trials):
         trials = reused(_checked, X)
     elif "mne" in sys.modules and isinstance(parts[0], sys.modules["mne"].BaseEpochs):
-        trials = _from_epochs(parts, channels)
+        trials = band_passed(_from_epochs(parts, channels), band)
     else:
         trials = Trials.of(*check_trials(X))
     given = {"y": ("y", y), "subject": ("subjects", subjects), "run": ("runs", runs)}

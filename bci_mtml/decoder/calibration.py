@@ -1,25 +1,20 @@
-"""Adding a person, or another session of theirs, to a fitted model."""
+"""From a user's trials to a model: fitting people together, and adding a person or a session to a fitted model."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.trials import Trials
-from bci_mtml.decoder.cohort_fit import check_size
+from bci_mtml.decoder.cohort_fit import Person, check_size, fit_cohort, montage_of
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.subject_data import SubjectData
 from bci_mtml.decoder.subject_fit import fit_subject
 from bci_mtml.preprocessing.covariances import covariances_of
 from bci_mtml.preprocessing.findings import warn_of
-from bci_mtml.preprocessing.quality import Montage
-from bci_mtml.preprocessing.screening import screened
-
-SCREENED = "A channel that is often bad is left out, and so is a trial with a passing trouble."
-
-
-def montage_of(acquisition: Acquisition) -> Montage:
-    return Montage.of(acquisition.ch_names, acquisition.n_channels, acquisition.average_reference)
+from bci_mtml.preprocessing.screening import SCREENED, screened
 
 
 def recorded_covariances(model: Model, trials: Trials) -> Array:
@@ -27,6 +22,33 @@ def recorded_covariances(model: Model, trials: Trials) -> Array:
     return covariances_of(
         replace(trials, average_reference=False), model.parameters["features"], model.acquisition.sfreq
     )
+
+
+def fit_people(
+    people: dict[str, Trials],
+    classes: Array,
+    acquisition: Acquisition,
+    parameters: dict[str, Any],
+    start: Model | None = None,
+) -> Model:
+    """The shared part and each person's. They join the sources of `start`."""
+
+    def recorded() -> Iterator[Person]:
+        for index, (name, trials) in enumerate(people.items()):
+            covariances = covariances_of(replace(trials, average_reference=False), parameters["features"])
+            if not index:
+                check_size(list(map(len, people.values())), len(classes), *covariances.shape[1:3])
+            yield Person(
+                name=name,
+                covariances=covariances,
+                labels=trials.codes(classes),
+                runs=trials.session_runs(),
+                source=f"{trials.source}, subject {name}" if len(people) > 1 else trials.source,
+            )
+
+    model, data = fit_cohort(recorded(), classes, acquisition, parameters, start)
+    subjects = {name: fit_subject(data[name], model.shared, model.heads_for(name), parameters["rank"]) for name in data}
+    return replace(model, subjects=subjects, default_subject=next(iter(people)) if len(people) == 1 else None)
 
 
 def calibrated_on(model: Model, subject: str, trials: Trials, extend: bool) -> Model:

@@ -1,21 +1,73 @@
 """Fitting the shared part from a cohort, at a cost that grows linearly with its subjects and their trials."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from bci_mtml.core.limits import check_memory
 from bci_mtml.core.spd import psd_power
 from bci_mtml.core.types import Array
+from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.decoder.head import Precision, fit_inverse_temperature, noise_covariance, targets_of
 from bci_mtml.decoder.hyperparameters import Hyperparameters
-from bci_mtml.decoder.model import Shared, SubjectModel, tangent_vectors
+from bci_mtml.decoder.model import Model, Shared, SubjectModel, spread_ratio, tangent_vectors
 from bci_mtml.decoder.subject_data import BLOCK_TRIALS, SubjectData
 from bci_mtml.metric.scatter import Embedding, shared_metric
+from bci_mtml.preprocessing.findings import warn_of
+from bci_mtml.preprocessing.quality import Montage
 from bci_mtml.preprocessing.recentring import Centre
+from bci_mtml.preprocessing.screening import SCREENED, screened
 
 _POPULATION_TRIALS = 24  # a subject, to set the confidence for an unknown person
+
+
+@dataclass(frozen=True, kw_only=True)
+class Person:
+    name: str
+    covariances: Array  # (trials, views, d, d), in the amplifier's reference
+    labels: Array  # positions among the classes, or −1
+    runs: Array
+    source: str | None = None  # for warnings of a bad signal; None where that is not the user's to mend
+
+
+def montage_of(acquisition: Acquisition) -> Montage:
+    return Montage.of(acquisition.ch_names, acquisition.n_channels, acquisition.average_reference)
+
+
+def fit_cohort(
+    people: Iterable[Person],
+    classes: Array,
+    acquisition: Acquisition,
+    parameters: dict[str, Any],
+    start: Model | None = None,
+) -> tuple[Model, dict[str, SubjectData]]:
+    """The shared part, and each person's recentred trials. The people join the sources of `start`."""
+    hyper = start.hyper if start else Hyperparameters()
+    data, samples = dict[str, SubjectData](), []
+    for person in people:
+        covariances, kept, findings = screened(person.covariances, montage_of(acquisition))
+        if person.source:
+            warn_of(findings, person.source, SCREENED)
+        labels = person.labels[kept]
+        data[person.name] = SubjectData.of(covariances, labels, person.runs[kept], len(classes), hyper)
+        samples.append(population_sample(covariances, labels))
+    cohort = list(data.values())
+    shared = fit_shared(cohort, parameters["share_metric"], parameters["share_head"], start.shared if start else None)
+    model = Model(
+        parameters=parameters,
+        hyper=hyper,
+        classes=classes,
+        acquisition=acquisition,
+        sources=[*data, *(start.shared_part().sources if start else ())],
+        shared=shared,
+        subjects={},
+        population_model=fit_population(shared, cohort, samples),
+        default_subject=None,
+        members=start.members if start else None,
+    )
+    return model, data
 
 
 def check_size(trial_counts: Sequence[int], n_classes: int, n_views: int, size: int) -> None:
@@ -29,13 +81,19 @@ def check_size(trial_counts: Sequence[int], n_classes: int, n_views: int, size: 
     check_memory(8 * numbers, f"Fitting {trials} trials of {size} channels", remedy)
 
 
-def fit_shared(cohort: Sequence[SubjectData], share_metric: bool, share_head: bool) -> Shared:
+def fit_shared(
+    cohort: Sequence[SubjectData], share_metric: bool, share_head: bool, start: Shared | None = None
+) -> Shared:
+    """With a `start`, every source counts the same, and the centre is that of the new ones, who have the user's cap."""
     hyper, n_classes = cohort[0].hyper, cohort[0].n_classes
     counts = np.array([own.n_labelled for own in cohort])
     scatter = sum(count * own.scatter for count, own in zip(counts, cohort, strict=True)) / counts.sum()
     identity = np.eye(scatter.shape[-1])
     isotropic = np.trace(scatter, axis1=-2, axis2=-1)[..., None, None] * identity / len(identity)
     scatter = scatter + 1e-6 * isotropic if share_metric else isotropic
+    share = len(cohort) / (len(cohort) + (start.heads.shape[1] if start else 0))
+    if start:
+        scatter = share * scatter + (1 - share) * start.scatter
     metric = shared_metric(scatter)
     root = psd_power(metric, 0.5)
     spreads = [own.spread(root)[:, None] for own in cohort]
@@ -49,7 +107,7 @@ def fit_shared(cohort: Sequence[SubjectData], share_metric: bool, share_head: bo
     scores = scale * scores.T
     expected = np.stack([scores[labels == label].mean(axis=0) for label in range(n_classes)])
     inverse_temperature = fit_inverse_temperature(scores, labels, n_classes, hyper)
-    return Shared(
+    shared = Shared(
         centre=Centre.of(np.stack([own.centre.mean for own in cohort])),
         contrasts=np.average([own.contrasts for own in cohort], axis=0, weights=counts),
         scatter=scatter,
@@ -58,6 +116,16 @@ def fit_shared(cohort: Sequence[SubjectData], share_metric: bool, share_head: bo
         heads=heads * (scale / hyper.source_weight_prior),
         expected=expected - expected.mean(axis=0),
         inverse_temperature=inverse_temperature,
+    )
+    if not start:
+        return shared
+    earlier_heads = start.heads * spread_ratio(metric, start.metric)[:, None, None]
+    return replace(
+        shared,
+        contrasts=share * shared.contrasts + (1 - share) * start.contrasts,
+        heads=np.concatenate([share * shared.heads, (1 - share) * earlier_heads], axis=1),
+        expected=share * shared.expected + (1 - share) * start.expected,
+        inverse_temperature=share * inverse_temperature + (1 - share) * start.inverse_temperature,
     )
 
 

@@ -10,6 +10,7 @@ from bci_mtml.core.spd import to_matrices, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.decoder.hyperparameters import Hyperparameters
+from bci_mtml.decoder.members import Members
 from bci_mtml.metric.scatter import Embedding
 from bci_mtml.preprocessing.recentring import Centre
 
@@ -81,6 +82,7 @@ class Model:
     subjects: dict[str, SubjectModel]
     population_model: SubjectModel  # for an unknown person
     default_subject: str | None
+    members: Members | None = None  # of a `Cohort`, to recognise them by; a file does not hold them
 
     def shared_part(self) -> "Model":
         return replace(self, sources=[""] * len(self.sources), subjects={}, default_subject=None)
@@ -88,6 +90,12 @@ class Model:
     def heads_for(self, subject: str | None) -> Array:
         """The sources' heads but the subject's own, whose labels must not count twice."""
         return self.shared.heads[:, np.array(self.sources) != subject]
+
+
+def spread_ratio(metric: Array, other: Array) -> Array:
+    """For each class. Votes are divided by a person's spread, which goes with the metric's trace."""
+    squares = [(np.einsum("kvii->kv", each) ** 2).sum(axis=1) for each in (metric, other)]
+    return np.sqrt(squares[0] / squares[1])
 
 
 def tangent_vectors(logs: Array, hyper: Hyperparameters) -> Array:

@@ -12,7 +12,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import is_archive, read_archive, write_archive
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
-from bci_mtml.data.preparation import FILTER_ORDER, Preparation
+from bci_mtml.data.preparation import FILTER_ORDER
 from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.model import Model, Shared, SubjectModel, tangent_vectors
 from bci_mtml.preprocessing.recentring import Centre
@@ -43,6 +43,10 @@ _VERSION_1 = {
 
 
 def write_model(path: str | Path, model: Model) -> None:
+    write_archive(path, _HEADER, *model_to_archive(model))
+
+
+def model_to_archive(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -63,7 +67,7 @@ def write_model(path: str | Path, model: Model) -> None:
         keys = _SHARED_KEYS if isinstance(part, Shared) else _SUBJECT_KEYS
         for key, name in (keys | {key: f"centre.{name}" for key, name in _CENTRE_KEYS.items()}).items():
             arrays[f"{prefix}.{key}"] = attrgetter(name)(part)
-    write_archive(path, _HEADER, header, arrays)
+    return header, arrays
 
 
 def is_model_file(path: str | Path) -> bool:
@@ -82,37 +86,25 @@ def read_model(path: str | Path) -> Model:
             )
         if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise ValueError(f"{broken[0]} is not finite")
-        return _checked(_from_version_1(header, arrays) if header["version"] == 1 else _assemble(header, arrays))
+        return _checked(
+            _from_version_1(header, arrays) if header["version"] == 1 else model_from_archive(header, arrays)
+        )
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise InputError(f"{path} is a damaged model ({error!r}). Copy it again, or refit.") from error
 
 
-def _assemble(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
+def model_from_archive(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
     def fields(prefix: str, keys: dict[str, str]) -> dict[str, Any]:
         centre = Centre(**{name: arrays[f"{prefix}.{key}"] for key, name in _CENTRE_KEYS.items()})
         return {"centre": centre, **{name: arrays[f"{prefix}.{key}"] for key, name in keys.items()}}
 
-    def optional_tuple(key: str) -> Any:
-        return header[key] and tuple(header[key])
-
-    prepared = header["preparation"]
-    acquisition = Acquisition(
-        n_channels=header["n_channels"],
-        ch_names=optional_tuple("ch_names"),
-        array_channels=optional_tuple("array_channels"),
-        sfreq=header["sfreq"],
-        preparation=prepared and Preparation(tuple(prepared["band"]), tuple(prepared["window"]), prepared["causal"]),
-        band=optional_tuple("band"),
-        average_reference=header["average_reference"],
-        simulated=header["simulated"],
-    )
     return Model(
         parameters=dict(header["parameters"]),
         hyper=Hyperparameters(**header["hyperparameters"]),
         classes=np.array(header["classes"]),
-        acquisition=acquisition,
+        acquisition=Acquisition.from_header(header),
         sources=header["sources"],
         shared=Shared(**fields("shared", _SHARED_KEYS)),
         subjects={
@@ -132,7 +124,7 @@ def _from_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
         added[f"{prefix}.labels"] = added[f"{prefix}.runs"] = np.zeros(len(arrays[f"{prefix}.support"]), int)
     band = header["preparation"] and header["preparation"]["band"]
     unstored = {"hyperparameters": _VERSION_1, "band": band, "average_reference": False, "array_channels": None}
-    model = _assemble(header | unstored, arrays | added)
+    model = model_from_archive(header | unstored, arrays | added)
 
     def with_labels(own: SubjectModel) -> SubjectModel:
         """Version 1 kept no labels, but a head's targets are its scores plus noise times its dual weights."""

@@ -12,7 +12,7 @@ import numpy as np
 from bci_mtml.core.spd import map_eigenvalues, psd_power, to_matrices, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.decoder.hyperparameters import Hyperparameters
-from bci_mtml.decoder.model import Model, Shared, SubjectModel, logs_of, tangent_vectors
+from bci_mtml.decoder.model import Model, Shared, SubjectModel, logs_of, spread_ratio, tangent_vectors
 from bci_mtml.decoder.subject_data import SubjectData
 from bci_mtml.decoder.subject_fit import fit_subject
 from bci_mtml.metric.scatter import shared_metric
@@ -38,7 +38,8 @@ def with_channels(model: Model, picks: Sequence[int]) -> Model:
         support=np.zeros((0, shared.heads.shape[-1])),
         linear=_projected(model.population_model.linear, projection),
     )
-    smaller = replace(model, acquisition=acquisition, shared=shared, population_model=population)
+    members = model.members and model.members.pick(picks)
+    smaller = replace(model, acquisition=acquisition, shared=shared, population_model=population, members=members)
     subjects = {
         name: fit_subject(
             _projected_data(own, mixing, model.hyper), shared, smaller.heads_for(name), model.parameters["rank"]
@@ -78,10 +79,7 @@ def _shared(shared: Shared, mixing: Array) -> tuple[Shared, Array]:
     centre, projection = _projection(shared.centre, mixing)
     scatter = projection.mT @ shared.scatter @ projection
     metric = shared_metric(scatter)
-    # Votes are divided by a person's spread, which for noise of the same size goes with the metric's trace.
-    gains = np.sqrt(
-        (np.einsum("kvii->kv", metric) ** 2).sum(axis=1) / (np.einsum("kvii->kv", shared.metric) ** 2).sum(axis=1)
-    )
+    gains = spread_ratio(metric, shared.metric)
     smaller = replace(
         shared,
         centre=centre,

@@ -11,13 +11,15 @@ from bci_mtml.classifier import Predictions, Session, unused_name
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
-from bci_mtml.decoder.calibration import SCREENED, calibrated, montage_of, recorded_covariances
+from bci_mtml.decoder.calibration import calibrated, recorded_covariances
+from bci_mtml.decoder.cohort_fit import montage_of
 from bci_mtml.decoder.learner import Learner
 from bci_mtml.decoder.model import Model, SubjectModel
 from bci_mtml.decoder.montage import deprived
 from bci_mtml.preprocessing.findings import Findings, warn_of
 from bci_mtml.preprocessing.monitor import Checked, Monitor
 from bci_mtml.preprocessing.recentring import RunningCentre
+from bci_mtml.preprocessing.screening import SCREENED
 
 Decoder = TypeVar("Decoder")
 _KEPT_REFITS = 4
@@ -71,6 +73,8 @@ class DecoderSession(Session, Generic[Decoder]):
 
     def _classify(self, trials: Trials, adapt: bool) -> Predictions:
         covariances = recorded_covariances(self._model, trials)
+        if self._subject is None and self._model.members:
+            self._model.members.warn_if_among(trials)
         if adapt:
             steps = [self._step(*pair) for pair in zip(covariances, trials.codes(self.classes_), strict=True)]
             probabilities, findings = np.concatenate([own for own, _ in steps]), [own for _, own in steps]

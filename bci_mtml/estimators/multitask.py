@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,34 +10,35 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from bci_mtml.classifier import TrialClassifier, unused_name
+from bci_mtml.classifier import unused_name
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.parameters import Interval, StrOptions
+from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.channels import match_channels
+from bci_mtml.data.filtering import band_passed
 from bci_mtml.data.inputs import only_subject
 from bci_mtml.data.trials import Trials, in_order
-from bci_mtml.decoder.calibration import SCREENED, calibrated_on, montage_of
-from bci_mtml.decoder.cohort_fit import check_size, fit_population, fit_shared, population_sample
-from bci_mtml.decoder.hyperparameters import Hyperparameters
+from bci_mtml.decoder.calibration import calibrated_on, fit_people
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.model_file import read_model, write_model
 from bci_mtml.decoder.montage import with_channels
 from bci_mtml.decoder.patterns import Patterns, patterns_of
 from bci_mtml.decoder.session import DecoderSession
-from bci_mtml.decoder.subject_data import SubjectData
-from bci_mtml.decoder.subject_fit import fit_subject
-from bci_mtml.preprocessing.covariances import FEATURES, covariances_of
-from bci_mtml.preprocessing.findings import warn_of
-from bci_mtml.preprocessing.screening import screened
+from bci_mtml.estimators.parameters import CohortEstimator
+from bci_mtml.preprocessing.covariances import FEATURES
+
+if TYPE_CHECKING:  # the data sets are slow to import, and a blank decoder needs none
+    from bci_mtml.estimators.start import CohortStart
 
 logger = logging.getLogger(__name__)
 
 
-class MultitaskDecoder(TrialClassifier):
+class MultitaskDecoder(CohortEstimator):
     """Decode motor imagery under a log-Euclidean metric with a shared part and a low-rank part a subject.
 
     `X` is band-passed epochs (trials, channels, samples), covariances (trials, channels, channels),
@@ -53,6 +55,13 @@ class MultitaskDecoder(TrialClassifier):
         False leaves out that kind of sharing, for ablations.
     sfreq : float or None
         The sampling rate of epochs given as arrays.
+    cohort : "public", Cohort, path, fitted MultitaskDecoder or None
+        What `fit` starts from. One person's trials then calibrate the cohort, and several people join it. A person
+        who is recognised as one of a `Cohort`'s is left out of it. None starts from nothing.
+    ch_names : sequence of str or None
+        The channels of trials given as arrays. The public cohort needs them.
+    classes : sequence of str or None
+        The cohort's name for each class of `y`, in sorted order, where `y` has numbers or other names.
 
     Attributes
     ----------
@@ -60,7 +69,9 @@ class MultitaskDecoder(TrialClassifier):
     subject_ : whom `predict` assumes when not told; None for an unknown person.
     """
 
+    _start: "CohortStart | None" = None
     _parameter_constraints = {
+        **CohortEstimator._parameter_constraints,
         "features": [StrOptions(set(FEATURES))],
         "rank": [Interval(Integral, 0, None, closed="left")],
         "share_metric": ["boolean"],
@@ -76,12 +87,38 @@ class MultitaskDecoder(TrialClassifier):
         share_metric: bool = True,
         share_head: bool = True,
         sfreq: float | None = None,
+        cohort: Any = None,
+        ch_names: Sequence[str] | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         self.features = features
         self.rank = rank
         self.share_metric = share_metric
         self.share_head = share_head
         self.sfreq = sfreq
+        self.cohort = cohort
+        self.ch_names = ch_names
+        self.classes = classes
+
+    def fit_cohort(self) -> Self:
+        """Fit the cohort alone, for `ch_names` and `classes`. That gives a decoder for an unknown person."""
+        from bci_mtml.estimators.start import CohortStart, as_cohort
+
+        self._validate_params()
+        if (cohort := as_cohort(self.cohort)) is None:
+            raise InputError("This needs `cohort='public'` or a `Cohort`. A model file is fitted already: load it.")
+        classes = sorted(map(str, ("left_hand", "right_hand") if self.classes is None else self.classes))
+        self._start = CohortStart(
+            cohort=cohort,
+            ch_names=None if self.ch_names is None else tuple(map(str, self.ch_names)),
+            classes=np.array(classes),
+            class_names=classes,
+            preparation=None,
+            sfreq=self.sfreq,
+            parameters=self._settings(),
+        )
+        self._adopt(self._start.model())
+        return self
 
     def calibrate(
         self,
@@ -123,6 +160,9 @@ class MultitaskDecoder(TrialClassifier):
             raise InputError(f"Give two or more different channels, not {', '.join(ch_names) or 'none'}.")
         smaller = copy.copy(self)
         smaller._adopt(with_channels(self._model, picks))
+        if self.cohort is not None or self.ch_names is not None:
+            smaller.ch_names = list(map(str, ch_names))
+        smaller._start = self._start and replace(self._start, ch_names=smaller.ch_names_)
         return smaller
 
     def patterns(self) -> Patterns:
@@ -142,37 +182,71 @@ class MultitaskDecoder(TrialClassifier):
         ) -> DecoderSession["MultitaskDecoder"]: ...
 
     def _fit(self, cohort: dict[str, Trials]) -> None:
-        if few := [name for name, own in cohort.items() if len(own) < 2]:
+        people = {
+            name: replace(self._named(trials), sfreq=trials.sfreq or self.sfreq) for name, trials in cohort.items()
+        }
+        if few := [name for name, trials in people.items() if len(trials) < 2]:
             raise InputError(f"Subject {few[0]} has too few trials (1; recentring needs 2).")
-        hyper, n_classes, data, samples = Hyperparameters(), len(self.classes_), list[SubjectData](), []
-        for name, own in cohort.items():
-            recorded = covariances_of(replace(own, average_reference=False), self.features, self.sfreq)
-            if not data:
-                check_size(list(map(len, cohort.values())), n_classes, *recorded.shape[1:3])
-            covariances, kept, findings = screened(recorded, montage_of(self._acquisition))
-            warn_of(findings, f"{own.source}, subject {name}" if len(cohort) > 1 else own.source, SCREENED)
-            labels = own.codes(self.classes_)[kept]
-            data.append(SubjectData.of(covariances, labels, own.session_runs()[kept], n_classes, hyper))
-            samples.append(population_sample(covariances, labels))
-        shared = fit_shared(data, self.share_metric, self.share_head)
-        model = Model(
-            parameters=self.get_params(),
-            hyper=hyper,
-            classes=self.classes_,
-            acquisition=replace(self._acquisition, sfreq=self._acquisition.sfreq or self.sfreq),
-            sources=list(cohort),
-            shared=shared,
-            subjects={},
-            population_model=fit_population(shared, data, samples),
-            default_subject=self.subject_,
-        )
-        pairs = zip(cohort, data, strict=True)
-        subjects = {name: fit_subject(own, shared, model.heads_for(name), self.rank) for name, own in pairs}
-        self._adopt(replace(model, subjects=subjects))
+        first = next(iter(people.values()))
+        self._start = None
+        if self.cohort is None:
+            self._adopt(fit_people(people, self.classes_, Acquisition.of(first), self._settings()))
+            return
+        self._adopt(self._starting_model(first))
+        people = {
+            name: self._acquisition.read(band_passed(trials, self._acquisition.band)) for name, trials in people.items()
+        }
+        if len(people) == 1:
+            (trials,) = people.values()
+            self._calibrate(trials, only_subject(trials) or unused_name(self.subjects_))
+            return
+        self._leave_out(people)
+        self._start = None  # it could not be fitted again without the trials of these people
+        self._adopt(fit_people(people, self.classes_, self._acquisition, self._model.parameters, self._model))
+
+    def _starting_model(self, trials: Trials) -> Model:
+        from bci_mtml.estimators.start import as_cohort, matched_model, start_for
+
+        given = getattr(self.cohort, "estimator", self.cohort)  # scikit-learn's FrozenEstimator
+        if isinstance(given, MultitaskDecoder) and not hasattr(given, "_model") and given.cohort is not None:
+            given = given.cohort  # a search clones the values in its grid
+        if cohort := as_cohort(given):
+            self._start = start_for(cohort, trials, self.classes_, self.classes, self._settings())
+            return self._start.model()
+        decoder = load(given) if isinstance(given, str | os.PathLike) else given
+        if not isinstance(decoder, MultitaskDecoder) or not hasattr(decoder, "_model"):
+            raise InputError(
+                f"`cohort=` is {given!r}, which holds no fitted model. Give 'public', a Cohort, a model file or a "
+                "fitted decoder. A search unfits the decoders in its grid: list their files there."
+            )
+        usual, stored = MultitaskDecoder()._settings(), decoder._model.parameters
+        for name in ("features", "share_metric", "share_head"):
+            if getattr(self, name) not in (usual[name], stored[name]):
+                raise InputError(f"The cohort was fitted with {name}={stored[name]!r}. Leave `{name}=` out.")
+        model = replace(decoder._model, parameters=stored | {"rank": self.rank})
+        model, self._start = matched_model(model, decoder._start, trials, self.classes_, self.classes)
+        return model
+
+    def _leave_out(self, people: dict[str, Trials]) -> None:
+        """Fit the cohort again without those of its members whose trials these are."""
+        if not (members := self._model.members):
+            return
+        if not self._start:
+            for trials in people.values():
+                members.warn_if_among(trials)
+        elif found := members.among(people.values()):
+            self._start = self._start.leaving_out(found)
+            kept = {name: getattr(self._model, name) for name in ("acquisition", "subjects", "default_subject")}
+            self._adopt(replace(self._start.model(), **kept))
 
     def _calibrate(self, trials: Trials, subject: str, extend: bool = False) -> None:
+        self._leave_out({subject: trials})
         model = replace(self._model, acquisition=self._acquisition.completed_by(trials))
         self._adopt(calibrated_on(model, subject, trials, extend))
+
+    def _settings(self) -> dict[str, Any]:
+        """The parameters that a model file holds."""
+        return {name: getattr(self, name) for name in ("features", "rank", "sfreq", "share_head", "share_metric")}
 
     def _session(self, subject: str | None, memory: float, learn: bool) -> DecoderSession["MultitaskDecoder"]:
         return DecoderSession(self._model, subject, memory, learn, decoder_of)
@@ -197,21 +271,24 @@ def decoder_of(model: Model) -> MultitaskDecoder:
     decoder = MultitaskDecoder(**model.parameters)
     decoder._validate_params()
     decoder._adopt(model)
+    if "" in model.sources:  # people whose trials no later fit can have: a clone must start from them
+        decoder.cohort = copy.copy(decoder)
+        decoder.cohort._adopt(model.shared_part())
     return decoder
 
 
-def load(path: str | Path) -> MultitaskDecoder:
+def load(path: str | os.PathLike[str]) -> MultitaskDecoder:
     """Open a model that `save` or the command wrote. "public" is the public cohort, unless a file has that name."""
     if is_public(path):
         from bci_mtml.estimators.public import public_cohort
 
         return public_cohort()
-    model = read_model(path)
+    model = read_model(Path(path))
     try:
         return decoder_of(model)
     except (TypeError, ValueError) as error:
         raise InputError(f"{path} is a damaged model ({error}). Copy it again, or refit.") from error
 
 
-def is_public(name: str | Path) -> bool:
+def is_public(name: str | os.PathLike[str]) -> bool:
     return str(name) == "public" and not Path(name).is_file()

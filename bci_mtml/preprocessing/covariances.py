@@ -53,6 +53,17 @@ def average_referenced(covariances: Array, n_channels: int) -> Array:
     return (blocks - blocks.mean(axis=-3, keepdims=True)).reshape(covariances.shape)
 
 
+def mixed(covariances: Array, mixing: Array) -> Array:
+    """The covariances of the channels `mixing @ signal`. Time-delay features hold every channel twice."""
+    mixing = np.kron(np.eye(covariances.shape[-1] // mixing.shape[1]), mixing)
+    return mixing @ covariances @ mixing.T
+
+
+def broadband_of(covariances: Array, n_channels: int) -> Array:
+    """(..., channels, channels) of (..., views, d, d), whatever the features."""
+    return covariances[..., :n_channels, :n_channels].sum(axis=-3)
+
+
 def positive_definite(trials: Trials) -> Array:
     """(trials, d, d) as pyRiemann's users have them: by OAS, or as given, with a floor under small eigenvalues."""
     matrices = covariances_of(trials)[:, 0]

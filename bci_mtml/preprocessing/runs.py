@@ -4,7 +4,7 @@ import numpy as np
 
 from bci_mtml.core.types import Array
 
-_COMMONEST_SHARE = 0.85  # above this, a run's mean says more about its class than about drift
+COMMONEST_SHARE = 0.85  # above this, a run's mean says more about its class than about drift
 
 
 def run_design(labels: Array, runs: Array) -> Array:
@@ -15,7 +15,7 @@ def run_design(labels: Array, runs: Array) -> Array:
     """
     members = runs[:, None] == np.unique(runs)
     counts = members.T.astype(float) @ (labels[:, None] == np.unique(labels))
-    mixed = members[:, counts.max(axis=1, initial=0) <= _COMMONEST_SHARE * counts.sum(axis=1)]
+    mixed = members[:, counts.max(axis=1, initial=0) <= COMMONEST_SHARE * counts.sum(axis=1)]
     if not mixed.size:
         return np.ones((len(labels), 1))
     return np.where(mixed.any(axis=1, keepdims=True), mixed, mixed.sum(axis=0) / mixed.sum())

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bci_mtml.core.types import Array
+from bci_mtml.preprocessing.covariances import mixed
 from bci_mtml.preprocessing.findings import Finding, Findings
 from bci_mtml.preprocessing.quality import OWN, STRANGER, Examined, Limits, Montage, Standard
 from bci_mtml.preprocessing.recentring import Centre
 
+SCREENED = "A channel that is often bad is left out, and so is a trial with a passing trouble."
 _LASTING_SHARE = 0.25  # of the trials: a trouble this common costs its channel, and a rarer one its trials
 _SAMPLE = 24  # trials, enough to tell a lasting trouble or a centre
 _FEWEST = 8  # trials; the centre of fewer says too little about any of them
@@ -84,5 +86,4 @@ def _mended(covariances: Array, lasting: Findings, montage: Montage) -> Array:
         else:
             bad[positions] = True
     mixing[bad] = montage.average_reference * mixing[~bad].mean(axis=0)
-    mixing = np.kron(np.eye(covariances.shape[-1] // len(mixing)), mixing)
-    return mixing @ covariances @ mixing.T
+    return mixed(covariances, mixing)

@@ -1,10 +1,11 @@
 """PhysioNet's EEG Motor Movement/Imagery (Schalk et al. 2004; Goldberger et al. 2000; ODC-By 1.0), through MNE."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import mne
+import numpy as np
 import requests
 from mne.datasets import eegbci
 from tqdm import tqdm
@@ -12,71 +13,142 @@ from tqdm import tqdm
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
-from bci_mtml.datasets.cache import SourceFiles, cached
 from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run
 from bci_mtml.datasets.files.recordings import read_signal
+from bci_mtml.datasets.files.truncation import check_size
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
 
-SOURCE = "the public cohort (PhysioNet)"
 N_SUBJECTS = 109
 URL = "https://physionet.org/files/eegmmidb/1.0.0/"
+CLASSES = ("left_hand", "right_hand", "feet", "hands", "rest")
 _LEFT_RIGHT = {"T0": "rest", "T1": "left_hand", "T2": "right_hand"}
 _HANDS_FEET = {"T0": "rest", "T1": "hands", "T2": "feet"}
 # In runs 3, 7 and 11 the hands really move, which gives the same patterns more clearly.
-RUN_EVENTS = dict.fromkeys((3, 4, 7, 8, 11, 12), _LEFT_RIGHT) | dict.fromkeys((6, 10, 14), _HANDS_FEET)
-_SFREQ, _SECONDS = 160.0, 4.1  # a few subjects were recorded at 128 Hz
-_RUN_MEGABYTES, _CONNECT_SECONDS = 2.6, 4
+_RUN_EVENTS = dict.fromkeys((3, 4, 7, 8, 11, 12), _LEFT_RIGHT) | dict.fromkeys((6, 10, 14), _HANDS_FEET)
+_USUAL_PEOPLE = 8
+_SFREQ = 160.0
+_N_CHANNELS = 64
+_TRIAL_SECONDS = 4.1
+_SHORTEST_RUN_SECONDS = 115
+_RUN_MEGABYTES = 2.6
+_CONNECT_SECONDS = 4
 
 
-def load_physionet(subjects: Sequence[int], runs: Sequence[int], preparation: Preparation) -> Trials:
-    """All 64 channels, and every class that the runs hold."""
-    low, high = preparation.window
-    if low < -1 or high > _SECONDS + 0.5:
-        raise InputError(
-            f"The public cohort's trials last {_SECONDS:g} s, so the window {low:g} to {high:g} s does not fit. "
-            "Choose a `window=` within them."
+class PhysioNet:
+    """The people of the public cohort, as a source of `bci_mtml.Cohort`."""
+
+    title = "the public cohort (PhysioNet)"
+    prefix = "public"
+
+    def __init__(self, subjects: Sequence[str] | str | None, classes: Sequence[str], preparation: Preparation) -> None:
+        if len(classes) < 2 or not set(classes) <= set(CLASSES):
+            raise InputError(
+                f"The public cohort has the classes {', '.join(CLASSES)}. Choose two or more of them (`classes=`), "
+                f"not {', '.join(classes) or 'none'}."
+            )
+        everyone = [str(number) for number in range(1, N_SUBJECTS + 1)]
+        self.people = everyone[:_USUAL_PEOPLE] if subjects is None else everyone if subjects == "all" else [*subjects]
+        if not self.people or not set(self.people) <= set(everyone):
+            raise InputError(
+                f"The public cohort's subjects are the numbers 1 to {N_SUBJECTS}. Give one or more of them, or all."
+            )
+        low, high = preparation.window
+        if low < -1 or high > _TRIAL_SECONDS + 0.5:
+            raise InputError(
+                f"The public cohort's trials last {_TRIAL_SECONDS:g} s, so the window {low:g} to {high:g} s does not "
+                "fit. Choose a `window=` within them."
+            )
+        movements = set(classes) - {"rest"}
+        self._runs = sorted(run for run, events in _RUN_EVENTS.items() if movements & set(events.values()))
+        self._request = Request(preparation=preparation)
+        self._cues = ("T0", "T1", "T2") if "rest" in classes else ("T1", "T2")
+        folder = mne.get_config("MNE_DATASETS_EEGBCI_PATH") or mne.get_config("MNE_DATA") or "~/mne_data"
+        self._folder = Path(folder).expanduser().absolute()
+
+    def fetch(self) -> None:
+        """Download the files that are absent, or that an earlier download left in part."""
+        wanted = [(person, run) for person in self.people for run in self._runs]
+        if not (lacking := [key for key in wanted if not _is_whole(self._path(*key))]):
+            return
+        size = f"{len(lacking)} recording(s), about {len(lacking) * _RUN_MEGABYTES:.0f} MB, from {URL}"
+        logger.warning("The public cohort needs %s. Downloading to %s, once.", size, self._folder)
+        try:
+            # MNE tries each file three times, with long waits: too slow a way to learn that there is no network.
+            requests.head(URL, timeout=_CONNECT_SECONDS)
+            for person, run in tqdm(lacking, "Downloading", unit="file"):
+                eegbci.load_data(
+                    int(person),
+                    run,
+                    path=self._folder,
+                    force_update=True,
+                    update_path=False,
+                    base_url=URL,
+                    verbose="error",
+                )
+        except (requests.RequestException, ValueError) as error:  # pooch's ValueError is a wrong checksum
+            cause = "a file came damaged" if type(error) is ValueError else "the server cannot be reached, or refuses"
+            raise InputError(
+                f"The public cohort needs {size}, but {cause}. Try again online, or set MNE_DATA to a folder that "
+                f"holds MNE-eegbci-data ({self._folder} lacks a whole {self._path(*lacking[-1]).name})."
+            ) from error
+
+    def identity(self, person: str) -> object:
+        paths = [self._path(person, run) for run in self._runs]
+        statuses = [path.stat() if path.is_file() else None for path in paths]
+        return (
+            self._request,
+            self._cues,
+            paths,
+            [status and (status.st_size, status.st_mtime_ns) for status in statuses],
         )
-    paths = {(subject, run): _path(subject, run) for subject in subjects for run in sorted(runs)}
-    request = Request(preparation=preparation, resample=_SFREQ)
 
-    def read_runs() -> Iterator[Run]:
-        for (subject, run), path in tqdm(paths.items(), "Reading PhysioNet", leave=False, disable=None, delay=1):
-            yield Run(read_signal(path), str(path), str(subject), "0", str(run), RUN_EVENTS[run])
+    def read(self, person: str) -> tuple[Trials | None, list[str]]:
+        runs, misfits = [], dict[str, list[str]]()
+        for number in self._runs:
+            path = self._path(person, number)
+            try:
+                misfit = _misfit(raw := read_signal(path))
+            except InputError:
+                misfit = f"a file that cannot be read; delete {path} to fetch it again"
+            if misfit:
+                misfits.setdefault(misfit, []).append(str(number))
+            else:
+                events = {cue: _RUN_EVENTS[number][cue] for cue in self._cues}
+                runs.append(Run(raw, str(path), person, name=str(number), events=events))
+        notices = [
+            f"Leaving out run(s) {', '.join(numbers)} of PhysioNet's subject {person}: {misfit}."
+            for misfit, numbers in misfits.items()
+        ]
+        return gather(lambda: runs, self._request, self.title) if runs else None, notices
 
-    def load(files: SourceFiles) -> Trials:
-        _download([key for key, path in paths.items() if not path.is_file()])
-        files.add(paths.values())
-        return gather(read_runs, request, SOURCE)
-
-    return cached((SOURCE, list(paths.values()), request), load)
+    def _path(self, person: str, run: int) -> Path:
+        return self._folder / f"MNE-eegbci-data/files/eegmmidb/1.0.0/S{person:0>3}/S{person:0>3}R{run:02}.edf"
 
 
-def _data_folder() -> Path:
-    folder = mne.get_config("MNE_DATASETS_EEGBCI_PATH") or mne.get_config("MNE_DATA") or "~/mne_data"
-    return Path(folder).expanduser().absolute()
-
-
-def _path(subject: int, run: int) -> Path:
-    return _data_folder() / f"MNE-eegbci-data/files/eegmmidb/1.0.0/S{subject:03}/S{subject:03}R{run:02}.edf"
-
-
-def _download(runs: list[tuple[int, int]]) -> None:
-    if not runs:
-        return
-    folder = _data_folder()
-    wanted = f"{len(runs)} recording(s), about {len(runs) * _RUN_MEGABYTES:.0f} MB, from {URL}"
-    logger.warning("The public cohort needs %s. Downloading to %s, once.", wanted, folder)
+def _is_whole(path: Path) -> bool:
     try:
-        # MNE tries each file three times, with long waits: too slow a way to learn that there is no network.
-        requests.head(URL, timeout=_CONNECT_SECONDS)
-        for subject, run in tqdm(runs, "Downloading", unit="file"):
-            eegbci.load_data(subject, run, path=folder, update_path=False, base_url=URL, verbose="error")
-    except (requests.RequestException, ValueError) as error:  # pooch's ValueError is a wrong checksum
-        cause = "a file came damaged" if type(error) is ValueError else "the server cannot be reached, or refuses"
-        raise InputError(
-            f"The public cohort needs {wanted}, but {cause}. Try again online, or set MNE_DATA to a folder that "
-            f"holds MNE-eegbci-data ({folder} lacks {_path(*runs[-1]).name})."
-        ) from error
+        check_size(path)
+    except (InputError, OSError):
+        return False
+    return path.stat().st_size > 256 * (_N_CHANNELS + 2)  # `check_size` leaves half a header to the reader
+
+
+def _misfit(raw: mne.io.BaseRaw) -> str | None:
+    """How a run differs from the published protocol. A few of the 109 people have such runs."""
+    rate, onsets, durations = raw.info["sfreq"], raw.annotations.onset, raw.annotations.duration
+    if rate != _SFREQ:
+        return f"sampled at {rate:g} Hz, not {_SFREQ:g}"
+    if len(raw.ch_names) != _N_CHANNELS:
+        return f"{len(raw.ch_names)} channels, not {_N_CHANNELS}"
+    if set(raw.annotations.description) != set(_LEFT_RIGHT):
+        return "other events than T0, T1 and T2"
+    if raw.duration < _SHORTEST_RUN_SECONDS:
+        return f"only {raw.duration:.0f} s long"
+    if (np.diff(onsets) < durations[:-1] - 0.1).any():
+        return "overlapping annotations"
+    if abs(np.median(durations) - _TRIAL_SECONDS) > 0.3:
+        return f"trials of {np.median(durations):.1f} s, not {_TRIAL_SECONDS:g}"
+    return None

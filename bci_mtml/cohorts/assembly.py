@@ -1,0 +1,121 @@
+"""A source's people on the user's channels and classes: as trials, or as the fitted shared part."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from bci_mtml.cohorts.cache import Entry
+from bci_mtml.cohorts.matching import (
+    ChannelMatch,
+    match_electrodes,
+    run_alignments,
+)
+from bci_mtml.cohorts.sources import Source
+from bci_mtml.cohorts.summary import Summary, summary_of
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import check_memory
+from bci_mtml.data.trials import Trials
+from bci_mtml.decoder.cohort_fit import Person, fit_cohort
+from bci_mtml.decoder.members import mean_of
+from bci_mtml.decoder.model_file import model_to_archive
+from bci_mtml.preprocessing.covariances import broadband_of, covariances_of, mixed
+
+logger = logging.getLogger(__name__)
+
+
+def fit_shared_part(
+    source: Source, ch_names: Sequence[str] | None, classes: list[str], parameters: dict[str, Any]
+) -> Entry:
+    """One person at a time is in memory with all their covariances."""
+    left_out, means = list[str](), dict[str, np.ndarray]()
+
+    def summaries() -> Iterator[tuple[str, Summary]]:
+        for person in _counted(source):
+            summary, notices = summary_of(source, person, parameters["features"])
+            left_out.extend(notices)
+            if summary is not None and np.isin(summary.y, classes).sum() > 1:
+                yield person, summary
+
+    found = summaries()
+    if (first := next(found, None)) is None:
+        log_notices(left_out)
+        raise _lacking(classes, source)
+    recorded = first[1].acquisition
+    match = match_electrodes(ch_names, recorded.ch_names, source.title)
+    acquisition = replace(
+        recorded, n_channels=len(match.names), ch_names=match.names, average_reference=match.average_reference
+    )
+
+    def people() -> Iterator[Person]:
+        present = set[str]()
+        for person, summary in chain([first], found):
+            covariances = mixed(summary.covariances, match.mixing)
+            broadband = broadband_of(covariances, len(match.names))
+            means[person] = mean_of(broadband)
+            for rows, alignment in run_alignments(broadband, summary.y, summary.runs):
+                covariances[rows] = mixed(covariances[rows], alignment)
+            kept = np.isin(summary.y, classes)
+            present.update(summary.y[kept])
+            labels = np.searchsorted(classes, summary.y[kept])
+            yield Person(name=person, covariances=covariances[kept], labels=labels, runs=np.zeros(len(labels), int))
+        _check_classes(classes, present, source)
+
+    model, _ = fit_cohort(people(), np.array(classes), acquisition, parameters)
+    header, arrays = model_to_archive(model.shared_part())
+    header |= {"members": list(means), "left_out": left_out, "electrodes": match.notices}
+    return header, arrays | {"member_means": np.stack(list(means.values()))}
+
+
+def read_trials(source: Source, ch_names: Sequence[str] | None, classes: Sequence[str]) -> tuple[Trials, list[str]]:
+    parts, match = list[Trials](), None
+    for person in _counted(source):
+        trials, notices = source.read(person)
+        log_notices(notices)
+        if trials is not None:
+            match = match or match_electrodes(ch_names, trials.ch_names, source.title)
+            parts.append(_matched_trials(trials, match, f"{source.prefix}-{person}", classes))
+            size = 2 * parts[0].X.nbytes * len(source.people)
+            check_memory(size, f"The trials of {source.title}", "Use fewer people or `channels=`.")
+    _check_classes(classes, {name for part in parts for name in part.y}, source)
+    trials = replace(Trials.joined(parts), source=source.title)
+    trials.X.flags.writeable = False
+    return trials, match.notices if match else []
+
+
+def _matched_trials(trials: Trials, match: ChannelMatch, name: str, classes: Sequence[str]) -> Trials:
+    def mix(X: np.ndarray, mixing: np.ndarray) -> np.ndarray:
+        return mixing @ X if trials.kind == "epochs" else mixed(X, mixing)
+
+    moved = replace(trials, X=mix(trials.X, match.mixing), ch_names=match.names)
+    for rows, alignment in run_alignments(covariances_of(moved)[:, 0], trials.y, trials.session_runs()):
+        moved.X[rows] = mix(moved.X[rows], alignment)
+    one_run = np.full(len(trials), "0")
+    subject = np.full(len(trials), name)
+    moved = replace(moved, subject=subject, session=one_run, run=one_run, average_reference=match.average_reference)
+    return moved.select(np.isin(trials.y, classes))
+
+
+def _check_classes(classes: Sequence[str], present: set[str], source: Source) -> None:
+    if missing := [name for name in classes if name not in present]:
+        raise _lacking(missing, source)
+
+
+def _lacking(classes: Sequence[str], source: Source) -> InputError:
+    return InputError(
+        f"No usable trial of {source.title} has the class {', '.join(classes)}. Give it other subjects, name its "
+        "cues (`events=`), or choose other `classes=`."
+    )
+
+
+def _counted(source: Source) -> Iterable[str]:
+    return tqdm(source.people, f"Reading {source.title}", unit="person", leave=False, disable=None, delay=1)
+
+
+def log_notices(notices: Iterable[str]) -> None:
+    for notice in notices:
+        logger.warning("%s", notice)

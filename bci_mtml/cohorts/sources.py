@@ -1,0 +1,76 @@
+"""Which recordings a cohort is made of."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import Trials
+from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.public.physionet import PhysioNet
+
+
+class Source(Protocol):
+    """Some people of a data set, for given classes and a given preparation."""
+
+    title: str  # for messages
+    prefix: str  # of its people's names, which must not be taken for a user's subjects
+    people: list[str]
+
+    def fetch(self) -> None:
+        """Make sure that the recordings are at hand."""
+
+    def identity(self, person: str) -> object:
+        """A value whose `repr` changes whenever the person's trials would."""
+
+    def read(self, person: str) -> tuple[Trials | None, list[str]]:
+        """Their trials of every class in the runs that are needed, and notices of what was left out."""
+
+
+class LoadedTrials:
+    """Whatever `load_trials` reads, or trials that are in memory already."""
+
+    prefix = "cohort"
+
+    def __init__(self, trials: Trials) -> None:
+        self.title = f"the cohort {trials.source}"
+        self._trials = trials.by_subject()
+        self.people = list(self._trials)
+
+    def fetch(self) -> None:
+        pass
+
+    def identity(self, person: str) -> object:
+        trials = self._trials[person]
+        digest = hashlib.sha256(np.ascontiguousarray(trials.X).data)
+        digest.update("\0".join([*trials.y, *trials.session_runs()]).encode())
+        return digest.hexdigest(), trials.ch_names, trials.sfreq, trials.preparation, trials.band, trials.simulated
+
+    def read(self, person: str) -> tuple[Trials | None, list[str]]:
+        return self._trials[person], []
+
+
+def is_public(name: object) -> bool:
+    """A file of that name wins."""
+    return isinstance(name, str | os.PathLike) and str(name) == "public" and not Path(name).is_file()
+
+
+def open_source(
+    data: Any,
+    subjects: Sequence[str] | str | None,
+    events: Mapping[str, str] | str | None,
+    classes: Sequence[str],
+    preparation: Preparation,
+) -> Source:
+    if is_public(data):
+        return PhysioNet(subjects, classes, preparation)
+    chosen = None if subjects == "all" else subjects
+    if isinstance(data, Trials):
+        return LoadedTrials(data if chosen is None else data.select(np.isin(data.subject, chosen)))
+    # MOABB's data sets leave rest out unless it is asked for.
+    asked = classes if "rest" in classes else None
+    return LoadedTrials(load_trials(data, subjects=chosen, classes=asked, events=events, preparation=preparation))

@@ -1,0 +1,174 @@
+import io
+import socket
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import edfio
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+from bci_mtml import InputError, public_cohort
+from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.public import physionet as source
+
+EIGHT = ["Pz", "FC3", "FC4", "C3", "Cz", "C4", "CP3", "CP4"]
+
+
+@pytest.fixture
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("MNE_DATASETS_EEGBCI_PATH", str(tmp_path / "not yet there"))
+
+
+def test_it_decodes_another_labs_people_with_no_label(physionet, real_data):
+    trials = load_trials(
+        real_data / "iv2a-covariances.npz", sessions=["0train"], classes=["left_hand", "right_hand"], channels=EIGHT
+    )
+    cohort = public_cohort(EIGHT)
+    assert (cohort.ch_names_, cohort.subjects_) == (tuple(EIGHT), [])
+    right = [
+        cohort.start_session(unknown=True, learn=True).predict(own.X, adapt=True) == own.y
+        for own in trials.by_subject().values()
+    ]
+    assert np.mean(right) > 0.73
+
+
+def test_electrodes_that_it_lacks_are_interpolated_or_left_out(physionet):
+    names = ["C3", "FCC3h", "EOG", "C4"]
+    with (
+        pytest.warns(UserWarning, match="FCC3h are not in .*; they are interpolated"),
+        pytest.warns(UserWarning, match="EOG are not .* left out"),
+    ):
+        cohort = public_cohort(names, ["left_hand", "feet", "rest"], subjects=[1, 2])
+    assert cohort.ch_names_ == ("C3", "FCC3h", "C4")
+    epochs = np.random.default_rng(0).normal(0, 10, (5, 4, 250))
+    np.testing.assert_array_equal(
+        *(cohort.start_session().predict_proba(own) for own in (epochs, epochs[:, [0, 1, 3]]))
+    )
+
+
+def test_the_first_use_states_the_size_and_downloads_once(physionet, empty_folder, monkeypatch, caplog):
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=physionet.parents[2])
+    ) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setattr(source, "URL", f"http://127.0.0.1:{server.server_port}/files/eegmmidb/1.0.0/")
+        public_cohort(EIGHT, subjects=[1])
+        server.shutdown()
+    assert "needs 6 recording(s), about 16 MB" in caplog.text
+    assert public_cohort(EIGHT[:4], subjects=[1]).ch_names_ == tuple(EIGHT[:4])  # with the server gone
+
+
+def test_offline_it_says_so(empty_folder, monkeypatch):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(source, "URL", f"http://127.0.0.1:{unanswered.getsockname()[1]}/")
+        with pytest.raises(InputError, match="48 recording.*cannot be reached.*MNE_DATA"):
+            public_cohort(EIGHT)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((EIGHT, ["left_hand", "tongue"]), "not left_hand, tongue"),
+        ((EIGHT, ["left_hand", "feet"], [110]), "1 to 109"),
+        ((["Fp1", "Fp2", "O1"],), "over the motor cortex"),
+        ((["C3", "C4", "c3"],), "C3 and c3 are the same"),
+        (("C3,C4",), "as a list"),
+    ],
+)
+def test_what_it_cannot_serve_is_refused_before_any_download(empty_folder, monkeypatch, arguments, message):
+    monkeypatch.delattr(source.PhysioNet, "fetch")
+    with pytest.raises(InputError, match=message):
+        public_cohort(*arguments)
+
+
+def test_a_clone_starts_from_it_and_leaves_its_own_people_out(physionet):
+    trials = load_trials(physionet / "S002/S002R04.edf", events="T1=left_hand,T2=right_hand", channels=EIGHT)
+    train, test = trials.select(slice(10)), trials.select(slice(10, None))
+    with pytest.warns(UserWarning, match="subject 2 of the public cohort"):
+        found = clone(public_cohort(EIGHT, subjects=[1, 2, 3])).fit(train.X, train.y).predict_proba(test.X)
+    expected = public_cohort(EIGHT, subjects=[1, 3]).calibrate(train.X, train.y).predict_proba(test.X)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_another_labs_people_are_not_taken_for_its_own(physionet, real_data):
+    trials = load_trials(real_data / "iv2a-covariances.npz", sessions=["0train"], channels=EIGHT)
+    members = public_cohort(EIGHT)._model.members
+    assert not any(members.recognised(person) for person in trials.by_subject().values())
+
+
+def test_the_second_fit_reads_no_recording_and_a_damaged_cache_is_made_anew(physionet, tmp_path, monkeypatch):
+    monkeypatch.setenv("BCI_MTML_CACHE", str(tmp_path))
+    epochs = np.random.default_rng(0).normal(0, 10, (3, 8, 320))
+    first = public_cohort(EIGHT, subjects=[1]).start_session().predict_proba(epochs)
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 3e6
+    monkeypatch.delattr(source.PhysioNet, "read")
+    for path in tmp_path.glob("cohort-fit-*"):
+        path.write_bytes(path.read_bytes()[:500])
+    np.testing.assert_array_equal(public_cohort(EIGHT, subjects=[1]).start_session().predict_proba(epochs), first)
+    monkeypatch.delattr("bci_mtml.cohorts.cohort.fit_shared_part")
+    np.testing.assert_array_equal(public_cohort(EIGHT, subjects=[1]).start_session().predict_proba(epochs), first)
+
+
+def odd_run(path, flaw):
+    """The recording at `path` as the bytes of an EDF file, with one of the flaws that PhysioNet's have."""
+    edf = edfio.read_edf(path)
+    notes, signals = list(edf.annotations), edf.signals
+    if flaw == "rate":
+        signals = [edfio.EdfSignal(each.data[: 128 * 150], 128, label=each.label) for each in signals]
+    elif flaw == "overlap":
+        notes.append(edfio.EdfAnnotation(0, 60, "T1"))
+    else:
+        signals = [edfio.EdfSignal(each.data[: 160 * 106], 160, label=each.label) for each in signals]
+    edfio.Edf(signals, annotations=notes).write(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.slow
+def test_all_109_people_are_fetched_and_runs_that_do_not_fit_are_left_out(
+    physionet, empty_folder, tmp_path, monkeypatch, caplog
+):
+    """On copies of one person's run, with one run of three channels a person for speed."""
+    original, asked = tmp_path / "original.edf", []
+    edf = edfio.read_edf(physionet / "S007/S007R04.edf")
+    edf.drop_signals([label for label in edf.labels if label not in ("C3..", "Cz..", "C4..")])
+    edf.write(original)
+    monkeypatch.setattr(source, "_N_CHANNELS", 3)
+    odd = {88: odd_run(original, "rate"), 89: odd_run(original, "overlap"), 104: odd_run(original, "short")}
+    usual = original.read_bytes()
+
+    class Copies(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.end_headers()
+
+        def do_GET(self):
+            asked.append(int(self.path[-10:-7]))
+            self.do_HEAD()
+            self.wfile.write(odd.get(asked[-1], usual))
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setattr(source, "_RUN_EVENTS", {4: source._RUN_EVENTS[4]})
+    monkeypatch.setattr("pooch.core.hash_matches", lambda *_, **__: True)  # MNE knows the real files' checksums
+    monkeypatch.setattr(source.PhysioNet, "identity", lambda _, person: person if int(person) in odd else "a copy")
+    monkeypatch.setenv("BCI_MTML_CACHE", str(tmp_path / "cache"))
+    partial_file = tmp_path / "not yet there/MNE-eegbci-data/files/eegmmidb/1.0.0/S005/S005R04.edf"
+    partial_file.parent.mkdir(parents=True)
+    partial_file.write_bytes(usual[:50_000])
+    with ThreadingHTTPServer(("127.0.0.1", 0), Copies) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setattr(source, "URL", f"http://127.0.0.1:{server.server_port}/files/eegmmidb/1.0.0/")
+        cohort = public_cohort(["C3", "Cz", "C4"], subjects="all")
+        server.shutdown()
+    assert asked == list(range(1, 110))
+    assert len(cohort._model.sources) == 106
+    for notice in ("88: sampled at 128 Hz", "89: overlapping annotations", "104: only 106 s long"):
+        assert f"Leaving out run(s) 4 of PhysioNet's subject {notice}" in caplog.text
+    caplog.clear()
+    public_cohort(["C3", "Cz", "C4"], subjects="all")
+    assert "subject 88" in caplog.text
+    assert "Downloading" not in caplog.text
