@@ -9,6 +9,7 @@ from bci_mtml.cohorts.matching import check_channel_list
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.public.physionet import CLASSES as CLASSES
+from bci_mtml.datasets.public.physionet import N_SUBJECTS as N_SUBJECTS
 from bci_mtml.estimators.multitask import MultitaskDecoder
 
 DEFAULT_SUBJECTS = range(1, 9)

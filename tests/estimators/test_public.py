@@ -153,7 +153,8 @@ def test_all_109_people_are_fetched_and_runs_that_do_not_fit_are_left_out(
             pass
 
     monkeypatch.setattr(source, "_RUN_EVENTS", {4: source._RUN_EVENTS[4]})
-    monkeypatch.setattr("pooch.core.hash_matches", lambda *_, **__: True)  # MNE knows the real files' checksums
+    unchecked = dict.fromkeys(f"S{number:03}/S{number:03}R04.edf" for number in range(1, 110))
+    monkeypatch.setattr("pooch.Pooch.load_registry", lambda self, _: self.registry.update(unchecked))
     monkeypatch.setattr(source.PhysioNet, "identity", lambda _, person: person if int(person) in odd else "a copy")
     monkeypatch.setenv("BCI_MTML_CACHE", str(tmp_path / "cache"))
     partial_file = tmp_path / "not yet there/MNE-eegbci-data/files/eegmmidb/1.0.0/S005/S005R04.edf"

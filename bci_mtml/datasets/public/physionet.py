@@ -78,10 +78,11 @@ class PhysioNet:
         try:
             # MNE tries each file three times, with long waits: too slow a way to learn that there is no network.
             requests.head(URL, timeout=_CONNECT_SECONDS)
-            for person, run in tqdm(lacking, "Downloading", unit="file"):
+            for person in tqdm(dict(lacking), "Downloading", unit="person"):
+                runs = [run for name, run in lacking if name == person]
                 eegbci.load_data(
                     int(person),
-                    run,
+                    runs,
                     path=self._folder,
                     force_update=True,
                     update_path=False,
