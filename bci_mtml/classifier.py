@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple, Self
@@ -20,7 +21,8 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.inputs import as_trials, check_orientation, only_subject, training_classes
 from bci_mtml.data.trials import UNNAMED, Trials
-from bci_mtml.preprocessing.findings import Findings
+from bci_mtml.preprocessing.answers import AnswerWatch, known_classes, warn_of_answers
+from bci_mtml.preprocessing.findings import Findings, SignalWarning
 
 TARGET_ARGUMENTS = ("X_target_unlabeled", "X_target_labeled", "y_target_labeled")  # MOABB's
 
@@ -40,18 +42,38 @@ class Session(ABC):
 
     def __init__(self, classes: Array, acquisition: Acquisition) -> None:
         self.classes_, self._acquisition = classes, acquisition
+        self._answers = AnswerWatch(classes)
+        self._waits_to_learn = False  # asked to learn, and has not yet been told to adapt
 
     def predict_proba(self, X: Any, *, adapt: bool = False) -> Array:
         """With `adapt`, trials are taken in order, and each moves the centre after its own prediction."""
-        return self.classify(X, adapt=adapt).probabilities
+        return self._answer(X, adapt).probabilities
 
     def predict(self, X: Any, *, adapt: bool = False) -> Array:
-        return self.classes_[self.classify(X, adapt=adapt).chosen]
+        return self.classes_[self._answer(X, adapt).chosen]
 
     def classify(self, X: Any, *, adapt: bool = False, y: ArrayLike | None = None) -> Predictions:
-        """With `adapt` and `y`, each trial's label is learned too, after its own prediction."""
+        """With `adapt` and `y`, each trial's label is learned too, after its own prediction.
+
+        The answers are left for the caller to check, who may have many sessions' to check together.
+        """
         trials = self._acquisition.read(X, y)
+        self._waits_to_learn &= not adapt
         return self._classify(trials.without_labels() if y is None and any(trials.y) else trials, adapt)
+
+    def _answer(self, X: Any, adapt: bool) -> Predictions:
+        trials = self._acquisition.read(X)
+        if self._waits_to_learn and not adapt:
+            warnings.warn(
+                "This session has `learn=True`, but learns nothing from these trials: it learns only from those "
+                "that it adapts to. Predict with `adapt=True`, in recording order.",
+                SignalWarning,
+                stacklevel=3,
+            )
+        self._waits_to_learn = False
+        found = self._classify(trials.without_labels(), adapt)
+        self._answers.note(known_classes(trials, self.classes_), found.chosen, trials.source, adapt)
+        return found
 
     def update(self, X: Any, y: ArrayLike | None = None) -> Self:
         """Learn from labelled trials."""
@@ -131,7 +153,10 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         return personal
 
     def predict_proba(self, X: Any, subjects: ArrayLike | None = None) -> Array:
-        """Each trial's class probabilities, which never depend on the other trials in the call."""
+        """Each trial's class probabilities, which never depend on the other trials in the call.
+
+        A `SignalWarning` tells if nearly all are given one class, or if their own labels put them below chance.
+        """
         return self._classify(X, subjects).probabilities
 
     def predict(self, X: Any, subjects: ArrayLike | None = None) -> Array:
@@ -141,7 +166,9 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
     def score(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, subjects: ArrayLike | None = None
     ) -> float:
-        return accuracy_score(y, self.predict(X, subjects), sample_weight=sample_weight)
+        """The accuracy. A `SignalWarning` tells if it is significantly below chance."""
+        chosen = self._classify(X, subjects, y).chosen
+        return accuracy_score(y, self.classes_[chosen], sample_weight=sample_weight)
 
     def start_session(
         self, subject: object = None, *, memory: float = 100, unknown: bool = False, learn: bool = False
@@ -154,7 +181,9 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         if not memory >= 2:
             raise InputError(f"memory is {memory}; give 2 trials or more.")
-        return self._session(None if unknown else self._known(subject), memory, learn)
+        session = self._session(None if unknown else self._known(subject), memory, learn)
+        session._waits_to_learn = bool(learn)
+        return session
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -191,7 +220,8 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
             return [self.subject_]
         return [self._known(name) for name in names]
 
-    def _classify(self, X: Any, subjects: ArrayLike | None) -> Predictions:
+    def _classify(self, X: Any, subjects: ArrayLike | None, y: ArrayLike | None = None) -> Predictions:
+        """`y` only serves to check the answers."""
         check_is_fitted(self)
         trials = self._acquisition.read(X, subjects=subjects)
         parts = trials.by_subject()
@@ -199,4 +229,5 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         for (name, own), model in zip(parts.items(), self._models_for(list(parts), subjects is not None), strict=True):
             rows, part = trials.subject == name, self._session(model, np.inf, False)._classify(own, False)
             found.chosen[rows], found.probabilities[rows] = part.chosen, part.probabilities
+        warn_of_answers(trials, known_classes(trials, self.classes_, y), found.chosen, self.classes_)
         return found

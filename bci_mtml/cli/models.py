@@ -2,9 +2,10 @@
 
 import argparse
 import logging
+from collections.abc import Container
 from typing import TYPE_CHECKING
 
-from bci_mtml.cli.data_options import at_least, trials_from
+from bci_mtml.cli.data_options import at_least, records_from
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import note_inputs
 from bci_mtml.data.channels import channel_key
@@ -35,21 +36,44 @@ def model_from(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
     return decoder.select_channels(args.channels) if args.channels else decoder
 
 
-def model_and_trials(args: argparse.Namespace) -> tuple["MultitaskDecoder", Trials]:
-    """`args.model` and `args.data`, on the channels that they share."""
-    from bci_mtml.estimators.multitask import is_public
+class Model:
+    """`args.model`, which reads `args.data` as it needs it, and gives a decoder for any of those trials.
 
-    if is_public(args.model):
-        trials = trials_from(args)
-        return _public(args, trials), trials
-    decoder = _from_file(args.model, args)
-    trials, names = _trials_for(decoder, args), decoder.ch_names_
-    if names and trials.ch_names and len(trials.ch_names) < len(names):
-        present = set(map(channel_key, trials.ch_names))
-        lacking = ", ".join(name for name in names if channel_key(name) not in present)
-        logger.warning("Using %d of the model's %d channels, without %s.", len(present), len(names), lacking)
-        decoder = decoder.select_channels(trials.ch_names)
-    return decoder, trials
+    `stored` is the decoder of a model file, and None for the public cohort.
+    """
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        from bci_mtml.estimators.multitask import is_public
+
+        self.stored = None if is_public(args.model) else _from_file(args.model, args)
+        self._args = args
+        self._labels: set[str] = set()
+        self._by_channels: dict[tuple[str, ...] | None, MultitaskDecoder] = {}
+
+    def read(self, by_cap: bool = False) -> list[Trials]:
+        """One record, or with `by_cap`, a new one wherever the channels change."""
+        records = (
+            _records_for(self.stored, self._args, by_cap) if self.stored else records_from(self._args, by_cap=by_cap)
+        )
+        self._labels = {label for trials in records for label in trials.y.tolist()}
+        return records
+
+    def decoder_for(self, trials: Trials) -> "MultitaskDecoder":
+        """For one person's trials from one cap, on the channels that it shares with the model."""
+        if trials.ch_names not in self._by_channels:
+            decoder = _on_channels_of(trials, self.stored) if self.stored else _public(self._args, trials, self._labels)
+            self._by_channels[trials.ch_names] = decoder
+        return self._by_channels[trials.ch_names]
+
+
+def _on_channels_of(trials: Trials, decoder: "MultitaskDecoder") -> "MultitaskDecoder":
+    names = decoder.ch_names_
+    if not (names and trials.ch_names and len(trials.ch_names) < len(names)):
+        return decoder
+    present = set(map(channel_key, trials.ch_names))
+    lacking = ", ".join(name for name in names if channel_key(name) not in present)
+    logger.warning("Using %d of the model's %d channels, without %s.", len(present), len(names), lacking)
+    return decoder.select_channels(trials.ch_names)
 
 
 def _from_file(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
@@ -61,7 +85,8 @@ def _from_file(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
     return load(name)
 
 
-def _public(args: argparse.Namespace, trials: Trials | None) -> "MultitaskDecoder":
+def _public(args: argparse.Namespace, trials: Trials | None, labels: Container[str] = ()) -> "MultitaskDecoder":
+    """`labels` are those of the whole study, since all its people have to be given the same classes."""
     from bci_mtml.estimators.public import CLASSES, DEFAULT_CLASSES, DEFAULT_SUBJECTS, public_cohort
 
     usual = Preparation()
@@ -70,7 +95,7 @@ def _public(args: argparse.Namespace, trials: Trials | None) -> "MultitaskDecode
     if trials is not None:
         if not trials.ch_names:
             raise InputError(f"The public cohort needs channel names, and {trials.source} has none. Add `ch_names`.")
-        present = [name for name in CLASSES if name in trials.y]
+        present = [name for name in CLASSES if name in labels]
         names, classes = trials.ch_names, present if len(present) > 1 and not args.classes else classes
         preparation = trials.preparation or Preparation(trials.passband or preparation.band, preparation.window)
     subjects = range(1, args.public_subjects + 1) if args.public_subjects else DEFAULT_SUBJECTS
@@ -81,7 +106,7 @@ def _public(args: argparse.Namespace, trials: Trials | None) -> "MultitaskDecode
     return decoder
 
 
-def _trials_for(decoder: "MultitaskDecoder", args: argparse.Namespace) -> Trials:
+def _records_for(decoder: "MultitaskDecoder", args: argparse.Namespace, by_cap: bool) -> list[Trials]:
     """With the model's rate, filter and window, and those of its channels that there are."""
     fixed: dict[str, object] = {"resample": decoder.sfreq_, "preparation": decoder.preparation_}
     if decoder.sfreq_ and args.resample:
@@ -93,12 +118,13 @@ def _trials_for(decoder: "MultitaskDecoder", args: argparse.Namespace) -> Trials
         if len(shared) < min(2, len(names)):
             raise InputError(f"--channels names under two of the model's channels, which are {', '.join(names)}.")
         fixed |= {"channels": None, "optional_channels": shared} if len(names) > 1 else {"channels": names}
-    trials = trials_from(args, **fixed)
-    if trials.preparation and not decoder.preparation_:
+    # A model that does not know its channels' names needs the same channels throughout.
+    records = records_from(args, by_cap=by_cap and bool(names), **fixed)
+    if (preparation := records[0].preparation) and not decoder.preparation_:
         logger.warning(
             "The model was fitted on trials that came ready cut, so it knows no band or window. Using %g-%g Hz "
             "and %g-%g s; give --band and --window if they differed.",
-            *trials.preparation.band,
-            *trials.preparation.window,
+            *preparation.band,
+            *preparation.window,
         )
-    return trials
+    return records

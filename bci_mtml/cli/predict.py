@@ -3,23 +3,23 @@
 import argparse
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from bci_mtml import __version__
 from bci_mtml.cli.data_options import DATA_HELP, add_data_options, check_output
-from bci_mtml.cli.models import MODEL_HELP, add_public_options, model_and_trials
+from bci_mtml.cli.models import MODEL_HELP, Model, add_public_options
+from bci_mtml.cli.wording import with_flags
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.files import write_csv
-from bci_mtml.core.types import Array
-from bci_mtml.data.trials import UNLABELLED, Trials, in_order
-from bci_mtml.preprocessing.findings import Findings, SignalWarning, warn_of
+from bci_mtml.data.trials import UNLABELLED, Trials
+from bci_mtml.datasets.names import listing
+from bci_mtml.preprocessing.findings import SignalWarning, warn_of
 
 if TYPE_CHECKING:
-    from bci_mtml import MultitaskDecoder
+    from bci_mtml.report.prediction_scores import Answers, Result
 
-_MOST_NAMED = 8
+_SUMMARY, _PAGE = "summary.csv", "report.html"
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=MODEL_HELP)
     add("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}. Several files make one data set")
-    add("--out", type=Path, required=True, metavar="CSV", help="a row for each trial")
-    add("--adapt", action="store_true", help="follow drift within each session, from earlier trials only")
+    add("--out", type=Path, metavar="CSV", help="write a row for each trial")
+    add("--report", type=Path, metavar="DIR", help=f"write {_SUMMARY} and {_PAGE}: each person, session and condition")
+    add(
+        "--adapt",
+        action=argparse.BooleanOptionalAction,
+        help="move the centre with each session, from earlier trials only (default: for people whom the model lacks)",
+    )
     add("--learn", action="store_true", help="adapt, and learn from each trial once it is scored; labels are not used")
     who = parser.add_mutually_exclusive_group().add_argument
     who("--name", help="treat every trial as this subject's")
@@ -39,62 +44,84 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    decoder, trials = model_and_trials(args)
-    check_output(args.out)
-    classes, (probabilities, findings) = decoder.classes_.astype(str), _decode(decoder, trials, args)
-    predicted = classes[probabilities.argmax(axis=1)]
-    columns = {
-        "trial": np.arange(len(trials)),
-        **{name: getattr(trials, name) for name in ("subject", "session", "run")},
-        "label": trials.y,
-        "predicted": predicted,
-        **{f"p_{name}": own for name, own in zip(classes, probabilities.T, strict=True)},
-        "signal": np.array(["; ".join(map(str, own)) or "ok" for own in findings]),
-    }
-    write_csv(args.out, list(columns), zip(*(own.tolist() for own in columns.values()), strict=True))
-    warn_of(findings, trials.source, "Trials are decoded without their bad channels; see the column signal.")
-    print(f"Predicted {len(trials)} trials of {trials.source}. Wrote {args.out}")
-    if (scored := np.isin(trials.y, classes)).any():
-        accuracy = np.mean(predicted[scored] == trials.y[scored])
-        print(f"Accuracy on the {scored.sum()} that have one of the model's classes: {accuracy:.1%}")
-    if others := in_order(trials.y[~scored & (trials.y != UNLABELLED)]):
-        logger.warning(
-            "Trials of %s were decoded too, as %s. Name the cues with --events, or choose with --classes.",
-            ", ".join(others[:_MOST_NAMED]) + (" and more" if len(others) > _MOST_NAMED else ""),
-            " or ".join(classes),
-        )
+    from bci_mtml.cli.predict_study import decode_study
+    from bci_mtml.core.answer_checks import ONE_CLASS
+    from bci_mtml.report.prediction_scores import doubts_about, doubts_in_words, results_of
+    from bci_mtml.report.prediction_tables import describe_results, write_predictions
+
+    if args.learn and args.adapt is False:
+        raise InputError("--learn needs the centre to adapt. Leave out --no-adapt.")
+    model = Model(args)
+    records = model.read(by_cap=True)
+    outputs = _checked_outputs(args)
+    answers, method, cautions = decode_study(model, records, args)
+    doubts = doubts_about(answers)
+    results = results_of(answers, doubts)
+    messages = doubts_in_words(doubts)
+    if ONE_CLASS in messages and not (args.adapt or args.learn):
+        messages[ONE_CLASS] += " A new person, day or cap needs a centre of its own, which --adapt gives to everyone."
+    cautions += _other_classes(answers)
+    if args.out:
+        write_predictions(args.out, answers)
+    if args.report:
+        _write_report(args, records[0], answers, results, method, [*messages.values(), *cautions])
+    outcome = f"Trials are decoded without their bad channels{'; see the column signal' * bool(args.out)}."
+    warn_of(answers.findings, answers.trials.source, outcome)
+    print(f"\n{describe_results(results)}\n", flush=True)
+    for caution in cautions:
+        logger.warning("%s", caution)
+    for message in messages.values():
+        warnings.warn(message, SignalWarning, stacklevel=1)
+    written = f"Wrote {', '.join(map(str, outputs))}" if outputs else "To keep the results, give --report or --out."
+    print(f"Predicted {len(answers.trials)} trials of {answers.trials.source}. {written}")
 
 
-def _decode(decoder: "MultitaskDecoder", trials: Trials, args: argparse.Namespace) -> tuple[Array, list[Findings]]:
-    """Each of a subject's sessions starts afresh."""
-    probabilities, findings = np.empty((len(trials), len(decoder.classes_))), dict[int, Findings]()
-    for subject, name in _people(decoder, trials, args).items():
-        for session in np.unique(trials.session[trials.subject == subject]):
-            rows = np.flatnonzero((trials.subject == subject) & (trials.session == session))
-            started = decoder.start_session(name, unknown=name is None, learn=args.learn)
-            with warnings.catch_warnings(action="ignore", category=SignalWarning):  # told once, for all the trials
-                found = started.classify(trials.select(rows), adapt=args.adapt or args.learn)
-            probabilities[rows] = found.probabilities
-            findings.update(zip(rows.tolist(), found.findings, strict=True))
-    return probabilities, [findings[row] for row in range(len(trials))]
-
-
-def _people(decoder: "MultitaskDecoder", trials: Trials, args: argparse.Namespace) -> dict[str, str | None]:
-    """The model's subject for each of the data's; None for an unknown person."""
-    found = np.unique(trials.subject).tolist()
-    if args.name is not None:
-        return dict.fromkeys(found, args.name)
-    unknown = [name for name in found if name not in decoder.subjects_]
-    if unknown and len(found) == 1 and decoder.subject_ is not None and not args.allow_unknown:
-        logger.info("Treating %s as the model's subject %s.", found[0], decoder.subject_)
-        return {found[0]: decoder.subject_}
-    # A lone file is named after itself, which claims nothing about who was recorded.
-    if unknown and decoder.subjects_ and not args.allow_unknown and not trials.named_after_files:
+def _checked_outputs(args: argparse.Namespace) -> list[Path]:
+    report = [args.report / _SUMMARY, args.report / _PAGE] if args.report else []
+    if args.report and args.report.exists() and not args.report.is_dir():
+        raise InputError(f"{args.report} is a file. Give --report a folder.")
+    if args.report and (args.report / "results.csv").is_file() and (args.report / "settings.json").is_file():
         raise InputError(
-            f"Unknown subject {', '.join(unknown)} in {trials.source}: the model has {', '.join(decoder.subjects_)}. "
-            "Add them with `bci-mtml calibrate`, say who it is with --name, or pass --allow-unknown."
+            f"{args.report} holds an evaluation, whose {_PAGE} would be lost. Give --report another folder."
         )
-    if unknown and not args.learn:
-        remedy = "--learn or calibrating helps."
-        logger.warning("The model lacks %s, so only its shared part is used. %s", ", ".join(unknown), remedy)
-    return {name: None if name in unknown else name for name in found}
+    if args.out and args.report and args.out.resolve() in [path.resolve() for path in (args.report, *report)]:
+        raise InputError(f"--report writes {args.out} too. Give --out another name.")
+    outputs = [args.out, *report] if args.out else report
+    for path in outputs:
+        check_output(path)
+    return outputs
+
+
+def _other_classes(answers: "Answers") -> list[str]:
+    labels = answers.trials.y
+    if not (others := labels[(answers.truth < 0) & (labels != UNLABELLED)].tolist()):
+        return []
+    return [
+        f"Trials of {listing(others)} were decoded too, as {' or '.join(answers.classes)}. "
+        "Name the cues with --events, or choose with --classes."
+    ]
+
+
+def _write_report(
+    args: argparse.Namespace,
+    first: Trials,
+    answers: "Answers",
+    results: Sequence["Result"],
+    method: str,
+    cautions: list[str],
+) -> None:
+    from bci_mtml.report.data_text import signal_facts
+    from bci_mtml.report.prediction_page import write_page
+    from bci_mtml.report.prediction_tables import write_summary
+
+    signal = signal_facts(first.X.shape[1], first.ch_names, first.sfreq, first.preparation)
+    facts = {
+        "Command": args.command_line,
+        "Model": f"{args.model}, for {', '.join(answers.classes)}",
+        "Decoding": method,
+        **{name: signal[name] for name in ("Rate", "Band", "Window")},
+        "Version": f"bci-mtml {__version__}",
+    }
+    title = first.source + " (simulated)" * (first.simulated and "simulated" not in first.source)
+    write_summary(args.report / _SUMMARY, results)
+    write_page(args.report / _PAGE, title, results, list(map(with_flags, cautions)), facts)

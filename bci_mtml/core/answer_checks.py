@@ -9,8 +9,10 @@ from itertools import combinations
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
+from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
 
+BELOW_CHANCE, ONE_CLASS = "below chance", "one class"
 FEWEST_ANSWERS = 15
 _NEARLY_ALL = 0.9
 _ALPHA, _FAMILY_ALPHA = 0.01, 0.05  # for one check, and for all the checks of a study together
@@ -63,3 +65,20 @@ def one_class(answers: Array, classes: Sequence[object] | Array, cues: Array | N
     if share >= _NEARLY_ALL or bdtrc(count - 1, n_trials, share) >= _ALPHA:
         return None
     return f"{told}, though {share:.0%} are of that class. The answers cannot be trusted."
+
+
+def doubts(truth: Array, chosen: Array, classes: Sequence[object] | Array, n_checks: int = 1) -> dict[str, str]:
+    """Both checks of one person's answers, by the name of what was found. Arguments are as in `confusion_matrix`."""
+    confusion = confusion_matrix(truth, chosen, len(classes))
+    if confusion.sum() >= FEWEST_ANSWERS:
+        leaning = one_class(confusion.sum(axis=0), classes, confusion.sum(axis=1))
+    else:
+        leaning = one_class(np.bincount(chosen, minlength=len(classes)), classes)
+    found = {BELOW_CHANCE: below_chance(confusion, classes, n_checks), ONE_CLASS: leaning}
+    return {name: message for name, message in found.items() if message}
+
+
+def label_positions(labels: Array, classes: Array) -> Array:
+    """Each label's position among the classes, or −1 where it is none of them."""
+    positions = {group_name(name): index for index, name in enumerate(classes)}
+    return np.array([positions.get(group_name(label), -1) for label in labels.tolist()], int)

@@ -122,5 +122,9 @@ class Trials:
         """Those that hold for whole blocks of trials, as a cap does."""
         return {name: values for name, values in self.conditions.items() if comes_in_blocks(values)}
 
+    def without_signal(self) -> "Trials":
+        """Only who and what the trials are of, so that those of any channels can be joined."""
+        return replace(self, X=np.empty((len(self), 0, 0)))
+
     def without_labels(self) -> "Trials":
         return replace(self, y=np.full(len(self), UNLABELLED))

@@ -62,7 +62,7 @@ def _told_apart(parts: list[Part]) -> list[Trials]:
 
 def _join_first(count: int, files: list[Trials], ch_names: tuple[str, ...], source: str, refuse_copies: bool) -> Trials:
     """Takes the files out of the list, since letting go of each keeps the peak near one copy of the trials."""
-    columns = Trials.joined([replace(own, X=np.empty(len(own))) for own in files[:count]])
+    columns = Trials.joined([own.without_signal() for own in files[:count]])
     sources = np.repeat(np.array([own.source for own in files[:count]], object), list(map(len, files[:count])))
     n_channels = len(ch_names) or files[0].X.shape[1]
     X, filled = np.empty((len(columns), n_channels, files[0].X.shape[2] if columns.kind == "epochs" else n_channels)), 0

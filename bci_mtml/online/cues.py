@@ -1,6 +1,7 @@
 """Cued trials: each waits for its signal, is scored, and is then learned from."""
 
 import logging
+import warnings
 from collections import deque
 
 import numpy as np
@@ -10,10 +11,12 @@ from bci_mtml.online.commands import RestGate
 from bci_mtml.online.decision import Fault, ScoredTrial
 from bci_mtml.online.person import Person
 from bci_mtml.online.windows import Window, Windows
+from bci_mtml.preprocessing.findings import SignalWarning
 
 logger = logging.getLogger(__name__)
 
 _MOST_WAITING = 1000  # cues for their signal, and scored trials to be taken
+_PATIENCE = 20  # seconds of signal without a cue
 
 
 class CuedTrials:
@@ -29,11 +32,24 @@ class CuedTrials:
         self._learns, self._follows, self._tolerance = learn, follow, tolerance
         self._waiting: list[tuple[float, int]] = []
         self._scored: deque[ScoredTrial] = deque(maxlen=_MOST_WAITING)
+        self._lacks_cues = learn  # until one comes, or the caller has been told
 
     def add(self, time: float, label: int) -> None:
+        self._lacks_cues = False
         if len(self._waiting) == _MOST_WAITING:
             self._report(*self._waiting.pop(0), f"{_MOST_WAITING} cues are waiting for their signal")
         self._waiting.append((time, label))
+
+    def check_for_cues(self, seconds: float = _PATIENCE) -> None:
+        """Warn, once, if learning was asked for and no cue has come in these seconds of signal, or at its end."""
+        if self._lacks_cues and seconds >= _PATIENCE:
+            self._lacks_cues = False
+            warnings.warn(
+                "`learn=True` has learned nothing so far, since no cue has come. It learns only from cued trials, "
+                "whose class may be unknown: call cue(None, time), or for a stream, check --markers and --events.",
+                SignalWarning,
+                stacklevel=3,
+            )
 
     def take(self) -> list[ScoredTrial]:
         return [self._scored.popleft() for _ in range(len(self._scored))]

@@ -44,7 +44,7 @@ class OnlineDecoder:
         With `rest` it applies among the commands, and is 0 by default.
     memory : the time constant with which the centre follows drift; 0 leaves it to the trials that are learned.
     max_gap : time stamps that shift by more than this, and do not catch up, mark a gap.
-    learn : learn from cued trials that have no label, too.
+    learn : learn from cued trials that have no label, too. A `SignalWarning` tells if no cue comes.
     rest : the model's class that means "no command".
     false_activations : with `rest`, how many commands are acceptable in a minute of rest.
 
@@ -157,6 +157,7 @@ class OnlineDecoder:
                 self._next_end += self.step_samples
                 skip = newest_only and len(stamps) - done >= self.step_samples
                 decisions += self._on_window(float(stamps[done - 1]), skip)
+        self._cues.check_for_cues(self.seconds)
         return decisions
 
     def cue(self, label: object, time: float) -> None:
@@ -176,6 +177,10 @@ class OnlineDecoder:
     def settle_cues(self) -> None:
         """Score and learn the cued trials that are complete now, and not after the next decision."""
         self._cues.settle(self._windows, self._person)
+
+    def check_for_cues(self) -> None:
+        """At the end of a stream, however short: warn if `learn` had no cue to learn from."""
+        self._cues.check_for_cues()
 
     @property
     def trial_counts(self) -> dict[str, int]:

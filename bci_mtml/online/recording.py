@@ -125,7 +125,12 @@ def _describe(folder: Path, simulated: bool) -> str:
     try:
         description = json.loads(path.read_bytes())
         version, was_simulated = description["RecordingFormat"], description["Simulated"]
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except ValueError as error:
+        raise InputError(
+            f"{path} is damaged ({error}), so it does not say who recorded this folder. "
+            "Restore it from a copy, or give another folder."
+        ) from None
+    except (FileNotFoundError, KeyError, TypeError):
         raise InputError(f"{folder} holds a data set that bci-mtml did not record. Give another folder.") from None
     if version != FORMAT_VERSION:
         raise InputError(f"{folder} is a recording of format {version}. Update bci-mtml, or give another folder.")

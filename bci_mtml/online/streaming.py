@@ -66,6 +66,7 @@ class Streaming:
         if self._saver:
             self._saver.close()
         decoder.flush()
+        decoder.check_for_cues()
         if self._saver and decoder.n_learned < 2:
             raise InputError(
                 f"{self._path} was not written. Calibration needs 2 trials or more, and has {decoder.n_learned}. "

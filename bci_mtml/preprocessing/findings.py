@@ -13,13 +13,13 @@ _REMEDIES = {
     "noisy": "Check the electrode's contact.",
     "bridged": "Look for gel between the electrodes.",
     "swapped": "Check the leads and the channels' order.",
-    "gain": "Check the amplifier's gain and the units; `adapt=True` or a new calibration makes up for it.",
+    "gain": "Check the amplifier's gain and the units. A session that adapts makes up for it, as does calibrating.",
     "artefact": "Check the reference, the ground and the channels' order.",
 }
 
 
 class SignalWarning(UserWarning):
-    """A channel or a trial does not look like the signal that the model knows."""
+    """The answers may not be trustworthy: the signal is bad, they look wrong, or nothing is being learned."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,14 @@ class Finding:
         return cls("gain", factor=power**0.5)
 
     def __str__(self) -> str:
+        return self.describe("the model's")
+
+    def describe(self, standard: str) -> str:
+        """`standard` is what a gain is measured against."""
         if self.trouble == "gain":
             rounded = float(f"{self.factor:.2g}")
             hint = " (as between millivolts and volts or microvolts)" if 500 < max(rounded, 1 / rounded) < 2000 else ""
-            return f"gain about {rounded:g} times the model's{hint}"
+            return f"gain about {rounded:g} times {standard}{hint}"
         return f"{' and '.join(self.channels)} {self.trouble}" if self.channels else "artefact on many channels"
 
 
@@ -60,7 +64,10 @@ def tally(findings: Iterable[Findings]) -> dict[Finding, list[int]]:
 def summary(findings: Sequence[Findings]) -> str:
     """Such as "C3 flat in 12 of 40 trials (first: 28)". Trials count from 0."""
     found = list(tally(findings).items())
-    parts = [f"{own} in {len(rows)} of {len(findings)} trials (first: {rows[0]})" for own, rows in found[:_MOST_TOLD]]
+    parts = [
+        f"{own.describe('the usual')} in {len(rows)} of {len(findings)} trials (first: {rows[0]})"
+        for own, rows in found[:_MOST_TOLD]
+    ]
     return "; ".join(parts) + (f"; and {len(found) - _MOST_TOLD} rarer troubles" if len(found) > _MOST_TOLD else "")
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +16,7 @@ _MOST_CLASS_COLUMNS = 12
 
 def describe_found(records: Sequence[Trials]) -> str:
     """A few lines, however large the study: its people, sessions, runs, classes and conditions."""
-    trials = Trials.joined([replace(own, X=np.empty(len(own))) for own in records])
+    trials = Trials.joined([own.without_signal() for own in records])
     people = in_order(trials.subject)
     n_sessions = len(set(zip(trials.subject, trials.session, strict=True)))
     n_runs = len(set(zip(trials.subject, trials.session_runs(), strict=True)))
@@ -44,7 +43,7 @@ def _classes(y: Array) -> list[str]:
 
 def _condition_lines(trials: Trials) -> list[str]:
     return [
-        f"Condition {name}: {listing(value or '(blank)' for value in values.tolist())}"
+        f"By {name}: {listing(value or '(blank)' for value in values.tolist())}"
         for name, values in trials.conditions.items()
     ]
 

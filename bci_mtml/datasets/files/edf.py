@@ -1,8 +1,10 @@
 """EDF and BDF. MNE would resample every channel to the fastest, and take no notice of pauses."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import mne
@@ -14,9 +16,12 @@ from bci_mtml.datasets.events import marker_text
 from bci_mtml.datasets.files.timeline import annotate, annotate_pauses, recording_seconds
 from bci_mtml.datasets.files.triggers import Trigger
 
+logger = logging.getLogger(__name__)
+
 SUFFIXES = (".edf", ".bdf")
 _NOTES = ("EDF Annotations", "BDF Annotations")
 _TIMED_NOTES = re.compile(rb"([+-]\d+\.?\d*)(?:\x15(\d+\.?\d*))?\x14([^\0]*)")
+_VOLTS = {"uV": 1e-6, "\xb5V": 1e-6, "\x83\xcaV": 1e-6, "mV": 1e-3, "V": 1}  # MNE takes any other unit for volts
 _BIOSEMI_TRIGGER_BITS = 2**16 - 1  # the higher bits report on the amplifier
 _SHORTEST_PAUSE = 0.02  # seconds; less is the jitter of a recorder's clock
 
@@ -28,6 +33,7 @@ class Header:
     is_bdf: bool
     has_pauses: bool
     labels: list[str]
+    units: list[str]
     sizes: list[int]  # each signal's bytes in a record
 
 
@@ -44,6 +50,7 @@ def read_header(path: Path) -> Header:
         is_bdf=is_bdf,
         has_pauses=fixed[192:197] in (b"EDF+D", b"BDF+D"),
         labels=[signals[16 * index :][:16].strip().decode("latin-1") for index in range(count)],
+        units=[signals[96 * count + 8 * index :][:8].strip().decode("latin-1") for index in range(count)],
         sizes=[width * int(signals[216 * count + 8 * index :][:8].strip(b"\0")) for index in range(count)],
     )
 
@@ -63,6 +70,21 @@ def open_edf(path: Path) -> mne.io.BaseRaw:
     else:
         raw.annotations.rename({text: _note(text.encode("latin-1")) for text in set(raw.annotations.description)})
     return raw
+
+
+def fill_in_units(raw: mne.io.BaseRaw, path: Path) -> None:
+    """Electrodes that name no unit get that of the others. They would otherwise be a million times too large."""
+    header, names = read_header(path), electrodes(list(filter(is_eeg, raw.ch_names)))
+    units = {label: unit for label, unit in zip(header.labels, header.units, strict=True) if label in names}
+    lacking = [label for label, unit in units.items() if unit not in _VOLTS]
+    if 0 < len(lacking) < len(units):
+        usual = mode(unit for unit in units.values() if unit in _VOLTS)
+        picks = list(map(raw.ch_names.index, lacking))
+        raw.apply_function(lambda data: data * _VOLTS[usual], picks, channel_wise=False, verbose="error")
+        logger.warning(
+            "%s gives no known unit for %s. Taking that of the other channels, %s; if that is wrong, export it again.",
+            *(path, ", ".join(lacking), usual),
+        )
 
 
 def edf_triggers(path: Path) -> list[Trigger]:

@@ -28,6 +28,7 @@ from bci_mtml.datasets.files.sidecars import apply_channels, apply_events, sidec
 from bci_mtml.datasets.files.triggers import annotate_triggers, triggers_of
 from bci_mtml.datasets.files.truncation import check_fif, check_size
 from bci_mtml.datasets.files.xdf import open_xdf
+from bci_mtml.datasets.names import listing
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
@@ -149,11 +150,25 @@ def _load(path: Path, request: Request) -> Signal:
         logger.debug("%s: %s", path, warning.message)
     if path.suffix.lower() == ".gdf":
         fill_in_missing(signal)
+    if path.suffix.lower() in edf.SUFFIXES:
+        edf.fill_in_units(signal, path)
     if path.name.lower().endswith((".fif", ".fif.gz")):
+        _note_projectors(signal, path)
         signal.rename_channels(fif_text, verbose="error")
         if isinstance(signal, mne.io.BaseRaw):
             signal.annotations.rename({text: fif_text(text) for text in set(signal.annotations.description)})
     return signal
+
+
+def _note_projectors(signal: Signal, path: Path) -> None:
+    """They are not applied, since the same amplifier's stream, which a model may decode later, has none."""
+    eeg = {signal.ch_names[index] for index in mne.pick_types(signal.info, eeg=True, exclude=())}
+    if idle := [own["desc"] for own in signal.info["projs"] if not own["active"] and eeg & {*own["data"]["col_names"]}]:
+        logger.warning(
+            "%s has projectors that are not applied (%s), and is read without them. To use them, save it after "
+            "raw.apply_proj().",
+            *(path, listing(idle)),
+        )
 
 
 def _unreadable(path: Path, error: Exception) -> str:

@@ -1,0 +1,111 @@
+"""Decoding a study for `predict`: whose model each person gets, and where a centre starts afresh."""
+
+import argparse
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from bci_mtml.cli.models import Model
+from bci_mtml.core.answer_checks import label_positions
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.types import Array
+from bci_mtml.data.trials import Trials, in_order, rows_by
+from bci_mtml.datasets.names import listing
+from bci_mtml.preprocessing.findings import Findings, SignalWarning
+from bci_mtml.report.prediction_scores import Answers
+
+logger = logging.getLogger(__name__)
+
+
+class Decoded(NamedTuple):
+    answers: Answers
+    method: str  # in a sentence or two
+    cautions: list[str]
+
+
+def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespace) -> Decoded:
+    """Each of a person's sessions starts afresh, and so does each cap or other lasting condition within it."""
+    study = Trials.joined([own.without_signal() for own in records])
+    people = _people(model, study, args)
+    method = _method(people, args)
+    logger.info("%s", method)
+    probabilities: dict[int, Array] = {}
+    findings: dict[int, Findings] = {}
+    n_channels, one_sided = np.empty(len(study), int), []
+    for positions, trials in _by_person_and_cap(records):
+        subject = str(trials.subject[0])
+        decoder, name = model.decoder_for(trials), people[subject]
+        adapt = args.learn or (name is None if args.adapt is None else args.adapt)
+        n_channels[positions] = len(decoder.ch_names_ or ()) or trials.X.shape[1]
+        for rows in rows_by([trials.session, *trials.lasting_conditions().values()]).values():
+            session = decoder.start_session(name, unknown=name is None, learn=args.learn)
+            with warnings.catch_warnings(action="ignore", category=SignalWarning):  # told once, for all the trials
+                found = session.classify(trials.select(rows), adapt=adapt)
+            probabilities.update(zip(positions[rows].tolist(), found.probabilities, strict=True))
+            findings.update(zip(positions[rows].tolist(), found.findings, strict=True))
+            truth = label_positions(trials.y[rows], decoder.classes_)
+            if adapt and len(rows) > 1 and truth.min() == truth.max() >= 0:
+                one_sided.append(subject)
+    answers = Answers(
+        trials=study,
+        classes=decoder.classes_.astype(str),
+        probabilities=np.array([probabilities[row] for row in range(len(study))]),
+        findings=[findings[row] for row in range(len(study))],
+        n_channels=n_channels,
+    )
+    caution = (
+        f"Subject {listing(one_sided)} has a session or condition in which every cue is the same. A centre that adapts "
+        "to it hides what marks that cue. Give the runs of all classes together, or --no-adapt."
+    )
+    return Decoded(answers, method, [caution] * bool(one_sided))
+
+
+def _by_person_and_cap(records: Sequence[Trials]) -> Iterator[tuple[Array, Trials]]:
+    """One person's trials on one set of channels, with their positions in the study."""
+    groups: dict[tuple[object, ...], list[tuple[Trials, Array, int]]] = {}
+    start = 0
+    for record in records:
+        for subject, rows in rows_by([record.subject]).items():
+            groups.setdefault((subject, record.ch_names), []).append((record, rows, start))
+        start += len(record)
+    for parts in tqdm(groups.values(), "Decoding", leave=False, disable=None, delay=1):
+        positions = np.concatenate([rows + start for _, rows, start in parts])
+        yield positions, Trials.joined([record.select(rows) for record, rows, _ in parts])
+
+
+def _people(model: Model, study: Trials, args: argparse.Namespace) -> dict[str, str | None]:
+    """The model's subject for each of the data's; None for a stranger."""
+    found = in_order(study.subject)
+    if args.name is not None:
+        return dict.fromkeys(found, args.name)
+    known, assumed = (model.stored.subjects_, model.stored.subject_) if model.stored else ([], None)
+    unknown = [name for name in found if name not in known]
+    if unknown and not args.allow_unknown:
+        if assumed is not None and (len(found) == 1 or study.named_after_files):
+            logger.info("Treating %s as the model's subject %s.", listing(unknown), assumed)
+            return {name: assumed if name in unknown else name for name in found}
+        if known and not study.named_after_files:
+            raise InputError(
+                f"Unknown subject {listing(unknown)} in {study.source}: the model has {listing(known)}. "
+                "Add them with `bci-mtml calibrate`, say who it is with --name, or pass --allow-unknown."
+            )
+    return {name: None if name in unknown else name for name in found}
+
+
+def _method(people: dict[str, str | None], args: argparse.Namespace) -> str:
+    strangers = [subject for subject, name in people.items() if name is None]
+    told = [f"The model lacks {listing(strangers)}, so only its shared part is used."] * bool(strangers)
+    centre = "a centre of its own, from its earlier trials and without their labels"
+    if args.learn:
+        told.append(f"Each session gets {centre}, and the decoder learns from those trials.")
+    elif args.adapt:
+        told.append(f"Each session gets {centre}.")
+    elif strangers and args.adapt is None:
+        told.append(f"Each of their sessions gets {centre}. --no-adapt keeps the cohort's centre.")
+    else:
+        told.append("Each trial is decoded by itself, at the model's centre.")
+    return " ".join(told)

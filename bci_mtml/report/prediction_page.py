@@ -1,0 +1,77 @@
+"""`predict --report`'s page, which needs no other file and no network."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from bci_mtml.core import chance
+from bci_mtml.core.files import atomic_path
+from bci_mtml.core.types import Array
+from bci_mtml.report.prediction_scores import Result, mean_accuracy
+from bci_mtml.report.prediction_tables import control_text, share
+from bci_mtml.report.wording import MISSING, count
+
+_VERDICTS = {
+    None: "no labels",
+    chance.Verdict.TOO_FEW_TRIALS: "too few trials to tell",
+    chance.Verdict.GUESSING: "no control",
+    chance.Verdict.UNRELIABLE: "above chance, not reliable",
+    chance.Verdict.CONTROL: "has control",
+}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The accuracy so far and its chance bound after each trial, as SVG points in a box of 100 by 100."""
+
+    accuracy: str
+    bound: str
+
+    @classmethod
+    def of(cls, result: Result) -> "Curve":
+        seen = np.arange(1, len(result.is_right) + 1)
+        bound = chance.needed_to_beat(result.chance or 0, seen) / seen
+        return cls(accuracy=_points(np.cumsum(result.is_right) / seen), bound=_points(bound.clip(max=1)))
+
+
+def _points(shares: Array) -> str:
+    return " ".join(f"{100 * trial / len(shares):.1f},{100 * (1 - own):.1f}" for trial, own in enumerate(shares, 1))
+
+
+def write_page(
+    path: Path, title: str, results: Sequence[Result], cautions: Sequence[str], facts: Mapping[str, str]
+) -> None:
+    """`cautions` stand above the results, and `facts` say how they were made."""
+    people: dict[str, list[Result]] = {}
+    for result in results:
+        people.setdefault(result.subject, []).append(result)
+    templates = Environment(loader=PackageLoader("bci_mtml.report"), autoescape=True, undefined=StrictUndefined)
+    templates.filters.update(share=share, control=control_text, verdict=_VERDICTS.get, curve=Curve.of, counted=count)
+    text = templates.get_template("predictions.html.jinja").render(
+        title=title,
+        results=results,
+        people=people,
+        mean=mean_accuracy(results),
+        n_with_control=len({own.subject for own in results if own.verdict is chance.Verdict.CONTROL}),
+        by_condition=_by_condition(results),
+        cautions=cautions,
+        facts=facts,
+        chance=chance,
+        missing=MISSING,
+    )
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _by_condition(results: Sequence[Result]) -> list[tuple[str, str, float, int]]:
+    """The name and value of each condition that varies, with its mean accuracy and its number of people."""
+    rows = []
+    for name in results[0].conditions:
+        values = list(dict.fromkeys(own.conditions[name] for own in results))
+        for value in values if len(values) > 1 else ():
+            if mean := mean_accuracy([own for own in results if own.conditions[name] == value]):
+                rows.append((name, value, *mean))
+    return rows

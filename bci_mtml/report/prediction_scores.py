@@ -1,0 +1,169 @@
+"""How `predict`'s answers went for each subject, session and condition, and which of them cannot be trusted."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bci_mtml.core import answer_checks
+from bci_mtml.core.chance import Verdict, chance_level, needed_to_beat, trials_to_control, verdict
+from bci_mtml.core.types import Array
+from bci_mtml.data.trials import Trials, rows_by
+from bci_mtml.evaluation.metrics import score
+from bci_mtml.preprocessing.findings import Findings, summary
+
+_BAD_SHARE = 0.05  # of the trials; every real channel has the odd artefact
+_MOST_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A decoder's answers for a study. All have one entry a trial, but `classes`; `trials` need hold no signal."""
+
+    trials: Trials
+    classes: Array
+    probabilities: Array
+    findings: Sequence[Findings]
+    n_channels: Array
+
+    @cached_property
+    def truth(self) -> Array:
+        return answer_checks.label_positions(self.trials.y, self.classes)
+
+    @cached_property
+    def chosen(self) -> Array:
+        return self.probabilities.argmax(axis=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One subject's session under one condition. Scores are of the trials that have one of the model's classes.
+
+    `chance_bound` is the least accuracy that beats guessing. A score that is undefined is None.
+    """
+
+    subject: str
+    session: str
+    conditions: dict[str, str]
+    n_trials: int
+    n_channels: int
+    bad_channels: list[str]
+    signal: str
+    is_right: Array
+    accuracy: float | None = None
+    auc: float | None = None
+    chance: float | None = None
+    chance_bound: float | None = None
+    trials_to_control: int | None = None
+    verdict: Verdict | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """`rows` are the positions of the trials that it is about."""
+
+    kind: str
+    where: str
+    message: str
+    rows: Array
+
+
+def results_of(answers: Answers, doubts: Sequence[Doubt]) -> list[Result]:
+    """In the order of the trials. A doubt about many results marks those of them that are under chance."""
+    results = []
+    for rows in _result_rows(answers.trials).values():
+        result = _result(answers, rows)
+        is_under = result.accuracy is not None and result.accuracy < (result.chance or 0)
+        own = [doubt for doubt in doubts if rows[0] in doubt.rows and (is_under or len(doubt.rows) == len(rows))]
+        results.append(replace(result, warnings=tuple(dict.fromkeys(doubt.kind for doubt in own))))
+    return results
+
+
+def _result_rows(trials: Trials) -> dict[tuple[str, ...], Array]:
+    return rows_by([trials.subject, trials.session, *trials.conditions.values()])
+
+
+def _result(answers: Answers, rows: Array) -> Result:
+    trials, findings = answers.trials, [answers.findings[row] for row in rows]
+    scored = rows[answers.truth[rows] >= 0]
+    truth, chosen = answers.truth[scored], answers.chosen[scored]
+    bad = Counter(name for own in findings for finding in own for name in finding.channels)
+    result = Result(
+        subject=str(trials.subject[rows[0]]),
+        session=str(trials.session[rows[0]]),
+        conditions={name: str(values[rows[0]]) for name, values in trials.conditions.items()},
+        n_trials=len(rows),
+        n_channels=int(answers.n_channels[rows].min()),
+        bad_channels=[name for name, count in bad.most_common() if count >= _BAD_SHARE * len(rows)],
+        signal=summary(findings),
+        is_right=truth == chosen,
+    )
+    if not len(scored):
+        return result
+    labels, predicted = answers.classes[truth].tolist(), answers.classes[chosen].tolist()
+    chance = chance_level(Counter(labels), len(answers.classes))
+    bound = float(needed_to_beat(chance, len(scored)) / len(scored))
+    scores = score(np.arange(len(answers.classes)), truth, truth, chosen, answers.probabilities[scored])
+    return replace(
+        result,
+        accuracy=scores["accuracy"],
+        auc=scores["auc"],
+        chance=chance,
+        chance_bound=bound if bound <= 1 else None,
+        trials_to_control=trials_to_control(labels, predicted),
+        verdict=verdict(Counter(labels), int(result.is_right.sum())),
+    )
+
+
+def doubts_about(answers: Answers) -> list[Doubt]:
+    """The widest first. Swapped codes may show only in a whole study, and a mirrored cap only in its condition."""
+    found: dict[tuple[str, bytes], Doubt] = {}
+    for level in _levels(answers.trials):
+        for where, rows in level.items():
+            checked = answer_checks.doubts(answers.truth[rows], answers.chosen[rows], answers.classes, len(level))
+            for kind, message in checked.items():
+                # Each result has a centre of its own, so its leaning is its own too.
+                if kind == answer_checks.BELOW_CHANCE or _is_one_result(answers.trials, rows):
+                    found.setdefault((kind, rows.tobytes()), Doubt(kind, where, message, rows))
+    return list(found.values())
+
+
+def doubts_in_words(doubts: Sequence[Doubt]) -> dict[str, str]:
+    """One message for each kind of doubt, however many results it concerns."""
+    messages = {}
+    for kind in dict.fromkeys(doubt.kind for doubt in doubts):
+        first, *others = (doubt for doubt in doubts if doubt.kind == kind)
+        places = [doubt.where for doubt in others[:_MOST_NAMED]]
+        if unnamed := others[_MOST_NAMED:]:
+            places.append(f"and {len(unnamed)} more")
+        messages[kind] = f"{first.where}: {first.message}" + f" The same holds for {'; '.join(places)}." * bool(others)
+    return messages
+
+
+def _is_one_result(trials: Trials, rows: Array) -> bool:
+    return len(_result_rows(trials.select(rows))) == 1
+
+
+def _levels(trials: Trials) -> Iterator[dict[str, Array]]:
+    """Ways to divide the trials, each part under its name."""
+    subject, session = {"subject": trials.subject}, {"session": trials.session}
+    yield {trials.source: np.arange(len(trials))}
+    conditions = [{name: values} for name, values in trials.conditions.items()]
+    by_person = [subject | condition for condition in conditions]
+    for columns in [*conditions, subject, *by_person, subject | session | dict(trials.conditions)]:
+        yield {
+            ", ".join(f"{title} {name}" for title, name in zip(columns, names, strict=True) if name): rows
+            for names, rows in rows_by(list(columns.values())).items()
+        }
+
+
+def mean_accuracy(results: Sequence[Result]) -> tuple[float, int] | None:
+    """The mean over people, each with all their trials; and how many have scored trials."""
+    people: dict[str, list[bool]] = {}
+    for result in results:
+        people.setdefault(result.subject, []).extend(result.is_right)
+    accuracies = [np.mean(is_right) for is_right in people.values() if is_right]
+    return (float(np.mean(accuracies)), len(accuracies)) if accuracies else None
