@@ -15,7 +15,9 @@ from bci_mtml.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA|MODEL", help=f"a model file, public, vector data, or {DATA_HELP}")
+    parser.add_argument(
+        "data", nargs="+", metavar="DATA|MODEL", help=f"a model file, public, vector data, or {DATA_HELP}"
+    )
     parser.add_argument("--out", type=Path, metavar="DIR", help="draw a model's scalp patterns and likeness there")
     add_public_options(parser)
     add_data_options(parser)
@@ -28,11 +30,13 @@ def run(args: argparse.Namespace) -> None:
     from bci_mtml.report.data_text import describe, describe_vectors
     from bci_mtml.report.signal_text import describe_signal
 
-    if is_public(args.data) or is_model_file(args.data):
+    first, is_one = args.data[0], len(args.data) == 1
+    args.data = first if is_one else args.data
+    if is_one and (is_public(args.data) or is_model_file(args.data)):
         _inspect_model(args)
     elif args.out:
-        raise InputError(f"--out draws what a model learned, and {args.data} is not a model. Leave it out.")
-    elif (vectors := vectors_from(args)) is not None:
+        raise InputError(f"--out draws what a model learned, and {first} is not a model. Leave it out.")
+    elif is_one and (vectors := vectors_from(args)) is not None:
         print(describe_vectors(vectors))
     else:
         (trials,) = read_records(args)

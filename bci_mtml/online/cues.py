@@ -46,7 +46,7 @@ class CuedTrials:
             self._lacks_cues = False
             warnings.warn(
                 "`learn=True` has learned nothing so far, since no cue has come. It learns only from cued trials, "
-                "whose class may be unknown: call cue(None, time), or for a stream, check --markers and --events.",
+                "whose class may be unknown: call cue(None, time), or check the stream's markers and their names.",
                 SignalWarning,
                 stacklevel=3,
             )

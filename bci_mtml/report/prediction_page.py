@@ -1,4 +1,4 @@
-"""`predict --report`'s page, which needs no other file and no network."""
+"""The page of `predict`'s report, which needs no other file and no network."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -61,6 +61,7 @@ LAYOUTS = {
     "competition": {"A01T.gdf": "A01 T 0", "A01E.gdf": "A01 E 0", "A02T.gdf": "A02 T 0"},
     "one person": {"day1/run1.edf": "data day1 1", "day1/run2.edf": "data day1 2", "day2/run1.edf": "data day2 1"},
     "stages": {"ann_pre.edf": "ann pre 0", "ann_post.edf": "ann post 0", "bo_pre.edf": "bo pre 0"},
+    "times": {"2024-03-01_09-30.xdf": "data 2024-03-01 0", "2024-03-02_11-05.xdf": "data 2024-03-02 0"},
     "padding": {"p01_run1.edf": "p01 0 1", "P1_run02.edf": "p01 0 2", "P2_run1.edf": "P2 0 1"},
     "a pilot": {"P1/run1.edf": "P1 0 1", "P2/run1.edf": "P2 0 1", "pilot/run1.edf": "pilot 0 1"},
     "practice": {"P1/practice.edf": "P1 0 practice", "P1/run1.edf": "P1 0 1", "P2/run1.edf": "P2 0 1"},
@@ -96,7 +97,7 @@ def test_what_else_lies_in_a_folder_is_passed_over(caplog):
     touch([".trash/b.edf", "__MACOSX/P1/b.edf", "derivatives/b.edf", "P2/a_raw-1.fif", "P2/a-ica.fif", "P3/a.fdt"])
     Path("data/P1/loop").symlink_to(Path("data").absolute())
     assert [name for name, _ in read("data")] == [name for name, _ in read("data/P*/a*")] == recordings
-    assert not caplog.text
+    assert "WARNING" not in caplog.text
     touch(["P3/a.xdf"])
     assert [name for name, _ in read("data")] == recordings
     assert "in another format: a.xdf" in caplog.text

@@ -26,9 +26,9 @@ def _label(bids: str, words: str, letters: str) -> re.Pattern[str]:
 _SUBJECT = _label("sub", "subject|subj|sub|sbj|participant|patient|person|user|pp|vp", "[ps]")
 _SESSION = _label("ses", "session|sess|ses|day|visit|week", "[ds]")
 _RUN = _label("run", "run|block|recording|rec", "r")
-_DATE = re.compile(r"(?<!\d)20\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?!\d)")
+_DATE = re.compile(r"(?<!\d)(20\d\d[-_.]?[01]\d[-_.]?[0-3]\d)(?:[T_ -]\d\d(?:[-_.:]?\d\d){1,2})?(?!\d)")
 _EARLY, _LATE = "pre|before|train|training|calibration|T", "post|after|test|E"
-_STAGE = re.compile(rf"(?<![^\W\d_])(?:{_EARLY}|{_LATE})(?![^\W_])", re.I)
+_STAGE = re.compile(rf"(?<![^\W\d_])({_EARLY}|{_LATE})(?![^\W_])", re.I)
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -143,7 +143,7 @@ def _find_sessions_and_runs(readings: list[_Reading]) -> None:
         if session := reading.take(_SESSION):
             reading.found["session"] = session["name"] or session[0]
         elif occasion := reading.take(_DATE) or reading.take(_STAGE):
-            reading.found["session"] = occasion[0]
+            reading.found["session"] = occasion[1]
         if run := reading.take(_RUN):
             reading.found["run"] = (run["name"] or run["number"]).lstrip("0") or "0"
     folders = _varying([list(filter(_WORD.search, reading.names[:-1])) for reading in readings])

@@ -74,8 +74,8 @@ def list_recordings(names: Sequence[str], request: Request) -> Listing:
             found.named_after_files = True
     if loose or not (found.entries or fields):
         recordings = recordings_among(loose, found.source)
-        if skipped := [path.name for path in paths if path.is_file() and path in loose and path not in recordings]:
-            logger.info("Not read as recordings of their own: %s.", listing(skipped))
+        if skipped := set(paths) & set(loose) - set(recordings):
+            logger.info("Not read as recordings of their own: %s.", listing(path.name for path in skipped))
         fields = {path: {} for path in recordings} | fields
     listed = {os.path.realpath(entry.file) for entry in found.entries}
     if fields := {path: own for path, own in fields.items() if os.path.realpath(path) not in listed}:
