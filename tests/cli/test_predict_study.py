@@ -118,7 +118,7 @@ def test_a_mirrored_cap_is_named(cohort, capsys):
 def test_a_dead_channel_and_hidden_labels(cohort, capsys):
     change("data/P2/wet/day1.npz", X=lambda X: X * (np.arange(5) != 3)[:, None], y=lambda y: np.full(len(y), ""))
     assert predict(cohort, "data/P2/wet --report out") == 0
-    first, second = pd.read_csv("out/summary.csv").fillna("").to_dict("records")
+    first, second = pd.read_csv("out/summary.csv", keep_default_na=False).to_dict("records")
     assert (first["bad_channels"], first["n_trials"], first["accuracy"], first["auc"]) == ("CP3", 30, "", "")
     assert (second["bad_channels"], second["n_scored"]) == ("", 30)
 
