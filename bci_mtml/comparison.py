@@ -72,7 +72,7 @@ def evaluate(
     unlabelled
         The trials that a new subject shows without labels at calibration 0.
     cohort
-        Whom the methods borrow from, in place of the other subjects: "public", or one data set as for `data`.
+        Whom the methods borrow from, in place of the other subjects: "public", a `Cohort`, or a data set.
     public_subjects
         Who of PhysioNet is in the public cohort: the first so many (8), "all", or a list of their numbers.
     by

@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from bci_mtml.cohorts import sources
+from bci_mtml.cohorts.cohort import Cohort
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.inputs import as_trials
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.names import listing
+from bci_mtml.datasets.public.physionet import CLASSES, N_SUBJECTS
 from bci_mtml.evaluation import data_sets
 from bci_mtml.evaluation.matching import of_one_kind, on_shared_channels
 from bci_mtml.evaluation.people import is_numbered, is_published, namesakes
@@ -79,24 +82,22 @@ class Cohorts:
 
 
 def is_public(source: Any) -> bool:
-    return isinstance(source, str) and source == PUBLIC and not os.path.isfile(source)
+    return sources.is_public(source.source if isinstance(source, Cohort) else source)
 
 
 def read_cohort(source: Any, trials: Trials, loading: Mapping[str, Any], public_subjects: Any = None) -> Trials:
     """A cohort for `trials`, prepared as they were. What they do not say of that is as `loading` asks."""
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | Cohort):
         return data_sets.in_memory(source)
     asked, events = data_sets.preparation_of(loading), loading.get("events")
     preparation = trials.preparation or replace(asked, band=trials.passband or asked.band)
     classes = sorted(set(trials.y.tolist()) - {UNLABELLED})
+    if (is_public(source) or isinstance(source, Cohort)) and not trials.ch_names:
+        raise InputError(f"{trials.source} names no channels, and the cohort needs them. Add `ch_names`.")
     if is_public(source):
-        from bci_mtml.estimators.public import DEFAULT_SUBJECTS, N_SUBJECTS, public_trials
-
-        if not trials.ch_names:
-            raise InputError(f"{trials.source} names no channels, and the public cohort needs them. Add `ch_names`.")
-        subjects: Any = N_SUBJECTS if public_subjects == "all" else public_subjects or DEFAULT_SUBJECTS
-        subjects = range(1, int(subjects) + 1) if isinstance(subjects, Integral) else subjects
-        return public_trials(trials.ch_names, classes, subjects=subjects, preparation=preparation)
+        source = _public_cohort(source if isinstance(source, Cohort) else Cohort(), public_subjects, classes)
+    if isinstance(source, Cohort):
+        return source.trials(trials.ch_names, classes, preparation)
     options: dict[str, Any] = {"classes": classes or None, "optional_channels": trials.ch_names}
     options |= {"preparation": preparation, "cache": loading.get("cache", True)}
     try:
@@ -106,6 +107,18 @@ def read_cohort(source: Any, trials: Trials, loading: Mapping[str, Any], public_
             raise
     # The cohort does not name these classes by itself, so it was recorded with the data's events.
     return load_trials(source, events=events, **options)
+
+
+def _public_cohort(cohort: Cohort, subjects: Any, classes: list[str]) -> Cohort:
+    """`subjects` may be a count, and yields to the cohort's own."""
+    if unknown := set(classes) - set(CLASSES):
+        raise InputError(
+            f"The public cohort has the classes {', '.join(CLASSES)}, and not {listing(unknown)}. Rename them, as "
+            "in `events='T1=left_hand,T2=right_hand'`, or leave them out (`classes=`)."
+        )
+    if isinstance(subjects, Integral):
+        subjects = range(1, min(int(subjects), N_SUBJECTS + 1) + 1)
+    return replace(cohort, subjects=subjects) if cohort.subjects is None else cohort
 
 
 def matched(trials: Trials, cohort: Trials) -> tuple[Trials, Trials, list[str]]:

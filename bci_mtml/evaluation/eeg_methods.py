@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pyriemann.estimation import Covariances
@@ -12,6 +13,8 @@ from bci_mtml.classifier import TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
+from bci_mtml.estimators.parameters import CohortEstimator
+from bci_mtml.estimators.start import as_cohort
 from bci_mtml.evaluation.method_names import Source
 from bci_mtml.evaluation.study import Variant
 from bci_mtml.evaluation.user_code import parameters
@@ -37,15 +40,29 @@ def build(source: Source, rank: int | None, seed: int, trials: Trials) -> TrialC
         return METHODS[source].build(rank, seed)
     estimator = source.build(seed)
     if isinstance(estimator, TrialClassifier):
-        return estimator.build() if isinstance(estimator, ReferenceDecoder) else estimator
+        return estimator.build() if isinstance(estimator, ReferenceDecoder) and estimator.cohort is None else estimator
+    for name, step in parameters(estimator).items():
+        # A fitted decoder that serves as a step's cohort is the user's own object, and no step.
+        if isinstance(step, CohortEstimator) and step.cohort is not None and "cohort" not in name.split("__")[1:]:
+            _describe(trials, step)
     for name in covariance_steps(estimator) if trials.kind == "covariances" else ():
         estimator.set_params(**{name: GivenCovariances()})
     return Pooled(estimator) if wants_cohort(estimator) else PerSubject(estimator)
 
 
+def _describe(trials: Trials, step: CohortEstimator) -> None:
+    """In a pipeline or a search it gets bare arrays, and needs to know what they hold to match its cohort to them."""
+    known = {"ch_names": trials.ch_names, "sfreq": trials.sfreq}
+    step.set_params(**{name: value for name, value in known.items() if getattr(step, name, False) is None})
+    if (cohort := as_cohort(step.cohort)) and trials.preparation and not cohort.preparation:
+        step.set_params(cohort=replace(cohort, preparation=trials.preparation))
+
+
 def cohort_of(source: Source) -> Any:
     """The cohort that a method names for itself, if any."""
-    return METHODS[source].cohort if isinstance(source, str) and source in METHODS else None
+    if isinstance(source, str):
+        return METHODS[source].cohort if source in METHODS else None
+    return source.cohort
 
 
 def borrows(method: TrialClassifier) -> bool:

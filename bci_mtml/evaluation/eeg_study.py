@@ -196,7 +196,9 @@ class EEGStudy:
         notes = []
         for cohort in self._cohorts:
             methods = None if cohort is given else [name for name in own if own[name] is cohort]
-            notes += [*eeg_notes.on_lost_channels(recorded, cohort.data, methods), *cohort.notes]
+            whose = f"For {', '.join(methods)}: " if methods and len(self._cohorts) > 1 else ""
+            notes += eeg_notes.on_lost_channels(recorded, cohort.data, methods)
+            notes += [whose + note for note in cohort.notes]
         return notes
 
     def _predict(self, split: Split, variant: str) -> SplitResult:

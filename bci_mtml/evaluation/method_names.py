@@ -12,16 +12,18 @@ from types import ModuleType
 from typing import Any
 
 import sklearn
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from bci_mtml.classifier import TrialClassifier
+from bci_mtml.cohorts.sources import is_public
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import note_inputs
 from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.evaluation import moabb_files
 from bci_mtml.evaluation.jobs import explain
 from bci_mtml.evaluation.user_code import UserEstimator, seeded
-from bci_mtml.methods import decoder_name
+from bci_mtml.methods import METHODS, decoder_name
 from bci_mtml.reference import ReferenceDecoder
 
 Source = str | UserEstimator  # the name of one of our methods, or a user's
@@ -104,10 +106,17 @@ def _resolve(method: Any, seed: int) -> tuple[str, Source]:
 
 def _our_name(estimator: Any) -> str | None:
     """So that our own classifiers follow `rank=` and `seed=`, exactly as they do by name."""
-    if type(estimator) is ReferenceDecoder:
-        estimator._validate_params()
+    if type(estimator) not in (ReferenceDecoder, MultitaskDecoder):
+        return None
+    estimator._validate_params()
+    if is_public(estimator.cohort):
+        name = f"{_our_name(clone(estimator).set_params(cohort=None, ch_names=None, classes=None))}-public"
+        return name if name in METHODS else None
+    if estimator.cohort is not None:
+        return None
+    if isinstance(estimator, ReferenceDecoder):
         return estimator.method if estimator.rank is None and not estimator.seed else None
-    return decoder_name(estimator) if type(estimator) is MultitaskDecoder else None
+    return decoder_name(estimator) if estimator.ch_names is None and estimator.classes is None else None
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from sklearn.base import clone
 from bci_mtml.baselines.adapters import gives_scores
 from bci_mtml.core.errors import InputError
 from bci_mtml.estimators.multitask import MultitaskDecoder
+from bci_mtml.estimators.parameters import CohortEstimator
+from bci_mtml.estimators.start import as_cohort
 from bci_mtml.evaluation.fingerprint import Fingerprint
 from bci_mtml.evaluation.jobs import explain
 from bci_mtml.methods import METHODS
@@ -21,11 +23,19 @@ from bci_mtml.reference import ReferenceDecoder
 
 
 class UserEstimator:
-    """An unfitted estimator. It is pickled on its own, so that one which cannot travel fails alone."""
+    """An unfitted estimator. It is pickled on its own, so that one which cannot travel fails alone.
+
+    If it is one of ours and starts from a `cohort` of recordings, that is taken out, for the evaluation to fit it on.
+    """
 
     def __init__(self, estimator: Any) -> None:
         self._estimator = clone(estimator, safe=False)
         self._parcel: bytes | str | None = None
+        self.cohort = (
+            estimator.cohort if isinstance(estimator, CohortEstimator) and as_cohort(estimator.cohort) else None
+        )
+        if self.cohort:
+            self._estimator.set_params(cohort=None, ch_names=None, classes=None)
         found = Fingerprint(self._estimator)
         self.code, self._modules, self.gives_scores = found.digest, found.modules, gives_scores(estimator)
         ours = ["mtml" for own in found.objects if isinstance(own, MultitaskDecoder)]

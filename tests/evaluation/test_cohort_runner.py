@@ -5,10 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
-from bci_mtml import InputError, MultitaskDecoder, evaluate
+from bci_mtml import Cohort, InputError, MultitaskDecoder, ReferenceDecoder, evaluate
 from bci_mtml.evaluation import cohorts, protocols
 from bci_mtml.evaluation.eeg_study import EEGStudy
+from bci_mtml.evaluation.method_names import named_methods
 from bci_mtml.methods import METHODS
 from tests.evaluation.studies import study
 
@@ -86,3 +89,22 @@ def test_a_worker_gets_a_subjects_splits_together_and_gives_the_same_rows():
     assert [grid.group(unit) for unit in grid.units] == ["0", "1"] * 2
     here = [grid.run(*cell)[0]["auc"] for cell in grid.cells]
     assert pickle.loads(pickle.dumps(grid)).run(*grid.cells[-1])[0]["auc"] == here[-1]
+
+
+def test_an_estimator_that_names_a_cohort_is_run_as_our_methods_are():
+    cohort, options = Cohort(COHORT), {"data": DATA, "train_ratio": 0.3, "splits": 1}
+    users = {"mtml": MultitaskDecoder(cohort=cohort), "rpa": ReferenceDecoder("ts-lr-transfer", cohort=cohort)}
+    expected = evaluate(methods="mtml,ts-lr-transfer", cohort=cohort, **options)
+    assert evaluate(methods=users, **options).auc.equals(expected.auc)
+    public = [MultitaskDecoder(cohort="public", ch_names=["C3", "C4"]), ReferenceDecoder("mdwm", cohort="public")]
+    assert list(named_methods(public, 0).values()) == ["mtml-public", "mdwm-public"]
+
+
+@pytest.mark.filterwarnings("ignore:On under 6 channels")
+def test_a_step_is_told_the_channels_and_a_model_can_be_the_cohort():
+    users = {
+        "step": make_pipeline(FunctionTransformer(), MultitaskDecoder(cohort=Cohort(COHORT.pick([4, 3, 2, 1, 0])))),
+        "alone": MultitaskDecoder(cohort=MultitaskDecoder().fit(COHORT)),
+    }
+    table = evaluate(DATA, users, train_ratio=0.3, splits=1)
+    assert len(table) == 4 and table.accuracy.min() > 0.7
