@@ -9,6 +9,8 @@ import os
 import subprocess
 import sys
 import venv
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -25,18 +27,23 @@ def call(program: str, *words: str) -> None:
         sys.exit(status)
 
 
-def set_up(target: str) -> None:
+@contextmanager
+def installed(target: str) -> "Iterator[None]":
     recipe = b"".join((ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt"))
     done = SCRIPTS.parent / f"installed-{hashlib.sha256(recipe + target.encode()).hexdigest()[:12]}"
     if done.exists():
+        yield
         return
     print("Installing into .venv; the first time takes a minute or two.", flush=True)
     if not any(SCRIPTS.glob("pip*")):
         venv.create(SCRIPTS.parent, with_pip=True, upgrade_deps=True)
     call("python", "-m", "pip", "install", "-q", "--no-compile", "-c", "constraints.txt", "--editable", target)
-    # pip would compile on one core, and the libraries' tests too. A file that fails here is compiled on import.
-    subprocess.call([SCRIPTS / "python", "-m", "compileall", "-qq", "-j0", "-x", r"\Wtests\W", "."], cwd=SCRIPTS.parent)
     done.touch()
+    # pip would compile on one core, and the libraries' tests too. The task need not wait for this, because
+    # a file that is not yet compiled, or that fails here, is compiled on import.
+    compiler = [SCRIPTS / "python", "-m", "compileall", "-qq", "-j0", "-x", r"\Wtests\W", "."]
+    with subprocess.Popen(compiler, cwd=SCRIPTS.parent):
+        yield
 
 
 def main() -> None:
@@ -45,9 +52,9 @@ def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
         sys.exit(__doc__)
     task, *words = sys.argv[1:]
-    set_up("." if task == "demo" else ".[test]")
-    for command in TASKS[task]:
-        call(*command, *words)
+    with installed("." if task == "demo" else ".[test]"):
+        for command in TASKS[task]:
+            call(*command, *words)
 
 
 if __name__ == "__main__":
