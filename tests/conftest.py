@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 import shutil
 import signal
@@ -20,8 +21,6 @@ os.environ.update(HOME=_HOME, USERPROFILE=_HOME, XDG_CACHE_HOME=f"{_HOME}/.cache
 os.environ.update(MNE_DATA=str(_SHARED / "mne_data"), BCI_MTML_CACHE=str(_SHARED / "cache"))
 os.environ.update(MOABB_RESULTS=_HOME, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ.update(MOABB_DOWNLOAD_PROVIDER="upstream", SCIPY_ARRAY_API="1")
-# For the workers and the commands that they start: glibc then reuses freed arrays, and asks for no new pages.
-os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**28), MALLOC_TRIM_THRESHOLD_=str(2**28))
 # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.disable()  # until the tests are collected: imports make many objects and little garbage
@@ -72,6 +71,12 @@ def pytest_runtestloop():
 def pytest_unconfigure():
     if _IS_FIRST_PROCESS:
         shutil.rmtree(os.environ.pop("BCI_MTML_TEST_FOLDER"), ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def default_log_level():
+    """The command sets the package's level for the whole process, and no test may depend on the one before it."""
+    logging.getLogger("bci_mtml").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
