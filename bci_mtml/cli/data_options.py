@@ -1,7 +1,9 @@
 """The options that say which trials to read and how to prepare them, shared by the commands."""
 
 import argparse
+import io
 import logging
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -129,6 +131,8 @@ def records_from(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
     from bci_mtml.report.data_text import describe_found
 
     records = read_records(args, **overrides)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the output's encoding lacks must not stop the work
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(describe_found(records), flush=True)
     return records
 

@@ -36,20 +36,22 @@ def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespa
     probabilities: dict[int, Array] = {}
     findings: dict[int, Findings] = {}
     n_channels, one_sided = np.empty(len(study), int), []
-    for positions, trials in _by_person_and_cap(records):
-        subject = str(trials.subject[0])
-        decoder, name = model.decoder_for(trials), people[subject]
-        adapt = args.learn or (name is None if args.adapt is None else args.adapt)
-        n_channels[positions] = len(decoder.ch_names_ or ()) or trials.X.shape[1]
-        for rows in rows_by([trials.session, *trials.lasting_conditions().values()]).values():
-            session = decoder.start_session(name, unknown=name is None, learn=args.learn)
-            with warnings.catch_warnings(action="ignore", category=SignalWarning):  # told once, for all the trials
+    with warnings.catch_warnings(record=True) as caught:  # the report has to show them too
+        warnings.simplefilter("always", UserWarning)
+        warnings.simplefilter("ignore", SignalWarning)  # told once, for all the trials
+        for positions, trials in _by_person_and_cap(records):
+            subject = str(trials.subject[0])
+            decoder, name = model.decoder_for(trials), people[subject]
+            adapt = args.learn or (name is None if args.adapt is None else args.adapt)
+            n_channels[positions] = len(decoder.ch_names_ or ()) or trials.X.shape[1]
+            for rows in rows_by([trials.session, *trials.lasting_conditions().values()]).values():
+                session = decoder.start_session(name, unknown=name is None, learn=args.learn)
                 found = session.classify(trials.select(rows), adapt=adapt)
-            probabilities.update(zip(positions[rows].tolist(), found.probabilities, strict=True))
-            findings.update(zip(positions[rows].tolist(), found.findings, strict=True))
-            truth = label_positions(trials.y[rows], decoder.classes_)
-            if adapt and len(rows) > 1 and truth.min() == truth.max() >= 0:
-                one_sided.append(subject)
+                probabilities.update(zip(positions[rows].tolist(), found.probabilities, strict=True))
+                findings.update(zip(positions[rows].tolist(), found.findings, strict=True))
+                truth = label_positions(trials.y[rows], decoder.classes_)
+                if adapt and len(rows) > 1 and truth.min() == truth.max() >= 0:
+                    one_sided.append(subject)
     answers = Answers(
         trials=study,
         classes=decoder.classes_.astype(str),
@@ -57,11 +59,13 @@ def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespa
         findings=[findings[row] for row in range(len(study))],
         n_channels=n_channels,
     )
-    caution = (
-        f"Subject {listing(one_sided)} has a session or condition in which every cue is the same. A centre that adapts "
-        "to it hides what marks that cue. Give the runs of all classes together, or --no-adapt."
-    )
-    return Decoded(answers, method, [caution] * bool(one_sided))
+    cautions = list(dict.fromkeys(str(warning.message) for warning in caught))
+    if one_sided:
+        cautions.append(
+            f"Subject {listing(one_sided)} has a session or condition in which every cue is the same. A centre that "
+            "adapts to it hides what marks that cue. Give the runs of all classes together, or --no-adapt."
+        )
+    return Decoded(answers, method, cautions)
 
 
 def _by_person_and_cap(records: Sequence[Trials]) -> Iterator[tuple[Array, Trials]]:

@@ -10,6 +10,7 @@ from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order, rows_by
 from bci_mtml.datasets.names import counted, listing, natural_key
 from bci_mtml.datasets.vectors import VectorTasks
+from bci_mtml.report.wording import printable
 
 _MOST_CLASS_COLUMNS = 12
 
@@ -29,7 +30,7 @@ def describe_found(records: Sequence[Trials]) -> str:
     }
     facts["Channels"] = " or ".join(dict.fromkeys(str(own.X.shape[1]) for own in records))
     lines = [*fact_lines(facts), *_condition_lines(trials)]
-    return "\n".join([f"Found {', '.join(sizes)} in {trials.source}", *(f"  {line}" for line in lines)])
+    return "\n".join([f"Found {', '.join(sizes)} in {trials.source}", *(f"  {printable(line)}" for line in lines)])
 
 
 def _class_counts(y: Array) -> str:

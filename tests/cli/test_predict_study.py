@@ -1,5 +1,7 @@
 """`predict` on a simulated study of two people, two days and two caps, kept as archives."""
 
+import io
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from bci_mtml import MultitaskDecoder, load
 from bci_mtml.cli.main import main
+from bci_mtml.cli.models import Model
 from bci_mtml.datasets import Trials
 from bci_mtml.live.summary import Score, summarise
 from tests.cohorts import CHANNELS, simulate
@@ -128,6 +131,22 @@ def test_a_centre_on_one_class_is_told(cohort, capsys):
     assert "every cue is the same" in capsys.readouterr().err
     assert predict(cohort, "data/P2/wet --classes left --no-adapt") == 0
     assert "every cue" not in capsys.readouterr().err
+
+
+def test_a_warning_about_the_model_is_in_the_report_once(cohort, monkeypatch, capsys):
+    original = Model.decoder_for
+    monkeypatch.setattr(
+        Model, "decoder_for", lambda *given: warnings.warn("Mind me.", stacklevel=1) or original(*given)
+    )
+    assert predict(cohort, "data/*/wet/day1.npz --report out") == 0
+    assert Path("out/report.html").read_text().count("Mind me.") == capsys.readouterr().err.count("Mind me.") == 1
+
+
+def test_a_name_that_the_terminal_cannot_show_stops_nothing(cohort, monkeypatch):
+    Path("data/P2/wet/day1.npz").rename("Zoë.npz")
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert predict(cohort, "Zoë.npz --report out") == 0
+    assert pd.read_csv("out/summary.csv").subject.tolist() == ["Zoë"]
 
 
 def test_users_text_stays_text(cohort):
