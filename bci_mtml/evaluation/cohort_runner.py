@@ -33,7 +33,7 @@ class CohortRunner:
                     f"Without subject {name}, the cohort has {'no one left' if alone else f'no class {missing}'}. "
                     "Add subjects, or give other people's trials with `cohort=`."
                 )
-        self._trials = trials
+        self.trials = trials
         self._everyone = cohort
         self._left_out = left_out
         self._classes = classes
@@ -47,11 +47,11 @@ class CohortRunner:
     def calibrated(self, split: Split, method: TrialClassifier, key: str, adapt: bool) -> SplitResult:
         """Calibrate on the subject's training trials, and predict the others. The time is the calibration's."""
         (name,) = split.test
-        if method.needs_labels and len(set(self._trials.y[split.train[name]])) < 2:
+        if method.needs_labels and len(set(self.trials.y[split.train[name]])) < 2:
             return SplitResult({}, 0)
         model, _ = self._fitted(name, method, key, for_stranger=False)
         if self._shared is None or self._shared.split is not split:
-            self._shared = _SplitTrials(self._trials, split, adapt)
+            self._shared = _SplitTrials(self.trials, split, adapt)
         shared = self._shared
         with shared.workspace.open(), seeded(self._seed):
             start = time.perf_counter()
@@ -69,8 +69,8 @@ class CohortRunner:
         ((name, tested),) = split.test.items()
         model, seconds = self._fitted(name, method, key, for_stranger=True)
         found = []
-        for rows in decoded_apart(self._trials, tested, adapt=True):
-            trials = self._trials.select(rows)
+        for rows in decoded_apart(self.trials, tested, adapt=True):
+            trials = self.trials.select(rows)
             labels = np.where(np.isin(rows, split.train[name]), trials.y, UNLABELLED)
             with seeded(self._seed):
                 session = model.start_session(unknown=True, learn=learn)

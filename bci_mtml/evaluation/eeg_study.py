@@ -15,10 +15,9 @@ from bci_mtml.data.trials import Trials, in_order
 from bci_mtml.decoder.patterns import Patterns
 from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.evaluation import data_sets, eeg_methods, eeg_notes, metrics, protocols
-from bci_mtml.evaluation.cohort_runner import CohortRunner
-from bci_mtml.evaluation.cohorts import Cohorts, MatchedCohort
+from bci_mtml.evaluation.borrowing import Borrowing
+from bci_mtml.evaluation.cohorts import Cohorts
 from bci_mtml.evaluation.conditions import Condition
-from bci_mtml.evaluation.matching import on_channels
 from bci_mtml.evaluation.method_names import Source, check_known, named_methods
 from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, Split
 from bci_mtml.evaluation.signal_check import signal_troubles
@@ -72,18 +71,16 @@ class EEGStudy:
         check_known(self._methods, METHODS)
         made = protocols.splits_of(recorded, protocol, sizes, splits, seed, unlabelled, all_sessions)
 
-        cohorts = cohorts or Cohorts(trials)
-        given = None if cohort is None else cohorts.get(cohort)
-        named = {name: eeg_methods.cohort_of(source) for name, source in self._methods.items()}
-        own = {name: cohorts.get(source) for name, source in named.items() if source is not None}
-        self._cohorts = list(dict.fromkeys(filter(None, [given, *own.values()])))
-        if given:
-            self._trials = on_channels(recorded, given.data.ch_names)
-        self._seen = dict.fromkeys(self._methods, self._trials)  # the trials as each method sees them
-        self._runners = self._cohort_runners(given, own)
+        borrowing = Borrowing(
+            recorded, self._positions, self._methods, cohort, cohorts or Cohorts(trials), protocol, seed
+        )
+        self._trials = borrowing.trials
+        self._seen = borrowing.seen
+        self._runners = borrowing.runners
+        self._users_cohorts = [one.members for one in borrowing.cohorts if not one.is_public]
         self._split_runner: SplitRunner | None = None
         self.variants = eeg_methods.variants_of(self._methods, ranks, self._seen)
-        if given and given.members.kind != given.data.kind:
+        if (given := borrowing.given) and given.members.kind != given.data.kind:
             self.variants = eeg_methods.revised_for_shrunk_cohort(self.variants)
         self._splits, self.cells = self._grid(made)
         self.units = list(self._splits)
@@ -91,19 +88,18 @@ class EEGStudy:
         fingerprint, n_splits = data_sets.fingerprint(recorded), 1 + max(split.number for split in made)
         self.settings: dict[str, Any] = {
             **common_settings(trials.source, fingerprint, self._classes, protocol, self._methods, n_splits, seed),
-            "simulated": trials.simulated or any(one.members.simulated for one in self._cohorts),
+            "simulated": trials.simulated or any(one.members.simulated for one in borrowing.cohorts),
             "preparation": trials.preparation and asdict(trials.preparation),
             "subjects": in_order(recorded.subject),
             "sessions": in_order(recorded.session),
             **({column: sizes} if column else {}),
             **({"unlabelled": unlabelled} if protocol == "new-subject" else {}),
-            **({"cohort": given.identity} if given else {}),
-            **({"cohorts": {name: one.identity for name, one in own.items()}} if own else {}),
+            **borrowing.settings,
             **({"by": condition.column, "condition": condition.value} if condition else {}),
             **({"test_sessions": "all"} if all_sessions else {}),
             "rank": list(ranks),
             "notes": [
-                *self._cohort_notes(recorded, given, own),
+                *borrowing.notes,
                 *eeg_notes.on_splits(protocol, recorded, made),
                 *eeg_notes.on_methods(protocol, {name: self._build(one) for name, one in self._methods.items()}, sizes),
                 *eeg_methods.notes_on_steps(self._methods, self._seen),
@@ -111,7 +107,7 @@ class EEGStudy:
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_split_runner": None, "_cohorts": []}
+        return vars(self) | {"_split_runner": None, "_users_cohorts": []}
 
     def group(self, unit: str) -> str:
         return self._splits[unit].target_subject or unit
@@ -144,41 +140,10 @@ class EEGStudy:
     def signal_troubles(self) -> list[str]:
         """Where the signal is often bad, a message for the data, and one for each cohort that is the user's to mend."""
         data = replace(self._trials, source=part_name(self.settings))
-        recordings = [data, *(one.members for one in self._cohorts if not one.is_public)]
-        return list(filter(None, map(signal_troubles, recordings)))
+        return list(filter(None, map(signal_troubles, [data, *self._users_cohorts])))
 
     def _build(self, source: Source, rank: int | None = None, trials: Trials | None = None) -> TrialClassifier:
         return eeg_methods.build(source, rank, self._seed, trials or self._trials)
-
-    def _cohort_runners(self, given: MatchedCohort | None, own: dict[str, MatchedCohort]) -> dict[str, CohortRunner]:
-        """For each method that is fitted on a cohort and then taken to one subject at a time."""
-        subjects, is_online = in_order(self._trials.subject), self._protocol == ONLINE
-        others = MatchedCohort(data=self._trials, members=self._trials, left_out={name: [name] for name in subjects})
-        is_alone = self._protocol == "new-subject" and len(subjects) == 1
-        made: dict[MatchedCohort, tuple[Trials, CohortRunner]] = {}
-        runners = {}
-        for name, source in self._methods.items():
-            cohort = own.get(name, given)
-            if is_online:
-                cohort = cohort or others
-            elif not eeg_methods.borrows(self._build(source)):
-                # It scores the same with any cohort as with none. But it calibrates only once it is fitted.
-                cohort = next(iter(self._cohorts), None) if is_alone else None
-            if cohort is None and is_alone:
-                raise InputError(
-                    "The new-subject protocol needs two or more subjects. For one, give `cohort='public'`, or use "
-                    "`protocol='by-run'`."
-                )
-            if cohort is not None:
-                cohort = cohort.of_one_kind if eeg_methods.takes_signal(self._build(source)) else cohort
-                if cohort not in made:
-                    trials = self._trials if cohort is others else data_sets.at(cohort.data, self._positions)
-                    made[cohort] = (
-                        trials,
-                        CohortRunner(trials, cohort.members, cohort.left_out, self._classes, self._seed),
-                    )
-                self._seen[name], runners[name] = made[cohort]
-        return runners
 
     def _grid(self, made: list[Split]) -> tuple[dict[str, Split], list[Cell]]:
         """A method with a cohort has a unit for each subject, so that a worker needs but one fit of that cohort."""
@@ -192,33 +157,26 @@ class EEGStudy:
                 cells += [(own, name) for own in units]
         return splits, cells
 
-    def _cohort_notes(self, recorded: Trials, given: MatchedCohort | None, own: dict[str, MatchedCohort]) -> list[str]:
-        notes = []
-        for cohort in self._cohorts:
-            methods = None if cohort is given else [name for name in own if own[name] is cohort]
-            whose = f"For {', '.join(methods)}: " if methods and len(self._cohorts) > 1 else ""
-            notes += eeg_notes.on_lost_channels(recorded, cohort.data, methods)
-            notes += [whose + note for note in cohort.notes]
-        return notes
-
     def _predict(self, split: Split, variant: str) -> SplitResult:
-        name, rank = self.variants[variant].method, self.variants[variant].rank
-        method, adapt = (
-            self._build(self._methods[name], rank, self._seen[name]),
-            self._protocol.endswith("transductive"),
-        )
+        name = self.variants[variant].method
+        method = self._build(self._methods[name], self.variants[variant].rank, self._seen[name])
+        adapt = self._protocol.endswith("transductive")
         if self._protocol == ONLINE:
             learn = eeg_methods.learns_without_labels(self._methods[name])
             return self._runners[name].online(split, for_a_stranger(method), variant, learn)
         if name in self._runners:
             return self._runners[name].calibrated(split, method, variant, adapt)
+        return self._runner_for(split, adapt).run(method, variant)
+
+    def _runner_for(self, split: Split, adapt: bool) -> SplitRunner:
         runner = self._split_runner
+        if runner and runner.split is split:
+            return runner
         if runner and split.target_subject is not None and split.target_subject == runner.split.target_subject:
-            if runner.split is not split:
-                runner.take(split)
-        elif not (runner and runner.split is split):
-            runner = self._split_runner = SplitRunner(self._trials, self._classes, split, adapt, self._seed)
-        return runner.run(method, variant)
+            runner.take(split)
+            return runner
+        self._split_runner = SplitRunner(self._trials, self._classes, split, adapt, self._seed)
+        return self._split_runner
 
     def _scores(self, split: Split, subject: str, found: Predictions, has_scores: bool) -> list[Row]:
         """One row, or one for each session."""

@@ -38,6 +38,15 @@ def test_each_condition_is_evaluated_on_its_own_trials(tmp_path, no_report):
         evaluate(DATA, **QUICK, by="session", out=tmp_path)
 
 
+@pytest.mark.parametrize("cohort", [None, study(7, source="cohort")], ids=["others", "cohort"])
+def test_a_condition_with_fewer_classes_and_unlabelled_trials_finds_its_rows_for_a_cohort(cohort):
+    is_wet = DATA.conditions["cap"] == "wet"
+    data = replace(DATA, y=np.where(is_wet & (DATA.y == "feet"), "", DATA.y))
+    options = {"methods": "ts-lr-transfer", "protocol": ONLINE, "cohort": cohort}
+    table = evaluate(data, **options, by="cap")
+    assert list(table.auc[table.cap == "wet"]) == list(evaluate(data.select(is_wet), **options).auc)
+
+
 def test_a_condition_does_not_replace_a_column_of_the_results():
     table = evaluate(replace(DATA, conditions={"method": DATA.conditions["cap"]}), **QUICK, by="method")
     assert set(table.method) == {"ts-lr-transfer"} and set(table.condition_method) == {"wet", "dry"}
