@@ -39,6 +39,8 @@ class Across:
 def across_sizes(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[Across]:
     """From the smallest size to the largest. Rows of all data sets are given together."""
     sizes, names = scores_by_size(results), wording.part_names(settings)
+    if len(wording.source_names(settings)) == 1:  # Its name would stand in every column.
+        names = {part_name(own): wording.printable(own["condition"]) for own in settings["data_sets"]}
     reference, found = answer.reference_variant(sizes, settings["methods"]) if sizes else "", []
     for scores in sizes:
         parts = {
