@@ -119,7 +119,8 @@ def session_figure(results: pd.DataFrame, *, simulated: bool = False) -> Figure 
 def _moving_accuracy(scores: Scores, variant: str, window: int, length: int) -> pd.DataFrame:
     """In percent, by subject and trials seen. A subject's sessions are averaged."""
     rows = scores.rows[scores.rows["variant"] == variant]
-    hits = pd.DataFrame(map(list, rows["hits"]), index=rows["subject"]).groupby(level=0, sort=False).mean().T
+    hits = pd.DataFrame([pd.Series(own) for own in rows["hits"]], index=rows["subject"])
+    hits = hits.groupby(level=0, sort=False).mean().T
     hits = hits.reindex(range(length)).set_axis(np.arange(length) + 1)
     # Windows that overlap by more than half would add jitter, and nothing else.
     ends = np.ceil(np.linspace(window / 2, length, 2 * length // window)).astype(int)
