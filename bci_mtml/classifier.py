@@ -106,6 +106,10 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         """Whether the method is meant for people whose own labels it has."""
         return False
 
+    @property
+    def _starts_from_cohort(self) -> bool:
+        return False
+
     def fit(
         self,
         X: Any,
@@ -123,7 +127,7 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         self._validate_params()
         trials = as_trials(X, y, subjects, runs)
         check_orientation(trials)
-        self.classes_, self._acquisition = training_classes(trials, y), Acquisition.of(trials)
+        self.classes_, self._acquisition = training_classes(trials, y, self._starts_from_cohort), Acquisition.of(trials)
         cohort = {name or "0": own for name, own in reused(Trials.by_subject, trials).items()}
         self.subjects_: list[str] = list(cohort)
         self.subject_: str | None = self.subjects_[0] if len(cohort) == 1 else None

@@ -29,6 +29,7 @@ def as_epochs(data, names, kinds="eeg"):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_epochs_bring_labels_subjects_and_channel_names():
     expected = MultitaskDecoder().fit(X, y, subjects=who).predict_proba(X, who)
@@ -44,6 +45,7 @@ def test_epochs_bring_labels_subjects_and_channel_names():
     assert scores["test_score"].min() > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_subjects_are_routed_through_pipelines_and_searches():
     folds, pipeline = StratifiedKFold(2, shuffle=True, random_state=0), make_pipeline(Covariances(), MultitaskDecoder())
@@ -101,7 +103,7 @@ def test_every_cross_subject_mode_on_physionet_reaches_the_decoder(physionet, tm
     assert np.isfinite(list(scores.values())).all()
 
 
-@pytest.mark.filterwarnings("ignore:These trials look like")
+@pytest.mark.filterwarnings("ignore:Some trials look like")
 def test_the_public_pipelines_run_on_moabbs_epochs(physionet, tmp_path):
     from moabb.evaluations import WithinSessionEvaluation
     from moabb.pipelines.utils import parse_pipelines_from_directory

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Container
 from typing import TYPE_CHECKING
 
-from bci_mtml.cli.data_options import at_least, records_from
+from bci_mtml.cli.data_options import records_from
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import note_inputs
 from bci_mtml.data.channels import channel_key
@@ -22,8 +22,21 @@ logger = logging.getLogger(__name__)
 
 def add_public_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--public-subjects", type=at_least(1), metavar="N", help="the public cohort's size, up to 109 (default: 8)"
+        "--public-subjects",
+        type=_cohort_size,
+        metavar="N|all",
+        help="how many of PhysioNet's 109 people the public cohort has (default: 8)",
     )
+
+
+def _cohort_size(text: str) -> int:
+    from bci_mtml.datasets.public.physionet import N_SUBJECTS
+
+    if text.strip().lower() == "all":
+        return N_SUBJECTS
+    if not text.strip().isdecimal() or not 0 < int(text) <= N_SUBJECTS:
+        raise argparse.ArgumentTypeError(f"give all, or a whole number from 1 to {N_SUBJECTS}, not {text!r}")
+    return int(text)
 
 
 def model_from(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
@@ -59,11 +72,14 @@ class Model:
         return records
 
     def decoder_for(self, trials: Trials) -> "MultitaskDecoder":
-        """For one person's trials from one cap, on the channels that it shares with the model."""
+        """For one person's trials from one cap, on the channels that it shares with the model.
+
+        The public cohort is without the person, if they are one of its own.
+        """
         if trials.ch_names not in self._by_channels:
             decoder = _on_channels_of(trials, self.stored) if self.stored else _public(self._args, trials, self._labels)
             self._by_channels[trials.ch_names] = decoder
-        return self._by_channels[trials.ch_names]
+        return self._by_channels[trials.ch_names].leaving_out(trials)
 
 
 def _on_channels_of(trials: Trials, decoder: "MultitaskDecoder") -> "MultitaskDecoder":

@@ -15,7 +15,7 @@ from bci_mtml.core.reuse import reused
 from bci_mtml.core.types import Array
 from bci_mtml.core.validation import check_trials
 from bci_mtml.data.channels import channel_key
-from bci_mtml.data.epochs import event_names, good_channels, metadata_groups
+from bci_mtml.data.epochs import event_names, good_channels, metadata_conditions, metadata_groups
 from bci_mtml.data.filtering import Band, band_passed
 from bci_mtml.data.trials import UNLABELLED, UNNAMED, Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT
@@ -73,17 +73,22 @@ def _from_epochs(parts: list[Any], channels: Sequence[str] | None) -> Trials:
     groups = [{"y": event_names(part), **metadata_groups(part, where)} for part in parts]
     columns = {name: np.concatenate([own[name] for own in groups]) for name in groups[0]}
     band = (info["highpass"], info["lowpass"]) if info["highpass"] else None
-    return Trials.of(X, kind, source=where, ch_names=tuple(names), sfreq=info["sfreq"], band=band, **columns)
+    conditions = metadata_conditions(parts[0]) if len(parts) == 1 else {}
+    return Trials.of(
+        X, kind, where, ch_names=tuple(names), sfreq=info["sfreq"], band=band, conditions=conditions, **columns
+    )
 
 
-def training_classes(trials: Trials, y: ArrayLike | None) -> Array:
-    """The classes, of the type that the caller's `y` has, if the trials are enough to fit on."""
+def training_classes(trials: Trials, y: ArrayLike | None, has_cohort: bool = False) -> Array:
+    """The classes, of the type that the caller's `y` has. Without a cohort, the trials must be enough to fit on."""
     labels = trials.y if y is None else check_groups(y, len(trials), "y")
     spellings, counts = np.unique(labels[trials.y != UNLABELLED], return_counts=True)
     names = as_text(spellings)
     # A class keeps the caller's spelling, so that predictions equal `y`, unless `y` has it in two Unicode forms.
     twins = (names[:, None] == names).sum(axis=1) > 1
     classes, merged = np.unique(np.where(twins, names, spellings) if twins.any() else spellings, return_inverse=True)
+    if has_cohort:
+        return classes
     counts = np.bincount(merged, counts)
     if not len(classes):
         raise InputError(f"{trials.source} has no class labels, and fitting needs them. Give y, or labelled events.")

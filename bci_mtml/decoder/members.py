@@ -62,12 +62,12 @@ class Members:
         if not self.are_recognisable and any(trials.sfreq in (None, self.sfreq) for trials in people):
             warnings.warn(
                 f"On under {FEWEST_CHANNELS} channels, the people of {self.title} cannot be recognised. If these "
-                "trials come from it, leave their subject out of the cohort (`subjects=`), or scores are too high.",
+                "trials come from it, leave their subject out of the cohort, or scores are too high.",
                 stacklevel=5,
             )
         if found := list(dict.fromkeys(name for trials in people for name in self.recognised(trials))):
             warnings.warn(
-                f"These trials look like those of subject {', '.join(found)} of {self.title}, who is left out of it.",
+                f"Some trials look like those of subject {', '.join(found)} of {self.title}, who is left out of it.",
                 stacklevel=5,
             )
         return found
@@ -77,7 +77,7 @@ class Members:
         if len(trials) >= _FEWEST_TRIALS and (found := self.recognised(trials)):
             warnings.warn(
                 f"{trials.source}: the trials look like those of subject {', '.join(found)} of {self.title}, whom the "
-                "model has learned from, so its score would be too high. Leave them out of the cohort (`subjects=`).",
+                "model has learned from, so its score would be too high. Use `decoder.leaving_out(trials)`.",
                 stacklevel=5,
             )
 

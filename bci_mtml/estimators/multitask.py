@@ -150,6 +150,17 @@ class MultitaskDecoder(CohortEstimator):
             personal._calibrate(trials if session is None else trials.select(trials.session == session), name, extend)
         return personal
 
+    def leaving_out(self, X: Any) -> Self:
+        """A decoder whose `Cohort` lacks the person of these trials, if they are recognised as one of its own.
+
+        Nothing is learned from the trials. `fit` and `calibrate` do this by themselves.
+        """
+        check_is_fitted(self)
+        other = copy.copy(self)
+        if self._start:
+            other._leave_out(self._acquisition.read(X).by_subject())
+        return other
+
     def select_channels(self, ch_names: Sequence[str]) -> Self:
         """A new decoder for some of this one's channels, in the given order."""
         check_is_fitted(self)

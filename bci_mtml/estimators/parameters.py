@@ -32,6 +32,10 @@ class CohortEstimator(TrialClassifier):
             twin._metadata_request = clone(self._metadata_request, safe=False)
         return twin
 
+    @property
+    def _starts_from_cohort(self) -> bool:
+        return self.cohort is not None
+
     def _named(self, trials: Trials) -> Trials:
         """Arrays take their channels' names from `ch_names`."""
         if trials.ch_names or self.ch_names is None:

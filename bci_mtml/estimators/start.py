@@ -73,7 +73,7 @@ def start_for(
             "The cohort has to be matched to your channels, and these trials do not name them. Pass `mne.Epochs` "
             "(in MOABB, give the evaluation return_epochs=True), or give the estimator `ch_names=`."
         )
-    usual = DEFAULT_CLASSES if is_public(cohort.source) else as_text(labels)
+    usual = DEFAULT_CLASSES if is_public(cohort.source) or len(labels) < 2 else as_text(labels)
     spellings, names = named_classes(labels, classes, usual)
     preparation, band = trials.preparation, trials.band
     if not preparation and band and not holds(band, Preparation().band):

@@ -30,6 +30,7 @@ def as_epochs(data, names=CHANNELS, rate=100.0):
     return mne.EpochsArray(1e-6 * data, mne.create_info(list(names), rate, "eeg"), verbose="error")
 
 
+@pytest.mark.filterwarnings("ignore:y holds numbers")  # cross_val_predict encodes it
 @pytest.mark.parametrize("form", ["decoder", "frozen", "file", "loaded", "recordings"])
 def test_each_fold_calibrates_the_cohort(fitted, form, tmp_path):
     start = fitted
@@ -47,6 +48,12 @@ def test_each_fold_calibrates_the_cohort(fitted, form, tmp_path):
     assert np.abs(found - blank).max() > 0.05
     for train, test in FOLDS.split(X, y):
         np.testing.assert_allclose(found[test], start.calibrate(X[train], y[train]).predict_proba(X[test]), atol=1e-9)
+
+
+def test_a_cohort_needs_no_trial_of_each_class_and_no_label(fitted):
+    for labels in (y[:2], None):
+        found = MultitaskDecoder(cohort=fitted).fit(X[:2], labels).predict_proba(X)
+        np.testing.assert_allclose(found, fitted.calibrate(X[:2], labels).predict_proba(X), atol=1e-9)
 
 
 def test_a_search_keeps_the_cohort_and_refuses_one_that_it_has_unfitted(fitted):
@@ -97,6 +104,8 @@ def test_where_a_member_cannot_be_left_out_it_says_so():
     start = MultitaskDecoder(cohort=Cohort(OTHERS), ch_names=CHANNELS, classes=CLASSES).fit_cohort()
     with pytest.warns(UserWarning, match="subject 2 of .* would be too high"):
         start.start_session().predict(ALL_X[WHO == 2], adapt=True)
+    with pytest.warns(UserWarning, match="subject 2 of .* who is left out"):
+        assert start.leaving_out(ALL_X[WHO == 2])._model.members.names == ["0", "1", "3"]
     with pytest.warns(UserWarning, match="under 6 channels.*cannot be recognised"):
         MultitaskDecoder(cohort=Cohort(OTHERS), ch_names=CHANNELS[:4]).fit(X[:, :4], y)
 

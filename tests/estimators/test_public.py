@@ -6,10 +6,12 @@ from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, Thread
 
 import edfio
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
 from bci_mtml import InputError, public_cohort
+from bci_mtml.cli.main import main
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.public import physionet as source
 
@@ -173,3 +175,13 @@ def test_all_109_people_are_fetched_and_runs_that_do_not_fit_are_left_out(
     public_cohort(["C3", "Cz", "C4"], subjects="all")
     assert "subject 88" in caplog.text
     assert "Downloading" not in caplog.text
+
+
+def test_the_command_leaves_each_person_out_of_their_own_cohort(physionet, tmp_path, capsys):
+    files = [str(physionet / f"S00{number}/S00{number}R04.edf") for number in (2, 3)]
+    options = ["--channels", ",".join(EIGHT), "--window", "0.5,2.5", "--out", str(tmp_path / "p.csv")]
+    assert main(["predict", "public", *files, "--public-subjects", "3", *options]) == 0
+    assert "too high" not in capsys.readouterr().err
+    trials = load_trials(files[0], channels=EIGHT, events="T1=left_hand,T2=right_hand")
+    expected = public_cohort(EIGHT, subjects=[1, 3]).start_session().predict_proba(trials, adapt=True)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv")["p_left_hand"][:15], expected[:, 0], atol=1e-6)
