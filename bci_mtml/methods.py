@@ -17,7 +17,7 @@ from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.kernel import KernelLearner, TraceSSIKDR
 
 _BOOSTED_RANK, _KERNEL_RANK = 8, 10
-_DECODER_REVISION = 2
+_DECODER_REVISION = 3
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Method:
 def _decoder(**parameters: Any) -> Method:
     return Method(
         lambda *_: MultitaskDecoder(**parameters),
-        needs_epochs="features" in parameters,
+        needs_epochs=parameters.get("features") in ("filter-bank", "time-delay"),
         by_default=not parameters,
         revision=_DECODER_REVISION,
     )
@@ -69,6 +69,7 @@ BASELINES = {
 }
 DECODERS = {
     "mtml": _decoder(),
+    "mtml-one-band": _decoder(features="covariance"),
     "mtml-filter-bank": _decoder(features="filter-bank"),
     "mtml-time-delay": _decoder(features="time-delay"),
     "mtml-no-shared-metric": _decoder(share_metric=False),

@@ -49,6 +49,7 @@ class BaselineSession(Session):
         self._transports: list[Array] = []  # each labelled trial's way to the training centre
         self._seen = self._seen_at_fit = self._labels_at_fit = 0
         self._expects_label = False
+        self._followed: set[float] = set()  # a trial whose label comes later must not move the centre again
 
     def _classify(self, trials: Trials, adapt: bool) -> Predictions:
         trials = at_rate(trials, self._acquisition.sfreq) if self._head.form == "signal" else trials
@@ -67,7 +68,7 @@ class BaselineSession(Session):
 
     def _update(self, trials: Trials) -> None:
         for trial in (trials.select(np.array([index])) for index in range(len(trials))):
-            self._follow(Features(trial, self._home), adapt=True)
+            self._follow(Features(trial, self._home), adapt=_key(trial.X[0]) not in self._followed)
             self._keep(trial)
         self._expects_label = False
 
@@ -85,6 +86,7 @@ class BaselineSession(Session):
             RunningCentre.transports, self._running, features.covariances, self._home, adapt
         )
         self._seen += adapt * len(transports)
+        self._followed.update(map(_key, features.trials.X if adapt else ()))
         return transports
 
     def _keep(self, trial: Trials) -> None:
@@ -119,6 +121,10 @@ class BaselineSession(Session):
 
     def _moved(self, features: Features, transports: Array) -> Trials:
         return moved(features, transports, self._head.form)
+
+
+def _key(trial: Array) -> float:
+    return float(np.vdot(trial, trial))
 
 
 def moved(features: Features, transports: Array, form: Form) -> Trials:

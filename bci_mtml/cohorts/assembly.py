@@ -19,10 +19,12 @@ from bci_mtml.cohorts.sources import Source
 from bci_mtml.cohorts.summary import Summary, summary_of
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
+from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
-from bci_mtml.decoder.cohort_fit import Person, fit_cohort
+from bci_mtml.decoder.cohort_fit import Person, Setup, fit_cohort
 from bci_mtml.decoder.members import mean_of
 from bci_mtml.decoder.model_file import model_to_archive
+from bci_mtml.decoder.recorded import Recorded
 from bci_mtml.preprocessing.covariances import broadband_of, covariances_of, mixed
 
 logger = logging.getLogger(__name__)
@@ -32,11 +34,11 @@ def fit_shared_part(
     source: Source, ch_names: Sequence[str] | None, classes: list[str], parameters: dict[str, Any]
 ) -> Entry:
     """One person at a time is in memory with all their covariances."""
-    left_out, means = list[str](), dict[str, np.ndarray]()
+    left_out, means = list[str](), dict[str, Array]()
 
     def summaries() -> Iterator[tuple[str, Summary]]:
         for person in _counted(source):
-            summary, notices = summary_of(source, person, parameters["features"])
+            summary, notices = summary_of(source, person, parameters)
             left_out.extend(notices)
             if summary is not None and np.isin(summary.y, classes).sum() > 1:
                 yield person, summary
@@ -45,7 +47,8 @@ def fit_shared_part(
     if (first := next(found, None)) is None:
         log_notices(left_out)
         raise _lacking(classes, source)
-    recorded = first[1].acquisition
+    recorded = replace(first[1].acquisition, array_rate=None)  # the user's arrays come from another amplifier
+    features = first[1].features
     match = match_electrodes(ch_names, recorded.ch_names, source.title)
     acquisition = replace(
         recorded, n_channels=len(match.names), ch_names=match.names, average_reference=match.average_reference
@@ -54,21 +57,41 @@ def fit_shared_part(
     def people() -> Iterator[Person]:
         present = set[str]()
         for person, summary in chain([first], found):
-            covariances = mixed(summary.covariances, match.mixing)
-            broadband = broadband_of(covariances, len(match.names))
-            means[person] = mean_of(broadband)
-            for rows, alignment in run_alignments(broadband, summary.y, summary.runs):
-                covariances[rows] = mixed(covariances[rows], alignment)
-            kept = np.isin(summary.y, classes)
-            present.update(summary.y[kept])
-            labels = np.searchsorted(classes, summary.y[kept])
-            yield Person(name=person, covariances=covariances[kept], labels=labels, runs=np.zeros(len(labels), int))
+            recorded, means[person] = _recorded(summary, match, classes)
+            present.update(summary.y)
+            yield Person(person, recorded)
         _check_classes(classes, present, source)
 
-    model, _ = fit_cohort(people(), np.array(classes), acquisition, parameters)
+    setup = Setup(parameters=parameters, features=features, classes=np.array(classes), acquisition=acquisition)
+    model, _ = fit_cohort(people(), setup)
     header, arrays = model_to_archive(model.shared_part())
     header |= {"members": list(means), "left_out": left_out, "electrodes": match.notices}
     return header, arrays | {"member_means": np.stack(list(means.values()))}
+
+
+def _recorded(summary: Summary, match: ChannelMatch, classes: list[str]) -> tuple[Recorded, Array]:
+    """A person's trials of these classes with their runs aligned, and their mean covariance as it was recorded."""
+    n_broad_views = summary.features.n_broad_views
+    covariances = summary.covariances(match.mixing, slice(None), slice(n_broad_views))
+    broadband = broadband_of(covariances, len(match.names), n_broad_views)
+    alignments = list(run_alignments(broadband, summary.y, summary.runs))
+    for rows, alignment in alignments:
+        covariances[rows] = mixed(covariances[rows], alignment)
+    kept = np.isin(summary.y, classes)
+
+    def bands_through(filters: Array) -> Array:
+        bands = np.empty((len(kept), len(summary.features.bands), len(filters), len(filters)))
+        for rows, alignment in alignments:
+            bands[rows] = summary.covariances(filters @ alignment @ match.mixing, rows, slice(n_broad_views, None))
+        return bands[kept]
+
+    recorded = Recorded(
+        covariances=covariances[kept],
+        bands_through=bands_through if summary.features.bands else None,
+        labels=np.searchsorted(classes, summary.y[kept]),
+        runs=np.zeros(kept.sum(), int),
+    )
+    return recorded, mean_of(broadband)
 
 
 def read_trials(source: Source, ch_names: Sequence[str] | None, classes: Sequence[str]) -> tuple[Trials, list[str]]:
@@ -88,7 +111,7 @@ def read_trials(source: Source, ch_names: Sequence[str] | None, classes: Sequenc
 
 
 def _matched_trials(trials: Trials, match: ChannelMatch, name: str, classes: Sequence[str]) -> Trials:
-    def mix(X: np.ndarray, mixing: np.ndarray) -> np.ndarray:
+    def mix(X: Array, mixing: Array) -> Array:
         return mixing @ X if trials.kind == "epochs" else mixed(X, mixing)
 
     moved = replace(trials, X=mix(trials.X, match.mixing), ch_names=match.names)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from bci_mtml.cohorts.assembly import fit_shared_part, log_notices, read_trials
 from bci_mtml.cohorts.cache import cached
 from bci_mtml.cohorts.matching import (
@@ -16,6 +18,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
+from bci_mtml.decoder.cohort_fit import COHORT_SETTINGS
 from bci_mtml.decoder.members import Members
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.model_file import model_from_archive
@@ -97,7 +100,7 @@ class Cohort:
                 "Give the cohort other subjects."
             )
         names, classes = _names(ch_names), sorted(set(map(str, classes)))
-        shared = {name: value for name, value in parameters.items() if name not in ("rank", "sfreq")}
+        shared = [np.array(parameters[name]).tolist() for name in COHORT_SETTINGS]
         key = ([(person, source.identity(person)) for person in source.people], names, classes, shared)
         header, arrays = cached("fit", key, lambda: fit_shared_part(source, names, classes, parameters))
         if not without:
@@ -106,7 +109,7 @@ class Cohort:
         members = Members(
             title=source.title, names=header["members"], means=arrays["member_means"], sfreq=header["sfreq"]
         )
-        return replace(model_from_archive(header, arrays), parameters=parameters, members=members)
+        return replace(model_from_archive(header, arrays), members=members).with_parameters(parameters)
 
     def _open(self, ch_names: Sequence[str] | None, classes: Sequence[str], preparation: Preparation | None) -> Source:
         if ch_names is not None:

@@ -85,3 +85,5 @@ def run_alignments(covariances: Array, y: Array, runs: Array) -> Iterator[tuple[
         counts = np.unique(y[rows & moving], return_counts=True)[1]
         if counts.sum() >= _SHORTEST_RUN and counts.max() <= COMMONEST_SHARE * counts.sum():
             yield rows, common.root @ Centre.of(covariances[rows & moving]).whitener
+        else:
+            yield rows, np.eye(covariances.shape[-1])

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -15,12 +15,20 @@ from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 
 
+class ArrayRate(NamedTuple):
+    """The rate that is assumed for epochs that state none."""
+
+    sfreq: float
+    n_samples: int | None  # only for epochs of this length, since another may mean another rate
+
+
 @dataclass(frozen=True, kw_only=True)
 class Acquisition:
     n_channels: int
     ch_names: tuple[str, ...] | None
     array_channels: tuple[str, ...] | None = None  # what an array holds, if that is more than the model uses
     sfreq: float | None
+    array_rate: ArrayRate | None = None
     preparation: Preparation | None
     band: tuple[float, float] | None
     average_reference: bool
@@ -32,6 +40,7 @@ class Acquisition:
             n_channels=trials.X.shape[1],
             ch_names=trials.ch_names,
             sfreq=trials.sfreq,
+            array_rate=_rate_of(trials),
             preparation=trials.preparation,
             band=trials.passband,
             average_reference=trials.average_reference,
@@ -51,6 +60,7 @@ class Acquisition:
             ch_names=optional_tuple("ch_names"),
             array_channels=optional_tuple("array_channels"),
             sfreq=header["sfreq"],
+            array_rate=header["array_rate"] and ArrayRate(*header["array_rate"]),
             preparation=stored and Preparation(tuple(stored["band"]), tuple(stored["window"]), stored["causal"]),
             band=optional_tuple("band"),
             average_reference=header["average_reference"],
@@ -63,10 +73,13 @@ class Acquisition:
 
     def completed_by(self, trials: Trials) -> "Acquisition":
         """With what a person's trials say, and a cohort that came as bare arrays did not."""
+        is_assumed = self.array_rate and self.array_rate.sfreq == trials.sfreq
+        is_stated = self.array_rate and self.array_rate.n_samples is None
         return replace(
             self,
             ch_names=self.ch_names or trials.ch_names,
-            sfreq=self.sfreq or trials.sfreq,
+            sfreq=self.sfreq or (None if is_assumed else trials.sfreq),
+            array_rate=self.array_rate if is_stated else _rate_of(trials) or self.array_rate,
             preparation=self.preparation or trials.preparation,
             band=self.band or trials.passband,
             simulated=self.simulated or trials.simulated,
@@ -78,6 +91,8 @@ class Acquisition:
         """Any input as trials with these channels in this order: by name if both have names."""
         trials = as_trials(X, y, subjects, runs, self.ch_names, self.band)
         self._check_preparation(trials)
+        if not trials.sfreq and (rate := self.array_rate) and rate.n_samples in (None, trials.X.shape[2]):
+            trials = replace(trials, sfreq=rate.sfreq)
         if self.array_channels and not trials.ch_names and trials.X.shape[1] == len(self.array_channels):
             trials = replace(trials, ch_names=self.array_channels)
         if trials.average_reference != self.average_reference:
@@ -108,3 +123,7 @@ class Acquisition:
             how = ["both ways", "forwards only"]
             problem = f"the trials were filtered {how[theirs.causal]}, and the model's {how[ours.causal]}"
             warnings.warn(f"{trials.source}: {problem}. {remedy}", stacklevel=5)
+
+
+def _rate_of(trials: Trials) -> ArrayRate | None:
+    return ArrayRate(trials.sfreq, trials.X.shape[2]) if trials.sfreq and trials.kind == "epochs" else None

@@ -11,8 +11,8 @@ class Hyperparameters:
     global_power: float = 0.5  # the share of a trial's overall log-power that is removed
     longest: float = 2.5  # times the median: a longer tangent vector is an artefact, and is cut back to this
 
-    own_class: float = 0.8  # of a class's scatter; the rest is the mean over classes
-    own_subject: float = 0.3  # of the scatter behind a personal metric; the rest is the cohort's
+    class_scatter_weight: float = 0.8  # of a class's scatter; the rest is the mean over classes
+    subject_scatter_weight: float = 0.3  # of the scatter behind a personal metric; the rest is the cohort's
     diagonal_weight: float = 1.5  # of log-powers, against couplings between channels
 
     # A source's ridge grows with its trials: more of them do not make it more like the next person.
@@ -28,12 +28,16 @@ class Hyperparameters:
     source_weight_prior: float = 1.3
     common_weight_spread: float = 0.4
     source_weight_spread: float = 0.5
-    # Both spreads shrink by this in a session: self-training would build on what a few labels got wrong.
-    session_weight_spread: float = 0.3
+    # In a session, self-training would build on what a few labels got wrong. So they hardly weigh the sources
+    # against each other, though they may turn all of them round, and they count in full only when they are this many.
+    session_common_spread: float = 0.6
+    session_source_spread: float = 0.15
+    trusted_labels: float = 48
 
     rbf_gamma: float = 0.25
     # Variances are relative to that of the kernel term.
     noise: float = 1.5
+    alpha: float = 1.0  # the user's factor on the noise, in a person's head
     run_offset: float = 1.5
     residual: float = 0.17  # the absolute variance of a class indicator about its score
     # The log-normal prior on the inverse temperature; its median is this times the number of classes.
@@ -46,3 +50,9 @@ class Hyperparameters:
     self_training_rounds: int = 2
     soft_label_inverse_temperature: float = 2.0  # for scores of unit spread
     balance: float = 0.3  # how far soft labels are pushed towards equal classes, from 0 to 1
+
+    # The probability that one of two classes is clearly commoner in a session. An unknown person's scores can be
+    # lopsided by nature, and no calibration shows that.
+    imbalance_prior: float = 0.3
+    unknown_imbalance_prior: float = 0.05
+    drift_spread: float = 0.3  # of a known person's centre along the class direction, in standard deviations

@@ -1,17 +1,18 @@
 """The fitted parts of a decoder, and how they score a trial."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import softmax
 
-from bci_mtml.core.spd import to_matrices, to_vectors
+from bci_mtml.core.blocks import Blocks, Layout, joined, split
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.members import Members
-from bci_mtml.metric.scatter import Embedding
+from bci_mtml.metric.scatter import Embedding, view_weights
+from bci_mtml.preprocessing.feature_spec import FeatureSpec
 from bci_mtml.preprocessing.recentring import Centre
 
 _CHUNK = 2**19  # numbers in the embedded trials held at a time
@@ -23,9 +24,9 @@ class Shared:
 
     centre: Centre
     contrasts: Array  # (classes, features): the mean of the subjects'
-    scatter: Array  # (classes, views, d, d)
-    metric: Array  # H_0, in the same shape
-    root: Array  # its square root
+    scatter: Blocks  # each (classes, views, d, d)
+    metric: Blocks  # H_0, in the same shape
+    root: Blocks  # its square root
     heads: Array  # (classes, sources, features): each source subject's linear head
     expected: Array  # (true class, scored class): the mean shared score of a subject that was left out
     inverse_temperature: Array  # for a subject without labels
@@ -38,8 +39,8 @@ class SubjectModel:
     centre: Centre  # of the newest session
     offset: Array  # (features,): that session's mean tangent vector
     contrasts: Array  # (classes, features): each class against the rest, within runs
-    factor: Array  # (classes, views, d, rank): H_t = U Uᵀ
-    root: Array  # of H_0 + H_t, scaled so that the subject's points have unit spread
+    factor: Blocks  # each (classes, views, d, rank): H_t = U Uᵀ
+    root: Blocks  # of H_0 + H_t, scaled so that the subject's points have unit spread
     support: Array  # (trials, features), each session's about its own centre
     labels: Array  # (trials,): positions among the classes, or −1
     runs: Array  # (trials,): numbers
@@ -48,6 +49,26 @@ class SubjectModel:
     linear: Array  # (classes, features): the sources' heads, weighted by their likeness to this subject
     intercept: Array  # (classes,)
     inverse_temperature: Array
+
+    @classmethod
+    def unknown(cls, shared: Shared, linear: Array, inverse_temperature: Array) -> Self:
+        """A person with no trials, at the cohort's centre."""
+        n_classes, n_features = linear.shape
+        return cls(
+            centre=shared.centre,
+            offset=np.zeros(n_features),
+            contrasts=np.zeros_like(linear),
+            factor=tuple(block[..., :0] for block in shared.root),
+            root=shared.root,
+            support=np.zeros((0, n_features)),
+            labels=np.zeros(0, int),
+            runs=np.zeros(0, int),
+            support_norms=np.zeros((n_classes, 0)),
+            dual=np.zeros((n_classes, 0)),
+            linear=linear,
+            intercept=np.zeros(n_classes),
+            inverse_temperature=inverse_temperature,
+        )
 
     def probabilities(self, vectors: Array, hyper: Hyperparameters) -> Array:
         return softmax(self.inverse_temperature * self.scores(vectors, hyper), axis=1)
@@ -69,11 +90,19 @@ class SubjectModel:
         return kernel(embedding.pull_back(points) @ self.support.T, norms, self.support_norms, hyper), norms
 
 
+class Broadband(NamedTuple):
+    """All that an unknown person starts from."""
+
+    shared: Shared
+    population_model: SubjectModel
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
     """Everything that a fitted decoder knows."""
 
     parameters: dict[str, Any]  # the estimator's, when it was fitted
+    features: FeatureSpec
     hyper: Hyperparameters
     classes: Array
     acquisition: Acquisition
@@ -81,8 +110,14 @@ class Model:
     shared: Shared
     subjects: dict[str, SubjectModel]
     population_model: SubjectModel  # for an unknown person
+    broadband: Broadband | None  # if the features have narrow bands: as it is fitted without them
     default_subject: str | None
     members: Members | None = None  # of a `Cohort`, to recognise them by; a file does not hold them
+    derived: dict[str, "Model"] = field(default_factory=dict, init=False, repr=False)  # kept once they are made
+
+    def with_parameters(self, parameters: dict[str, Any]) -> "Model":
+        """For the people who are added from now on."""
+        return replace(self, parameters=parameters, hyper=replace(self.hyper, alpha=parameters["alpha"]))
 
     def shared_part(self) -> "Model":
         return replace(self, sources=[""] * len(self.sources), subjects={}, default_subject=None)
@@ -92,24 +127,32 @@ class Model:
         return self.shared.heads[:, np.array(self.sources) != subject]
 
 
-def spread_ratio(metric: Array, other: Array) -> Array:
+def spread_ratio(metric: Blocks, other: Blocks) -> Array:
     """For each class. Votes are divided by a person's spread, which goes with the metric's trace."""
-    squares = [(np.einsum("kvii->kv", each) ** 2).sum(axis=1) for each in (metric, other)]
-    return np.sqrt(squares[0] / squares[1])
+    return np.sqrt(view_weights(metric).sum(axis=1) / view_weights(other).sum(axis=1))
 
 
-def tangent_vectors(logs: Array, hyper: Hyperparameters) -> Array:
-    """(trials, views · d(d+1)/2), with overall power, which is mostly nuisance, played down."""
-    size = logs.shape[-1]
-    level = np.trace(logs, axis1=-2, axis2=-1)[..., None, None] * (hyper.global_power / size)
-    return to_vectors(logs - level * np.eye(size)).reshape(len(logs), -1)
+def scaled(root: Blocks, spread: Array) -> Blocks:
+    """The root under which points with this spread, one for each class, have unit spread."""
+    return tuple(block / np.sqrt(spread)[:, None, None, None] for block in root)
 
 
-def logs_of(vectors: Array, n_views: int, hyper: Hyperparameters) -> Array:
+def tangent_vectors(logs: Blocks, hyper: Hyperparameters) -> Array:
+    """(trials, features), with overall power, which is mostly nuisance, played down."""
+    return joined([_with_level(block, -hyper.global_power) for block in logs])
+
+
+def logs_of(vectors: Array, layout: Layout, hyper: Hyperparameters) -> Blocks:
     """The inverse of `tangent_vectors`."""
-    logs = to_matrices(vectors.reshape(len(vectors), n_views, -1))
-    size, removed = logs.shape[-1], hyper.global_power / (1 - hyper.global_power)
-    return logs + np.trace(logs, axis1=-2, axis2=-1)[..., None, None] * (removed / size) * np.eye(size)
+    return tuple(_with_level(block, hyper.global_power / (1 - hyper.global_power)) for block in split(vectors, layout))
+
+
+def _with_level(logs: Array, share: float) -> Array:
+    """With this share of the mean log-power added."""
+    logs = logs.copy()
+    diagonal = np.einsum("...ii->...i", logs)
+    diagonal += diagonal.sum(axis=-1, keepdims=True) * (share / logs.shape[-1])
+    return logs
 
 
 def kernel(products: Array, row_norms: Array, column_norms: Array, hyper: Hyperparameters) -> Array:

@@ -1,13 +1,14 @@
 """What a decoder learned, in a form to look at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from bci_mtml.core.blocks import Blocks
 from bci_mtml.core.spd import map_eigenvalues
 from bci_mtml.core.types import Array
 from bci_mtml.decoder.model import Model, logs_of
-from bci_mtml.metric.scatter import Embedding
+from bci_mtml.metric.scatter import Embedding, view_weights
 from bci_mtml.preprocessing.recentring import Centre
 
 
@@ -16,6 +17,8 @@ class Patterns:
     """For each class, each channel's power in dB against the mean of the classes: negative for desynchronisation.
 
     `likeness` is the cosine between two subjects' class contrasts under the shared metric, from −1 to 1.
+    `bands` are the narrow bands in Hz, if the model has them. `shared_bands` and `personal_bands` give each band's
+    share of the weight that the metric puts on them all.
     """
 
     ch_names: tuple[str, ...] | None
@@ -24,6 +27,9 @@ class Patterns:
     shared: Array  # (classes, channels)
     personal: Array  # (subjects, classes, channels); zero without labelled trials
     likeness: Array  # (subjects, subjects)
+    bands: tuple[tuple[float, float], ...] = ()
+    shared_bands: Array = field(default_factory=lambda: np.zeros(0))  # (bands,)
+    personal_bands: Array = field(default_factory=lambda: np.zeros((0, 0)))  # (subjects, bands)
 
 
 def patterns_of(model: Model) -> Patterns:
@@ -41,12 +47,24 @@ def patterns_of(model: Model) -> Patterns:
         shared=shared,
         personal=np.reshape(personal, (-1, *shared.shape)),
         likeness=contrasts @ contrasts.T,
+        bands=model.features.bands,
+        shared_bands=_band_shares(model.shared.root),
+        personal_bands=np.reshape(
+            [_band_shares(subject.root) for subject in subjects], (len(subjects), len(model.features.bands))
+        ),
     )
+
+
+def _band_shares(root: Blocks) -> Array:
+    if len(root) < 2:
+        return np.zeros(0)
+    weights = view_weights((root[1] @ root[1],)).sum(axis=0)
+    return weights / weights.sum()
 
 
 def _power_changes(model: Model, contrasts: Array, centre: Centre) -> Array:
     # A contrast is its class's mean vector, times the class's share of the trials, over the noise.
-    logs = logs_of(contrasts * len(contrasts) * model.hyper.noise, len(centre.root), model.hyper)
+    logs = logs_of(contrasts * len(contrasts) * model.hyper.noise, centre.layout, model.hyper)[0]
     powers = np.einsum("kvii->ki", centre.root @ map_eigenvalues(logs, np.exp) @ centre.root)
     decibels = 10 * np.log10(np.maximum(powers[:, : model.acquisition.n_channels], 1e-12 * powers.max()))
     return (decibels - decibels.mean(axis=0)).round(9)

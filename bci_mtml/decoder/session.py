@@ -1,21 +1,27 @@
 """Following one person through a session, and learning from it."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 
 from bci_mtml.classifier import Predictions, Session, unused_name
+from bci_mtml.core.blocks import Blocks
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
-from bci_mtml.decoder.calibration import calibrated, recorded_covariances
+from bci_mtml.decoder.broadband import matched
+from bci_mtml.decoder.calibration import calibrated
 from bci_mtml.decoder.cohort_fit import montage_of
-from bci_mtml.decoder.learner import Learner
+from bci_mtml.decoder.imbalance import Imbalance
+from bci_mtml.decoder.kept_trials import recorded_of
+from bci_mtml.decoder.learner import WINDOW_TRIALS, Learner
 from bci_mtml.decoder.model import Model, SubjectModel
-from bci_mtml.decoder.montage import deprived
+from bci_mtml.decoder.montage import refitted_without
+from bci_mtml.preprocessing.covariances import covariances_of
 from bci_mtml.preprocessing.findings import Findings, warn_of
 from bci_mtml.preprocessing.monitor import Checked, Monitor
 from bci_mtml.preprocessing.recentring import RunningCentre
@@ -23,6 +29,8 @@ from bci_mtml.preprocessing.screening import SCREENED
 
 Decoder = TypeVar("Decoder")
 _KEPT_REFITS = 4
+_BATCH_NUMBERS = 2**21  # in the covariances of all bands that are held at a time
+_FEWEST_IN_BATCH = 16
 
 
 class DecoderSession(Session, Generic[Decoder]):
@@ -30,24 +38,35 @@ class DecoderSession(Session, Generic[Decoder]):
         self, model: Model, subject: str | None, memory: float, learn: bool, wrap: Callable[[Model], Decoder]
     ) -> None:
         super().__init__(model.classes, model.acquisition)
-        self._model, self._subject, self._learns, self._wrap = model, subject, learn, wrap
-        start = model.population_model if subject is None else model.subjects[subject]
-        self._running = RunningCentre.starting_at(start.centre, memory, subject is not None)
-        self._learner = Learner(model, subject)
-        self._start, self._montage = start, montage_of(model.acquisition)
-        self._monitor = Monitor(start.centre, self._montage, subject is not None)
+        self._subject = subject
+        self._learns = learn
+        self._wrap = wrap
+        self._followed: deque[float] = deque(maxlen=WINDOW_TRIALS)  # the keys of the newest trials in the centre
+        self._start_on(model)
+        running = RunningCentre.starting_at(self._start.centre, memory, subject is not None)
+        self._running = replace(running, shrinkage=model.hyper.shrinkage)
+        self._monitor = Monitor(self._start.centre, self._montage, subject is not None)
+
+    def _start_on(self, model: Model) -> None:
+        self._model = model
+        self._start = model.population_model if self._subject is None else model.subjects[self._subject]
+        self._learner = Learner(model, self._subject)
+        is_watched = len(model.classes) == 2 and model.hyper.imbalance_prior > 0
+        self._imbalance = Imbalance(model.hyper, self._subject is not None) if is_watched else None
+        self._montage = montage_of(model.acquisition, model.features)
         self._refits: dict[tuple[int, ...], SubjectModel] = {}
 
     def to_decoder(self, subject: object = None, *, extend: bool = True) -> Decoder:
         """The model calibrated on the trials that this session has learned from, and on the person's earlier ones."""
         name = group_name(subject) if subject is not None else self._subject or unused_name(self._model.subjects)
-        model, (covariances, labels) = self._model, self._learner.trials()
+        model = self._model
+        extend = extend and self._subject is not None
         if extend and self._subject is not None:
             model = replace(model, subjects={**model.subjects, name: model.subjects[self._subject]})
-        extend = extend and self._subject is not None
-        return self._wrap(
-            calibrated(model, name, covariances * self._monitor.gain, labels, np.zeros(len(labels)), extend)
-        )
+        # A cohort member's head among the sources holds their labels already, whatever they are called now.
+        model = replace(model, sources=[name if source == self._subject else source for source in model.sources])
+        calibration = calibrated(model, name, recorded_of(*self._learner.trials(), self._monitor.gain), extend)
+        return self._wrap(replace(calibration, sources=self._model.sources))
 
     def snapshot(self) -> Self:
         """A cheap copy, on which another thread may call `to_decoder` while this session goes on."""
@@ -72,42 +91,89 @@ class DecoderSession(Session, Generic[Decoder]):
         return checked.sound
 
     def _classify(self, trials: Trials, adapt: bool) -> Predictions:
-        covariances = recorded_covariances(self._model, trials)
         if self._subject is None and self._model.members:
             self._model.members.warn_if_among(trials)
-        if adapt:
-            steps = [self._step(*pair) for pair in zip(covariances, trials.codes(self.classes_), strict=True)]
-            probabilities, findings = np.concatenate([own for own, _ in steps]), [own for _, own in steps]
-        else:
-            checked = self._monitor.check_apart(covariances, self._running)
-            cleaned, findings = np.stack([own.covariance for own in checked]), [own.findings for own in checked]
-            logs = self._running.centre.logs(cleaned, self._model.hyper.shrinkage)
-            probabilities, losses = np.empty((len(logs), len(self.classes_))), [*map(self._montage.lost, findings)]
-            for lost in set(losses):
-                self._do_without(lost)
-                rows = [own == lost for own in losses]
-                probabilities[rows] = self._learner.probabilities(logs[rows], self._running.settled)
+        probabilities, findings = list[Array](), list[Findings]()
+        for batch, covariances in self._batches(trials):
+            if adapt:
+                steps = [self._step(*pair) for pair in zip(covariances, batch.codes(self.classes_), strict=True)]
+            else:
+                steps = list(zip(*self._apart(covariances), strict=True))
+            probabilities += [step[0] for step in steps]
+            findings += [step[1] for step in steps]
         warn_of(findings, trials.source, "Trials are decoded without their bad channels.")
-        return Predictions(probabilities.argmax(axis=1), probabilities, findings)
+        return Predictions(np.argmax(probabilities, axis=1), np.array(probabilities), findings)
+
+    def _batches(self, trials: Trials) -> Iterator[tuple[Trials, Array]]:
+        """With their covariances in the amplifier's reference, where a bad channel has not spread to the others."""
+        model, trials = matched(self._model, replace(trials, average_reference=False))
+        if model is not self._model:
+            self._go_on_without_bands(model)
+        size = max(_FEWEST_IN_BATCH, _BATCH_NUMBERS // ((1 + len(model.features.bands)) * trials.X.shape[1] ** 2))
+        if not model.features.bands or len(trials) <= size:
+            yield trials, covariances_of(trials, model.features)
+            return
+        covariances_of(trials)  # refuses a bad trial by its place among all
+        for rows in np.array_split(np.arange(len(trials)), len(trials) // size):
+            yield trials.select(rows), covariances_of(trials.select(rows), model.features)
+
+    def _go_on_without_bands(self, model: Model) -> None:
+        trials, labels = self._learner.trials()
+        self._start_on(model)
+        self._running = replace(self._running, centre=self._running.centre.broadband)
+        self._monitor.start_at(self._start.centre)
+        centre = self._running.centre
+        for trial, label in zip(trials, labels, strict=True):
+            logs = centre.log_blocks(trial.broadband[None], model.hyper.shrinkage)
+            self._learner.add(trial.key, trial.broadband, logs, label, centre)
+        self._learner.refit()
+
+    def _apart(self, covariances: Array) -> tuple[Array, list[Findings]]:
+        """No trial's probabilities depend on the others."""
+        checked = self._monitor.check_apart(covariances, self._running)
+        findings = [trial.findings for trial in checked]
+        cleaned = np.stack([trial.covariance for trial in checked])
+        logs = self._running.centre.log_blocks(cleaned, self._model.hyper.shrinkage)
+        probabilities = np.empty((len(cleaned), len(self.classes_)))
+        losses = [*map(self._montage.lost, findings)]
+        for lost in set(losses):
+            self._do_without(lost)
+            rows = [loss == lost for loss in losses]
+            blocks = tuple(block[rows] for block in logs)
+            probabilities[rows] = self._learner.probabilities(blocks, self._running.settled)
+        return self._levelled(probabilities), findings
+
+    def _levelled(self, probabilities: Array) -> Array:
+        return (
+            self._imbalance.corrected(probabilities, self._learner.labelled_share) if self._imbalance else probabilities
+        )
 
     def _step(self, covariance: Array, label: int) -> tuple[Array, Findings]:
         checked, settled = self._check(covariance, True), self._running.settled
         logs = self._logs(checked, True)
-        probabilities = self._learner.probabilities(logs[None], settled)
-        if checked.sound and (self._learns or label >= 0):
-            self._add(covariance, checked, logs, label)
-            self._learner.refit()
-        return probabilities, checked.findings
+        probabilities = self._learner.probabilities(logs, settled)[0]
+        levelled = self._levelled(probabilities)
+        if checked.sound:
+            self._followed.append(_key(covariance))
+            if self._imbalance:
+                self._imbalance.add(self._learner.margin(logs), 1 / self._running.weight, probabilities)
+            if self._learns or label >= 0:
+                self._add(covariance, checked, logs, label)
+                self._learner.refit()
+        return levelled, checked.findings
 
     def _update(self, trials: Trials) -> None:
         findings: list[Findings] = [()] * len(trials)
-        pairs = zip(recorded_covariances(self._model, trials), trials.codes(self.classes_), strict=True)
-        for index, (covariance, label) in enumerate(pairs):
-            if not self._learner.relabel(_key(covariance), label):
-                checked = self._check(covariance, True)
+        covariances = (covariance for _, batch in self._batches(trials) for covariance in batch)
+        for index, (covariance, label) in enumerate(zip(covariances, trials.codes(self.classes_), strict=True)):
+            key = _key(covariance)
+            is_new = key not in self._followed
+            if not self._learner.relabel(key, label):
+                checked = self._check(covariance, is_new)
                 findings[index] = checked.findings
-                if checked.sound:
-                    self._add(covariance, checked, self._logs(checked, True), label)
+                if not checked.sound:
+                    continue
+                self._add(covariance, checked, self._logs(checked, is_new), label)
         self._learner.refit()
         warn_of(findings, trials.source, SCREENED)
 
@@ -120,21 +186,21 @@ class DecoderSession(Session, Generic[Decoder]):
     def _do_without(self, lost: tuple[int, ...]) -> None:
         """A person's own head leans on every channel, and has to be refitted. The sources' linear heads need not."""
         if not lost or self._subject is None or not len(self._start.support):
-            self._learner.voter = self._start
+            self._learner.base = self._start
             return
         if lost not in self._refits:
-            directions = self._montage.directions(lost, self._start.root.shape[-1])
+            directions = self._montage.directions(lost, self._start.centre.root.shape[-1])
             self._refits = dict(list(self._refits.items())[1 - _KEPT_REFITS :])
-            self._refits[lost] = deprived(self._model, self._subject, directions)
-        self._learner.voter = self._refits[lost]
+            self._refits[lost] = refitted_without(self._model, self._subject, directions)
+        self._learner.base = self._refits[lost]
 
-    def _logs(self, checked: Checked, follow: bool) -> Array:
+    def _logs(self, checked: Checked, follow: bool) -> Blocks:
         if not (follow and checked.sound):
-            return self._running.centre.logs(checked.covariance[None], self._model.hyper.shrinkage)[0]
+            return self._running.centre.log_blocks(checked.covariance[None], self._model.hyper.shrinkage)
         logs, self._running = self._running.follow(checked.covariance)
         return logs
 
-    def _add(self, recorded: Array, checked: Checked, logs: Array, label: int) -> None:
+    def _add(self, recorded: Array, checked: Checked, logs: Blocks, label: int) -> None:
         self._learner.add(_key(recorded), checked.covariance, logs, label, self._running.centre)
 
     def channel_powers(self, n_channels: int) -> Array:
@@ -142,4 +208,4 @@ class DecoderSession(Session, Generic[Decoder]):
 
 
 def _key(covariance: Array) -> float:
-    return float(np.vdot(covariance, covariance))
+    return float(np.vdot(covariance[0], covariance[0]))

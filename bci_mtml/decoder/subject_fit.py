@@ -4,34 +4,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from bci_mtml.core.spd import psd_power
 from bci_mtml.core.types import Array
 from bci_mtml.decoder.head import fit_head, held_out_inverse_temperature, intercept_of
-from bci_mtml.decoder.model import Shared, SubjectModel, gram_matrix, spread_of
+from bci_mtml.decoder.model import Shared, SubjectModel, gram_matrix, scaled, spread_of
 from bci_mtml.decoder.self_training import self_trained
 from bci_mtml.decoder.subject_data import SubjectData
-from bci_mtml.metric.scatter import Embedding, task_factor
+from bci_mtml.metric.scatter import Embedding, square_root, task_factor
 
 
 def fit_subject(data: SubjectData, shared: Shared, heads: Array, rank: int) -> SubjectModel:
     """`heads` are those of the sources that the subject may borrow from."""
-    hyper, blocks = data.hyper, data.blocks
-    factor = task_factor(shared.scatter, shared.metric, data.scatter, hyper.own_subject, rank)
-    root = psd_power(shared.metric + factor @ factor.mT, 0.5)
-    root = root / np.sqrt(data.spread(root))[:, None, None, None]
+    hyper, batches = data.hyper, data.batches
+    factor = task_factor(shared.scatter, shared.metric, data.scatter, hyper.subject_scatter_weight, rank)
+    root = square_root(tuple(common + part @ part.mT for common, part in zip(shared.metric, factor, strict=True)))
+    root = scaled(root, data.spread(root))
     heads = heads / data.spread(shared.root)[:, None, None]
     norms, dual, scores, memberships = np.empty((4, data.n_classes, len(data.labels)))
     weights = np.zeros(heads.shape[1])
-    # Averaging the blocks' heads takes out noise, so each is regularised less.
-    lighter = replace(hyper, noise=hyper.noise / np.sqrt(len(blocks)))
-    for rows in blocks:
+    # Averaging the batches' heads takes out noise, so each is regularised less.
+    lighter = replace(hyper, noise=hyper.alpha * hyper.noise / np.sqrt(len(batches)))
+    for rows in batches:
         points = Embedding(root, hyper.diagonal_weight).embed(data.vectors[rows])
         gram, votes = gram_matrix(points, hyper), data.vectors[rows] @ heads.mT
         problem = gram, votes, data.labels[rows], data.runs[rows], lighter
         head = self_trained(fit_head(*problem), *problem)
         norms[:, rows], scores[:, rows] = np.vecdot(points, points), head.scores(gram, votes)
-        dual[:, rows], memberships[:, rows] = head.dual / len(blocks), head.memberships
-        weights += head.weights / len(blocks)
+        dual[:, rows], memberships[:, rows] = head.dual / len(batches), head.memberships
+        weights += head.weights / len(batches)
     linear = weights @ heads
     return SubjectModel(
         centre=data.centre,
@@ -52,7 +51,7 @@ def fit_subject(data: SubjectData, shared: Shared, heads: Array, rank: int) -> S
 
 def _inverse_temperature(data: SubjectData, linear: Array) -> Array:
     """Under the plain metric: the learned one has seen the labels."""
-    rows = data.labelled_blocks[0]
+    rows = data.labelled_batches[0]
     gram, borrowed = (
         gram_matrix(data.vectors[rows] / spread_of(data.vectors), data.hyper),
         linear @ data.vectors[rows].T,

@@ -18,19 +18,22 @@ from bci_mtml.classifier import unused_name
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.parameters import Interval, StrOptions
-from bci_mtml.data.acquisition import Acquisition
+from bci_mtml.data.acquisition import Acquisition, ArrayRate
 from bci_mtml.data.channels import match_channels
 from bci_mtml.data.filtering import band_passed
 from bci_mtml.data.inputs import only_subject
 from bci_mtml.data.trials import Trials, in_order
+from bci_mtml.decoder.broadband import matched
 from bci_mtml.decoder.calibration import calibrated_on, fit_people
+from bci_mtml.decoder.cohort_fit import COHORT_SETTINGS, Setup
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.model_file import read_model, write_model
 from bci_mtml.decoder.montage import with_channels
 from bci_mtml.decoder.patterns import Patterns, patterns_of
 from bci_mtml.decoder.session import DecoderSession
 from bci_mtml.estimators.parameters import CohortEstimator
-from bci_mtml.preprocessing.covariances import FEATURES
+from bci_mtml.preprocessing.feature_spec import FEATURES, features_for, nominal_rate
+from bci_mtml.preprocessing.recentring import SHRINKAGE
 
 if TYPE_CHECKING:  # the data sets are slow to import, and a blank decoder needs none
     from bci_mtml.estimators.start import CohortStart
@@ -47,14 +50,21 @@ class MultitaskDecoder(CohortEstimator):
 
     Parameters
     ----------
-    features : "covariance", "filter-bank" or "time-delay"
-        The last two need epochs and a sampling rate.
+    features : "auto", "bands", "covariance", "filter-bank" or "time-delay"
+        "bands" are six narrow, overlapping bands beside the broad one. "auto" takes them wherever there are time
+        series, and else one "covariance". A model with bands still takes covariances, on its broad band.
+    bands : sequence of (low, high) or None
+        Other narrow bands, in Hz. They must lie within the band of the trials.
+    alpha : float
+        How strongly a person's head is regularised. Larger values keep it closer to the cohort.
+    shrinkage : float
+        How far each covariance is moved towards the person's mean, from 0 to 1. Short trials need more.
     rank : int
         Of each subject's part H_t; 0 leaves it out.
     share_metric, share_head : bool
         False leaves out that kind of sharing, for ablations.
     sfreq : float or None
-        The sampling rate of epochs given as arrays.
+        The sampling rate of epochs given as arrays. A cohort decodes arrays on its broad band alone without it.
     cohort : "public", Cohort, path, fitted MultitaskDecoder or None
         What `fit` starts from. One person's trials then calibrate the cohort, and several people join it. A person
         who is recognised as one of a `Cohort`'s is left out of it. None starts from nothing.
@@ -73,6 +83,9 @@ class MultitaskDecoder(CohortEstimator):
     _parameter_constraints = {
         **CohortEstimator._parameter_constraints,
         "features": [StrOptions(set(FEATURES))],
+        "bands": ["array-like", None],
+        "alpha": [Interval(Real, 0, None, closed="neither")],
+        "shrinkage": [Interval(Real, 0, 1, closed="neither")],
         "rank": [Interval(Integral, 0, None, closed="left")],
         "share_metric": ["boolean"],
         "share_head": ["boolean"],
@@ -82,7 +95,7 @@ class MultitaskDecoder(CohortEstimator):
     def __init__(
         self,
         *,
-        features: str = "covariance",
+        features: str = "auto",
         rank: int = 4,
         share_metric: bool = True,
         share_head: bool = True,
@@ -90,6 +103,9 @@ class MultitaskDecoder(CohortEstimator):
         cohort: Any = None,
         ch_names: Sequence[str] | None = None,
         classes: Sequence[str] | None = None,
+        bands: Sequence[tuple[float, float]] | None = None,
+        alpha: float = 1.0,
+        shrinkage: float = SHRINKAGE,
     ) -> None:
         self.features = features
         self.rank = rank
@@ -99,6 +115,9 @@ class MultitaskDecoder(CohortEstimator):
         self.cohort = cohort
         self.ch_names = ch_names
         self.classes = classes
+        self.bands = bands
+        self.alpha = alpha
+        self.shrinkage = shrinkage
 
     def fit_cohort(self) -> Self:
         """Fit the cohort alone, for `ch_names` and `classes`. That gives a decoder for an unknown person."""
@@ -117,7 +136,7 @@ class MultitaskDecoder(CohortEstimator):
             sfreq=self.sfreq,
             parameters=self._settings(),
         )
-        self._adopt(self._start.model())
+        self._adopt(self._at_stated_rate(self._start.model()))
         return self
 
     def calibrate(
@@ -201,9 +220,9 @@ class MultitaskDecoder(CohortEstimator):
         first = next(iter(people.values()))
         self._start = None
         if self.cohort is None:
-            self._adopt(fit_people(people, self.classes_, Acquisition.of(first), self._settings()))
+            self._fit_from_nothing(people)
             return
-        self._adopt(self._starting_model(first))
+        self._adopt(self._at_stated_rate(self._starting_model(first)))
         people = {
             name: self._acquisition.read(band_passed(trials, self._acquisition.band)) for name, trials in people.items()
         }
@@ -213,7 +232,30 @@ class MultitaskDecoder(CohortEstimator):
             return
         self._leave_out(people)
         self._start = None  # it could not be fitted again without the trials of these people
-        self._adopt(fit_people(people, self.classes_, self._acquisition, self._model.parameters, self._model))
+        start, first = matched(self._model, next(iter(people.values())))
+        acquisition = start.acquisition.completed_by(first)
+        setup = Setup(
+            parameters=start.parameters, features=start.features, classes=start.classes, acquisition=acquisition
+        )
+        self._adopt(fit_people({name: matched(start, trials)[1] for name, trials in people.items()}, setup, start))
+
+    def _fit_from_nothing(self, people: dict[str, Trials]) -> None:
+        first = next(iter(people.values()))
+        acquisition = Acquisition.of(first)
+        if self.features == "auto" and self.bands is None and not first.sfreq and (rate := nominal_rate(first)):
+            people = {name: replace(trials, sfreq=rate) for name, trials in people.items()}
+            first = replace(first, sfreq=rate)
+            acquisition = replace(acquisition, array_rate=ArrayRate(rate, first.X.shape[2]))
+        features = features_for(self.features, self.bands, first)
+        if first.sfreq and (features.edges or features.delay):  # these have nothing to fall back on
+            acquisition = replace(acquisition, array_rate=ArrayRate(first.sfreq, None))
+        setup = Setup(parameters=self._settings(), features=features, classes=self.classes_, acquisition=acquisition)
+        self._adopt(self._at_stated_rate(fit_people(people, setup)))
+
+    def _at_stated_rate(self, model: Model) -> Model:
+        if not self.sfreq:
+            return model
+        return replace(model, acquisition=replace(model.acquisition, array_rate=ArrayRate(self.sfreq, None)))
 
     def _starting_model(self, trials: Trials) -> Model:
         from bci_mtml.estimators.start import as_cohort, matched_model, start_for
@@ -230,11 +272,11 @@ class MultitaskDecoder(CohortEstimator):
                 f"`cohort=` is {given!r}, which holds no fitted model. Give 'public', a Cohort, a model file or a "
                 "fitted decoder. A search unfits the decoders in its grid: list their files there."
             )
-        usual, stored = MultitaskDecoder()._settings(), decoder._model.parameters
-        for name in ("features", "share_metric", "share_head"):
-            if getattr(self, name) not in (usual[name], stored[name]):
+        usual, stored = MultitaskDecoder()._settings(), decoder._settings()
+        for name in COHORT_SETTINGS:
+            if not any(np.array_equal(getattr(self, name), value) for value in (usual[name], stored[name])):
                 raise InputError(f"The cohort was fitted with {name}={stored[name]!r}. Leave `{name}=` out.")
-        model = replace(decoder._model, parameters=stored | {"rank": self.rank})
+        model = decoder._model.with_parameters(stored | {"rank": self.rank, "alpha": self.alpha})
         model, self._start = matched_model(model, decoder._start, trials, self.classes_, self.classes)
         return model
 
@@ -257,7 +299,7 @@ class MultitaskDecoder(CohortEstimator):
 
     def _settings(self) -> dict[str, Any]:
         """The parameters that a model file holds."""
-        return {name: getattr(self, name) for name in ("features", "rank", "sfreq", "share_head", "share_metric")}
+        return {name: getattr(self, name) for name in sorted([*COHORT_SETTINGS, "alpha", "rank", "sfreq"])}
 
     def _session(self, subject: str | None, memory: float, learn: bool) -> DecoderSession["MultitaskDecoder"]:
         return DecoderSession(self._model, subject, memory, learn, decoder_of)

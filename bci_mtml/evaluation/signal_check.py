@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.trials import Trials
-from bci_mtml.decoder.calibration import montage_of
 from bci_mtml.preprocessing.covariances import covariances_of
 from bci_mtml.preprocessing.findings import summary
+from bci_mtml.preprocessing.quality import Montage
 from bci_mtml.preprocessing.screening import screened
 
 _NOTABLE_SHARE = 0.05  # of a subject's trials; every real recording has the odd artefact
@@ -15,7 +14,7 @@ _MOST_SUBJECTS = 5
 
 def signal_troubles(trials: Trials) -> str | None:
     """One message on the subjects whose signal is often bad, the worst first."""
-    montage, troubled = montage_of(Acquisition.of(trials)), []
+    montage, troubled = Montage.of(trials.ch_names, trials.X.shape[1], trials.average_reference), []
     for name, own in trials.by_subject().items():
         findings = screened(covariances_of(replace(own, average_reference=False)), montage).findings
         if (share := sum(map(bool, findings)) / len(own)) >= _NOTABLE_SHARE:

@@ -1,58 +1,77 @@
 """A two-sided metric M = H_0 + H_t in closed form, from the scatter of class contrasts: one for each class.
 
-Samples are symmetric matrices in several views, stored as one vector each; scatters and metrics have the shape
-(classes, views, d, d).
+A sample is block-diagonal, and so is the metric. Scatters and metrics are blocks of the shape (classes, views, d, d).
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from bci_mtml.core.spd import psd_power, to_matrices, to_vectors
+from bci_mtml.core.blocks import Blocks, Layout, joined, layout_of, split
+from bci_mtml.core.spd import psd_power
 from bci_mtml.core.types import Array
 from bci_mtml.metric.geometry import TwoSided
 
 
-def class_scatter(contrasts: Array, n_views: int, own_class: float) -> Array:
+def class_scatter(contrasts: Array, layout: Layout, class_weight: float) -> Blocks:
     """The squares of the class contrasts (classes, features), each blended with the mean of all."""
-    matrices = to_matrices(contrasts.reshape(len(contrasts), n_views, -1))
-    squares = matrices @ matrices
-    return own_class * squares + (1 - own_class) * squares.mean(axis=0)
+    squares = [block @ block for block in split(contrasts, layout)]
+    return tuple(class_weight * square + (1 - class_weight) * square.mean(axis=0) for square in squares)
 
 
-def shared_metric(scatter: Array) -> Array:
-    """H_0. The root weighs directions softly, which beats cutting the rank."""
-    return psd_power(scatter, 0.5)
+def square_root(blocks: Blocks) -> Blocks:
+    """H_0 is that of the scatter. The root weighs directions softly, which beats cutting the rank."""
+    return tuple(psd_power(block, 0.5) for block in blocks)
 
 
-def task_factor(shared_scatter: Array, shared: Array, own_scatter: Array, own_task: float, rank: int) -> Array:
-    """U_t with H_t = U_t U_tᵀ: the `rank` directions in which the task's scatter most raises the metric."""
-    raised = shared_metric(shared_scatter + own_task / (1 - own_task) * own_scatter)
-    values, vectors = np.linalg.eigh(raised - shared)
-    return (vectors * np.sqrt(np.maximum(values, 0))[..., None, :])[..., ::-1][..., :rank]
+def task_factor(shared_scatter: Blocks, shared: Blocks, task_scatter: Blocks, task_weight: float, rank: int) -> Blocks:
+    """U_t with H_t = U_t U_tᵀ: in each view, the `rank` directions in which the task's scatter most raises H_0."""
+    factors = []
+    for common, metric, task in zip(shared_scatter, shared, task_scatter, strict=True):
+        raised = psd_power(common + task_weight / (1 - task_weight) * task, 0.5)
+        values, vectors = np.linalg.eigh(raised - metric)
+        factors.append((vectors * np.sqrt(np.maximum(values, 0))[..., None, :])[..., ::-1][..., :rank])
+    return tuple(factors)
+
+
+def view_weights(metric: Blocks) -> Array:
+    """(classes, views): the squared length of noise in each view, up to a common factor."""
+    return np.concatenate([np.einsum("kvii->kv", block) ** 2 for block in metric], axis=1)
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """The two-sided geometry under the metric with this `root` (..., views, d, d), its diagonal weighted."""
+    """The two-sided geometry under the metric with this `root`, its diagonal weighted."""
 
-    root: Array
+    root: Blocks
     diagonal_weight: float
 
     def embed(self, vectors: Array) -> Array:
         """Vectors (..., samples, features) as points whose Euclidean distances are the metric's."""
-        return self._congruent(vectors) * self._weights()
+        return joined([self._weighted(self._congruent(*pair)) for pair in self._with_roots(vectors)])
 
     def pull_back(self, points: Array) -> Array:
         """The adjoint: pull_back(p) · x = p · embed(x)."""
-        return self._congruent(points * self._weights())
+        return joined([self._congruent(self._weighted(block), root) for block, root in self._with_roots(points)])
 
-    def _congruent(self, vectors: Array) -> Array:
-        root = self.root[..., None, :, :, :]
-        matrices = to_matrices(vectors.reshape(*vectors.shape[:-1], root.shape[-3], -1))
-        moved = to_vectors(TwoSided.congruence(matrices, root))
-        return moved.reshape(*moved.shape[:-2], -1)
+    def pulled_back(self, vector: Array) -> tuple[Array, Array]:
+        """For one vector, `pull_back` of its point (metrics, 1, features), and the point's squared norm."""
+        pulled, norms = [], 0.0
+        for block, root in self._with_roots(vector):
+            point = self._weighted(root @ block @ root)
+            flat = point.reshape(len(root), 1, -1)
+            norms = norms + np.vecdot(flat, flat)
+            pulled.append(root @ self._weighted(point) @ root)
+        return joined(pulled)[:, None], np.asarray(norms)
 
-    def _weights(self) -> Array:
-        views, size, _ = self.root.shape[-3:]
-        return np.tile(1 + (self.diagonal_weight - 1) * to_vectors(np.eye(size)), views)
+    def _with_roots(self, vectors: Array) -> "zip[tuple[Array, Array]]":
+        return zip(split(vectors, layout_of(self.root)), self.root, strict=True)
+
+    def _congruent(self, block: Array, root: Array) -> Array:
+        return TwoSided.congruence(block, root[..., None, :, :, :])
+
+    def _weighted(self, block: Array) -> Array:
+        """In place."""
+        diagonal = np.einsum("...ii->...i", block)
+        diagonal *= self.diagonal_weight
+        return block

@@ -12,7 +12,7 @@ from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.online.decision import ChannelState
 from bci_mtml.online.faults import sample_faults
 from bci_mtml.online.history import History
-from bci_mtml.preprocessing.covariances import DELAY, sample_covariances
+from bci_mtml.preprocessing.covariances import sample_covariances
 
 _LATE_CUE_SECONDS = 10
 _MOST_SETTLING_SECONDS = 5
@@ -30,9 +30,8 @@ class Windows:
     def __init__(
         self, model: MultitaskDecoder, preparation: Preparation, sfreq: float, step: float, first: int, where: str
     ) -> None:
-        self.sfreq, self._features, self._feature_rate = sfreq, model.features, sfreq
-        if model.features == "time-delay" and model.sfreq_:  # keep the delay as the model's rate rounded it
-            self._feature_rate *= max(1, round(DELAY * model.sfreq_)) / (DELAY * model.sfreq_)
+        self.sfreq = sfreq
+        self._features = model._model.features
         self.length, self.step = preparation.n_samples(sfreq), round(step * sfreq) or 1
         # Twice forwards has the gain of forwards and backwards at every frequency, and only comes later.
         passes = 1 if preparation.causal else 2
@@ -50,8 +49,8 @@ class Windows:
         span = self.history.span(end - self.length - self._settling, end)
         if span.after_gap.any():
             return None
-        covariance = sample_covariances(span.filtered[None, :, -self.length :], self._features, self._feature_rate)[0]
-        powers = covariance.diagonal(axis1=1, axis2=2).sum(axis=0)[: len(span.raw)]
+        covariance = sample_covariances(span.filtered[None, :, -self.length :], self._features, self.sfreq)[0]
+        powers = covariance.diagonal(axis1=1, axis2=2)[: self._features.n_broad_views].sum(axis=0)[: len(span.raw)]
         return Window(covariance, sample_faults(span.raw, powers))
 
     def end_of_trial(self, cue: float, tolerance: float) -> int | str | None:

@@ -7,40 +7,38 @@ from bci_mtml.core.limits import check_memory
 from bci_mtml.core.spd import map_eigenvalues
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
+from bci_mtml.preprocessing.bands import band_covariances
+from bci_mtml.preprocessing.feature_spec import COVARIANCE, FeatureSpec
 
-FEATURES = ("covariance", "filter-bank", "time-delay")
-_BAND_EDGES = (13.0, 20.0)  # Hz: mu, low beta and high beta, within whatever band the epochs hold
-DELAY = 0.02  # seconds: about a quarter of a mu cycle
 _CHUNK = 2**17  # values: the filter bank makes eight copies of them
 _FLOOR = 1e-6  # of the mean eigenvalue
 
 
-def covariances_of(trials: Trials, features: str = "covariance", sfreq: float | None = None) -> Array:
+def covariances_of(trials: Trials, features: FeatureSpec = COVARIANCE) -> Array:
     """Sample covariances. `Centre` regularises them once it knows the subject's mean."""
     if trials.kind == "covariances":
-        if features != "covariance":
-            raise InputError(f"{trials.source} holds covariances, and {features} features need epochs.")
+        if features != COVARIANCE:
+            raise InputError(f"{trials.source} holds covariances, and the model's features need epochs.")
         _check_semidefinite(trials.X, trials.source)
         matrices = trials.X[:, None]
     else:
         count, channels, _ = trials.X.shape
         check_memory(
-            32 * count * channels**2,
+            32 * count * (1 + len(features.bands)) * channels**2,
             f"The covariances of {trials.source}",
             "Use fewer `channels=` or `subjects=`.",
         )
-        rate = trials.sfreq or sfreq
-        if features != "covariance" and not rate:
-            raise InputError(f"{features} features need the sampling rate. Set sfreq, or pass mne.Epochs.")
+        if features != COVARIANCE and not trials.sfreq:
+            raise InputError("The model's features need the sampling rate. Set `sfreq=`, or pass mne.Epochs.")
         step = max(1, _CHUNK // trials.X[0].size)
         parts = [trials.X[start : start + step] for start in range(0, count, step)]
-        matrices = np.concatenate([sample_covariances(part, features, rate or 0) for part in parts])
+        matrices = np.concatenate([sample_covariances(part, features, trials.sfreq or 0) for part in parts])
     if trials.average_reference:
         matrices = average_referenced(matrices, trials.X.shape[1])
-    if (flat := (np.trace(matrices, axis1=2, axis2=3) <= 0).any(axis=1)).any():
+    if (flat := (np.trace(matrices[:, : features.n_broad_views], axis1=2, axis2=3) <= 0).any(axis=1)).any():
         raise InputError(
             f"{trials.source}: trial {flat.argmax()} (counting from 0) has no power: it is flat on every channel"
-            f"{', or in one band' if features == 'filter-bank' else ''}. Drop it."
+            f"{', or in one band' if features.edges else ''}. Drop it."
         )
     return matrices
 
@@ -59,9 +57,9 @@ def mixed(covariances: Array, mixing: Array) -> Array:
     return mixing @ covariances @ mixing.T
 
 
-def broadband_of(covariances: Array, n_channels: int) -> Array:
+def broadband_of(covariances: Array, n_channels: int, n_broad_views: int) -> Array:
     """(..., channels, channels) of (..., views, d, d), whatever the features."""
-    return covariances[..., :n_channels, :n_channels].sum(axis=-3)
+    return covariances[..., :n_broad_views, :n_channels, :n_channels].sum(axis=-3)
 
 
 def positive_definite(trials: Trials) -> Array:
@@ -82,21 +80,24 @@ def positive_definite(trials: Trials) -> Array:
     return floored
 
 
-def sample_covariances(epochs: Array, features: str, sfreq: float) -> Array:
+def sample_covariances(epochs: Array, features: FeatureSpec, sfreq: float) -> Array:
     epochs = epochs - epochs.mean(axis=-1, keepdims=True)
     length = epochs.shape[-1]
-    if features == "filter-bank":
+    if features.edges:
         # Masking the window's own spectrum needs no filter state, so a stream gives the same result.
         spectrum = np.fft.rfft(epochs)
-        band_of = np.digitize(np.fft.rfftfreq(length, 1 / sfreq), _BAND_EDGES)
-        bands = [np.fft.irfft(spectrum * (band_of == band), length) for band in range(len(_BAND_EDGES) + 1)]
+        band_of = np.digitize(np.fft.rfftfreq(length, 1 / sfreq), features.edges)
+        bands = [np.fft.irfft(spectrum * (band_of == band), length) for band in range(len(features.edges) + 1)]
         views = np.stack(bands, axis=1)
-    elif features == "time-delay":
-        lag = max(1, round(DELAY * sfreq))
+    elif features.delay:
+        lag = max(1, round(features.delay * sfreq))
         views = np.concatenate([epochs[..., lag:], epochs[..., :-lag]], axis=1)[:, None]
     else:
         views = epochs[:, None]
-    return views @ views.mT / max(views.shape[-1], 1)
+    broad = views @ views.mT / max(views.shape[-1], 1)
+    if not features.bands:
+        return broad
+    return np.concatenate([broad, band_covariances(epochs, sfreq, features.bands, features.band_order)], axis=1)
 
 
 def _oas(matrices: Array, n_samples: int) -> Array:

@@ -30,10 +30,13 @@ class Monitor:
     def __init__(self, start: Centre, montage: Montage, known: bool) -> None:
         """`known` says that `start` is the person's own centre."""
         self._montage, self._known = montage, known
-        self._start = self._standard = Standard(start, montage)
+        self.start_at(start)
         self.gain = 1.0  # of power; trials are divided by it
         self._powers: deque[float] = deque(maxlen=_RECENT)
         self._streaks: dict[Finding, int] = {}
+
+    def start_at(self, centre: Centre) -> None:
+        self._start = self._standard = Standard(centre, self._montage)
 
     def check(self, covariance: Array, running: RunningCentre, follow: bool, without: Sequence[int] = ()) -> Checked:
         """Unless `follow`, the trial leaves no trace."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from bci_mtml.core.types import Array
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT
-from bci_mtml.preprocessing.covariances import average_referenced
+from bci_mtml.preprocessing.covariances import average_referenced, broadband_of
 from bci_mtml.preprocessing.findings import Finding, Findings, Trouble
 from bci_mtml.preprocessing.recentring import Centre
 
@@ -50,6 +50,7 @@ class Examined(NamedTuple):
 class Montage:
     names: tuple[str, ...]
     average_reference: bool
+    n_broad_views: int = 1
 
     @classmethod
     def of(cls, names: Sequence[str] | None, count: int, average_reference: bool) -> "Montage":
@@ -60,8 +61,7 @@ class Montage:
 
     def broadband(self, covariance: Array) -> Array:
         """(channels, channels), whatever the features."""
-        count = len(self.names)
-        return covariance[:, :count, :count].sum(axis=0)
+        return broadband_of(covariance, len(self.names), self.n_broad_views)
 
     def directions(self, channels: Sequence[int], size: int) -> Array:
         """(size, directions). Time-delay features hold every channel twice."""
@@ -118,7 +118,7 @@ class Standard:
         typical = _middle(powers[self._live & (powers > 0)])
         power = _middle(differences) if montage.average_reference else typical
         if not power > 0:
-            return Examined(self.centre.mean, 1, (Finding("artefact"),))
+            return Examined(self.centre.all_views.mean, 1, (Finding("artefact"),))
         powers = powers / typical
 
         flat = (STRANGER if montage.average_reference else limits).flat
@@ -187,13 +187,13 @@ class Standard:
         residual = directions @ np.linalg.pinv(directions.T @ self._precisions @ directions, 1e-10) @ directions.T
         regression = np.eye(len(directions)) - residual @ self._precisions
         predicted = regression @ covariance @ regression.mT
-        others = np.einsum("vij,vji->v", self._precisions, self.centre.mean - residual)
+        others = np.einsum("vij,vji->v", self._precisions, self.centre.all_views.mean - residual)
         level = np.einsum("vij,vji->v", self._precisions, predicted) / np.maximum(others, 1)
         return predicted + level[:, None, None] * residual
 
     @cached_property
     def _precisions(self) -> Array:
-        return self.centre.whitener @ self.centre.whitener
+        return self.centre.all_views.whitener @ self.centre.all_views.whitener
 
 
 def _differences(matrix: Array) -> Array:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bci_mtml.core.blocks import Blocks, Layout
 from bci_mtml.core.spd import map_eigenvalues
 from bci_mtml.core.types import Array
 from bci_mtml.data.units import in_units_of, total_power
@@ -38,17 +39,17 @@ class Centre:
         root, whitener, null = (
             (vectors * own[..., None, :]) @ vectors.mT for own in (kept * roots, kept / roots, ~kept)
         )
-        return cls(root=root, whitener=whitener, null=null)
+        return Centre(root=root, whitener=whitener, null=null)
 
     @classmethod
-    def of(cls, covariances: Array) -> "Centre":
+    def of(cls, covariances: Array, shrinkage: float = SHRINKAGE) -> "Centre":
         """The Riemannian mean of any covariances, to within two steps, which is far inside its sampling error."""
         alike = in_units_of(covariances, total_power(covariances[:1])[0])
         # Equal power for every trial keeps an artefact from pulling the start away.
         power = total_power(alike)
         centre = cls.at(np.tensordot(np.median(power) / power, alike, 1) / len(alike))
         for _ in range(_MEAN_STEPS):
-            centre = centre.moved(centre.logs(covariances, SHRINKAGE).mean(axis=0))
+            centre = centre.moved(centre.logs(covariances, shrinkage).mean(axis=0))
         return centre
 
     @classmethod
@@ -61,6 +62,20 @@ class Centre:
     @property
     def mean(self) -> Array:
         return self.root @ self.root
+
+    @property
+    def layout(self) -> Layout:
+        return [(len(self.root), self.root.shape[-1])]
+
+    @property
+    def broadband(self) -> "Centre":
+        """Without the narrow bands, of which a `BandCentre` knows."""
+        return self
+
+    @property
+    def all_views(self) -> "Centre":
+        """With a matrix on all the channels for each of a trial's views."""
+        return self
 
     @cached_property
     def power(self) -> float:
@@ -80,6 +95,12 @@ class Centre:
 
         return map_eigenvalues(self.whitened(covariances), shrunk_log)
 
+    def log_blocks(self, covariances: Array, shrinkage: float) -> Blocks:
+        return (self.logs(covariances, shrinkage),)
+
+    def moved_by(self, step: Blocks) -> "Centre":
+        return self.moved(step[0])
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RunningCentre:
@@ -88,6 +109,7 @@ class RunningCentre:
     centre: Centre
     weight: float
     memory: float
+    shrinkage: float = SHRINKAGE
 
     @classmethod
     def starting_at(cls, centre: Centre, memory: float, known: bool) -> "RunningCentre":
@@ -98,10 +120,12 @@ class RunningCentre:
         """From 0 at the cohort's centre to 1 with the weight of a person's own."""
         return min(1, (self.weight - _UNKNOWN_WEIGHT) / (min(_KNOWN_WEIGHT, self.memory) - _UNKNOWN_WEIGHT))
 
-    def follow(self, covariance: Array) -> tuple[Array, "RunningCentre"]:
-        """One trial's logarithm at this centre, and the centre after its step towards the trial."""
-        logs, weight = self.centre.logs(covariance[None], SHRINKAGE)[0], min(self.weight + 1, self.memory)
-        return logs, replace(self, centre=self.centre.moved(logs / weight), weight=weight)
+    def follow(self, covariance: Array) -> tuple[Blocks, "RunningCentre"]:
+        """One trial's logarithm at this centre, as a batch of one, and the centre after its step towards the trial."""
+        logs = self.centre.log_blocks(covariance[None], self.shrinkage)
+        weight = min(self.weight + 1, self.memory)
+        centre = self.centre.moved_by(tuple(block[0] / weight for block in logs))
+        return logs, replace(self, centre=centre, weight=weight)
 
     def transports(self, covariances: Array, home: Centre, adapt: bool) -> tuple[Array, "RunningCentre"]:
         """For each trial, the map from the centre of the trials before it to `home`; and the centre after them."""

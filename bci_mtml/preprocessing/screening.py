@@ -21,6 +21,8 @@ class Screened(NamedTuple):
     covariances: Array  # of the kept trials, in the model's reference
     kept: Array
     findings: list[Findings]  # for every trial
+    mixing: Array  # (channels, channels): what was done to all of them, the reference included
+    gains: Array  # what every trial's power was divided by
 
 
 def screened(covariances: Array, montage: Montage, centre: Centre | None = None, known: bool = False) -> Screened:
@@ -34,20 +36,26 @@ def screened(covariances: Array, montage: Montage, centre: Centre | None = None,
     standard = Standard(centre or Centre.at(montage.referenced(np.eye(size)[None])), montage)
     examined = [standard.examine(own, OWN if known else STRANGER) for own in covariances[sample]]
     lasting = _lasting(examined, montage)
-    findings, kept = [lasting] * count, np.ones(count, bool)
-    recorded, covariances = covariances, _mended(covariances, lasting, montage)
+    findings = [lasting] * count
+    kept = np.ones(count, bool)
+    mixing = _mending(lasting, montage)
+    recorded, covariances = covariances, mixed(covariances, mixing) if lasting else covariances
+    reference = np.eye(len(mixing)) - montage.average_reference / len(mixing)
     if count >= _FEWEST:
         examined = _against_their_own(covariances, sample, montage)
         findings = [(*lasting, *own.findings) for own in examined]
         if more := [own for own in _lasting(examined, montage) if own.trouble != "swapped"]:
-            covariances = _mended(recorded, (*lasting, *more), montage)
+            mixing = _mending((*lasting, *more), montage)
+            covariances = mixed(recorded, mixing)
             examined = _against_their_own(covariances, sample, montage)
         kept = np.array([not own.findings for own in examined])
         findings = [tuple(dict.fromkeys([*told, *own.findings])) for told, own in zip(findings, examined, strict=True)]
         if kept.mean() < 1 - _LASTING_SHARE:  # no exception any more, as when runs differ in gain
-            mended = [own.covariance / (own.power if _has_gain(own) else 1) for own in examined]
-            return Screened(np.stack(mended), np.ones(count, bool), findings)
-    return Screened(montage.referenced(covariances if kept.all() else covariances[kept]), kept, findings)
+            gains = np.array([trial.power if _has_gain(trial) else 1 for trial in examined])
+            mended = np.stack([trial.covariance / gain for trial, gain in zip(examined, gains, strict=True)])
+            return Screened(mended, np.ones(count, bool), findings, reference @ mixing, gains)
+    sound = montage.referenced(covariances if kept.all() else covariances[kept])
+    return Screened(sound, kept, findings, reference @ mixing, np.ones(count))
 
 
 def _against_their_own(covariances: Array, sample: Array, montage: Montage) -> list[Examined]:
@@ -71,10 +79,8 @@ def _lasting(examined: list[Examined], montage: Montage) -> Findings:
     return lasting if len(montage.names) - len(montage.lost(lasting)) > montage.average_reference else ()
 
 
-def _mended(covariances: Array, lasting: Findings, montage: Montage) -> Array:
-    """With swapped channels put back, bridged ones made one, and bad ones silent in the model's reference."""
-    if not lasting:
-        return covariances
+def _mending(lasting: Findings, montage: Montage) -> Array:
+    """Swapped channels are put back, bridged ones made one, and bad ones silent in the model's reference."""
     mixing: Array = np.eye(len(montage.names))
     bad = np.zeros(len(mixing), bool)
     for finding in lasting:
@@ -86,4 +92,4 @@ def _mended(covariances: Array, lasting: Findings, montage: Montage) -> Array:
         else:
             bad[positions] = True
     mixing[bad] = montage.average_reference * mixing[~bad].mean(axis=0)
-    return mixed(covariances, mixing)
+    return mixing

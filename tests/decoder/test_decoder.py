@@ -26,11 +26,11 @@ def decoder():
 
 
 def embed(vectors, root):
-    return Embedding(root, 1.5).embed(vectors)
+    return Embedding((root,), 1.5).embed(vectors)
 
 
 def pull_back(points, root):
-    return Embedding(root, 1.5).pull_back(points)
+    return Embedding((root,), 1.5).pull_back(points)
 
 
 def accuracy(epochs, **parameters):

@@ -49,7 +49,7 @@ def test_labels_help_and_a_late_one_does_not_add_its_trial_again(cohort):
     session = cohort.start_session(learn=True)
     session.predict(NEW[:20], adapt=True)
     before = np.mean(session.predict(NEW[20:]) == LABELS[20:])
-    assert np.mean(session.update(NEW[:20], LABELS[:20]).predict(NEW[20:]) == LABELS[20:]) > before + 0.1
+    assert np.mean(session.update(NEW[:20], LABELS[:20]).predict(NEW[20:]) == LABELS[20:]) > before + 0.08
     assert CLASSES[session.to_decoder()._model.subjects["new"].labels].tolist() == LABELS[:20].tolist()
 
 

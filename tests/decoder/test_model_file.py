@@ -61,12 +61,12 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
 
 def test_truncated_foreign_newer_and_damaged_files_are_named(path):
     whole, arrays = path.read_bytes(), read_arrays(path)
-    header = json.loads(arrays["bci_mtml_model"].tobytes()) | {"version": 3}
+    header = json.loads(arrays["bci_mtml_model"].tobytes()) | {"version": 4}
     for content, message in [
         (whole[: len(whole) // 2], "truncated"),
         (pickle.dumps({"model": 1}), "not a bci-mtml model"),
         ({"X": X}, "not a bci-mtml model"),
-        (arrays | {"bci_mtml_model": np.frombuffer(json.dumps(header).encode(), np.uint8)}, "version 3.*Upgrade"),
+        (arrays | {"bci_mtml_model": np.frombuffer(json.dumps(header).encode(), np.uint8)}, "version 4.*Upgrade"),
         (arrays | {"subject0.dual": np.zeros((3, 5))}, "damaged"),
         (arrays | {"shared.heads": arrays["shared.heads"] * np.nan}, "damaged"),
     ]:

@@ -11,9 +11,10 @@ from sklearn.linear_model import Ridge
 from bci_mtml import MultitaskDecoder
 from bci_mtml.datasets import load_trials
 from bci_mtml.decoder import subject_data
-from bci_mtml.decoder.cohort_fit import _source_head
 from bci_mtml.decoder.head import fit_head, noise_covariance, targets_of
 from bci_mtml.decoder.hyperparameters import Hyperparameters
+from bci_mtml.decoder.recorded import Recorded
+from bci_mtml.decoder.shared_fit import source_head
 from bci_mtml.decoder.subject_data import SubjectData
 from tests.cohorts import CLASSES, covariances, early, simulate
 
@@ -30,11 +31,11 @@ def newcomer_score(X, y, who, count, **parameters):
 def test_a_source_head_is_ridge_regression():
     X, y, _ = simulate(subjects=1, trials=30)
     hyper, labels = replace(HYPER, run_offset=0, diagonal_weight=1), np.searchsorted(CLASSES, y)
-    data = SubjectData.of(covariances(X)[:, None], labels, np.zeros(30), 3, hyper)
+    data = SubjectData.of(Recorded(covariances=covariances(X)[:, None], labels=labels, runs=np.zeros(30)), 3, hyper)
     ridge = Ridge(hyper.source_ridge + 30 * hyper.source_ridge_a_trial, fit_intercept=False)
     expected = ridge.fit(data.vectors, targets_of(labels, 3).T).coef_
     np.testing.assert_allclose(
-        _source_head(data, np.tile(np.eye(8), (3, 1, 1, 1)), np.ones((3, 1))), expected, atol=1e-9
+        source_head(data, np.ones((3, 1)), (np.tile(np.eye(8), (3, 1, 1, 1)),)), expected, atol=1e-9
     )
 
 
@@ -96,7 +97,7 @@ def test_confidence_follows_how_well_a_person_is_decoded():
 def test_a_long_recording_fitted_in_blocks_decodes_as_one_fitted_whole(monkeypatch):
     X, y, _ = simulate(subjects=1, trials=600, effect=0.2)
     whole = MultitaskDecoder().fit(X[:300], y[:300]).predict_proba(X[300:])
-    monkeypatch.setattr(subject_data, "BLOCK_TRIALS", 100)
+    monkeypatch.setattr(subject_data, "BATCH_TRIALS", 100)
     blocks = MultitaskDecoder().fit(X[:300], y[:300]).predict_proba(X[300:])
     assert 0.98 < np.corrcoef(whole.ravel(), blocks.ravel())[0, 1] < 1 - 1e-6
 

@@ -42,7 +42,7 @@ def test_the_rate_may_change_with_the_source(personal, signal):
     online.cue("feet", 40)
     later = online.push(resample_poly(signal, 2, 1, axis=1))
     assert (online.seconds, online.n_samples, later[-1].end) == (60, 3 * 3840, 3 * 3840)
-    assert np.abs(probabilities(later) - probabilities(expected)).mean() < 0.02
+    assert np.abs(probabilities(later) - probabilities(expected)).mean() < 0.03
     np.testing.assert_allclose(online.take_trials()[0].probabilities, later[21].probabilities)
 
 

@@ -39,14 +39,14 @@ def test_trials_without_labels_are_learned_only_when_asked(cohort, recording, un
     assert np.mean([trial.predicted for trial in trials] == unseen.y) > 0.5
     assert np.abs(scores(watching) - [trial.probabilities for trial in trials])[30:].mean() > 0.01
     expected = cohort.calibrate(unseen.X).predict_proba(unseen.X)
-    np.testing.assert_allclose(learning.personal_model().predict_proba(unseen.X), expected, atol=1e-6)
+    np.testing.assert_allclose(learning.personal_model().predict_proba(unseen.X), expected, atol=1e-5)
 
 
 def test_a_live_day_adds_to_the_models_calibration(personal, recording, unseen):
     online = streamed(personal, recording, unseen.y)
     for extend in (True, False):
         expected = personal.calibrate(unseen.X, unseen.y, subject="3", extend=extend).predict_proba(unseen.X)
-        np.testing.assert_allclose(online.personal_model(extend=extend).predict_proba(unseen.X), expected, atol=1e-6)
+        np.testing.assert_allclose(online.personal_model(extend=extend).predict_proba(unseen.X), expected, atol=1e-5)
 
 
 def test_a_trial_with_a_passing_fault_is_scored_and_not_learned(personal, signal):

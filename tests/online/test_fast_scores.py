@@ -6,7 +6,7 @@ from bci_mtml.preprocessing.covariances import covariances_of
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("features", ["covariance", "filter-bank", "time-delay"])
+@pytest.mark.parametrize("features", ["bands", "covariance", "filter-bank", "time-delay"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("unknown", [False, True])
 def test_one_window_scores_as_it_does_in_a_batch_while_learning(features, n_classes, unknown, causal_trials, unseen):
@@ -15,7 +15,7 @@ def test_one_window_scores_as_it_does_in_a_batch_while_learning(features, n_clas
         causal_trials.select((causal_trials.run == "1") & np.isin(causal_trials.y, classes))
     )
     session, trials = model.start_session("3", unknown=unknown), unseen.select(np.isin(unseen.y, classes))
-    for index, covariance in enumerate(covariances_of(trials, features)[:12]):
+    for index, covariance in enumerate(covariances_of(trials, model._model.features)[:12]):
         np.testing.assert_allclose(
             session.decode(covariance)[0], session.predict_proba(trials.X[[index]])[0], atol=1e-9
         )
