@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from bci_mtml.evaluation import data_sets
 from bci_mtml.evaluation.answer_check import doubts
 from bci_mtml.evaluation.design import Design, Plan
 from bci_mtml.evaluation.eeg_study import EEGStudy
+from bci_mtml.evaluation.run_record import takes_whole_trials
 from bci_mtml.evaluation.runner import Outcome, run_study
 from bci_mtml.evaluation.scores import parts_of
 from bci_mtml.evaluation.several import SeveralStudies
@@ -95,6 +95,7 @@ def evaluate(
         Also write `predictions.csv` there.
     **loading
         `band`, `window` and the keywords of `load_trials`, such as `subjects` and `events`; or of `load_vectors`.
+        Without a window, it is that of `whole_trial=True`.
     """
     if predictions and out is None:
         raise InputError("`predictions=True` writes predictions.csv. Give a folder with `out=`.")
@@ -115,7 +116,8 @@ def evaluate(
             splits=splits,
             seed=seed,
         )
-        plan = design.plan(data, partial(data_sets.read, **loading), loading, folder)
+        whole_trials = takes_whole_trials(folder)
+        plan = design.plan(data, lambda source: data_sets.read(source, whole_trials, **loading), loading, folder)
         outcome = compare(plan, folder, jobs, scheduler, predictions)
     for line in outcome.failure_lines():
         warnings.warn(line, stacklevel=2)

@@ -107,7 +107,8 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         "--window",
         type=_pair,
         metavar="START,END",
-        help="seconds after the cue (default: {:g},{:g}); a negative start needs --window=-1,2".format(*usual.window),
+        help="seconds after the cue (default: from {:g} to the end of imagery where the data states it, or else to "
+        "{:g}); a negative start needs --window=-1,2".format(*usual.window),
     )
     add("--resample", type=float, metavar="HZ", help="sampling rate (default: the lowest among the files)")
     add(
@@ -122,7 +123,10 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
 
 
 def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
-    """Load `args.data` as the options say, and print what was found. `overrides` are `load_trials`'s, and win."""
+    """Load `args.data` as the options say, and print what was found. `overrides` are `load_trials`'s, and win.
+
+    The trials are whole, unless the options give a window or a stream's filter.
+    """
     return records_from(args, **overrides)[0]
 
 
@@ -134,7 +138,17 @@ def records_from(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the output's encoding lacks must not stop the work
         sys.stdout.reconfigure(errors="backslashreplace")
     print(describe_found(records), flush=True)
+    if preparation := records[0].preparation:
+        origin = ", as the model's" if "preparation" in overrides else window_origin(args, preparation)
+        print("  Window:   {:g} to {:g} s after the cue{}".format(*preparation.window, origin), flush=True)
     return records
+
+
+def window_origin(args: argparse.Namespace, preparation: Preparation) -> str:
+    """Where a default window came from, and how to change it."""
+    if args.window:
+        return ""
+    return ", to the end of imagery" * preparation.is_whole_trial + " (--window START,END sets another)"
 
 
 def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
@@ -143,6 +157,7 @@ def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
     names = ("subjects", "sessions", "classes", "channels", "resample", "events", "drop_artefacts")
     settings = {name: getattr(args, name) for name in (*names, "class_column", "eeg_stream")}
     settings = settings | {"preparation": asked} | overrides
+    settings["whole_trial"] = settings.get("whole_trial", True) and not args.window and not causal
     cache = settings.pop("cache", not args.no_cache)
     records = load_records(args.data, Request.of(**settings), cache)
     trials = records[0]

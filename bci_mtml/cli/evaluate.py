@@ -64,10 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from bci_mtml.comparison import compare
     from bci_mtml.evaluation.design import Design
+    from bci_mtml.evaluation.run_record import takes_whole_trials
 
     def read(source: str) -> "DataSet":
         own = argparse.Namespace(**vars(args) | {"data": source})
-        return vectors_from(own) or trials_from(own)
+        return vectors_from(own) or trials_from(own, whole_trial=takes_whole_trials(args.out))
 
     sizes = {column: getattr(args, column) for column in SIZE_COLUMN.values() if column}
     design = Design(

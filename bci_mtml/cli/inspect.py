@@ -9,6 +9,7 @@ from bci_mtml.cli.data_options import (
     add_vector_options,
     read_records,
     vectors_from,
+    window_origin,
 )
 from bci_mtml.cli.models import add_public_options, model_from
 from bci_mtml.core.errors import InputError
@@ -41,6 +42,8 @@ def run(args: argparse.Namespace) -> None:
     else:
         (trials,) = read_records(args)
         print(describe(trials), describe_signal(trials), sep="\n\n")
+        if trials.preparation and (origin := window_origin(args, trials.preparation)):
+            print("\nTrials run from {:g} to {:g} s after the cue{}.".format(*trials.preparation.window, origin))
 
 
 def _inspect_model(args: argparse.Namespace) -> None:

@@ -104,6 +104,7 @@ def _from_file(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
 def _public(args: argparse.Namespace, trials: Trials | None, labels: Container[str] = ()) -> "MultitaskDecoder":
     """`labels` are those of the whole study, since all its people have to be given the same classes."""
     from bci_mtml.estimators.public import CLASSES, DEFAULT_CLASSES, DEFAULT_SUBJECTS, public_cohort
+    from bci_mtml.estimators.start import preparation_like
 
     usual = Preparation()
     names, classes = args.channels, args.classes or DEFAULT_CLASSES
@@ -113,7 +114,8 @@ def _public(args: argparse.Namespace, trials: Trials | None, labels: Container[s
             raise InputError(f"The public cohort needs channel names, and {trials.source} has none. Add `ch_names`.")
         present = [name for name in CLASSES if name in labels]
         names, classes = trials.ch_names, present if len(present) > 1 and not args.classes else classes
-        preparation = trials.preparation or Preparation(trials.passband or preparation.band, preparation.window)
+        window = args.window or preparation_like(trials).window
+        preparation = trials.preparation or Preparation(trials.passband or preparation.band, window)
     subjects = range(1, args.public_subjects + 1) if args.public_subjects else DEFAULT_SUBJECTS
     decoder = public_cohort(names, classes, subjects, preparation=preparation)
     logger.info(
@@ -134,6 +136,7 @@ def _records_for(decoder: "MultitaskDecoder", args: argparse.Namespace, by_cap: 
         if len(shared) < min(2, len(names)):
             raise InputError(f"--channels names under two of the model's channels, which are {', '.join(names)}.")
         fixed |= {"channels": None, "optional_channels": shared} if len(names) > 1 else {"channels": names}
+    fixed["whole_trial"] = False  # the model's window, or for one that knows none, that of earlier releases
     # A model that does not know its channels' names needs the same channels throughout.
     records = records_from(args, by_cap=by_cap and bool(names), **fixed)
     if (preparation := records[0].preparation) and not decoder.preparation_:

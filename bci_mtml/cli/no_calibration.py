@@ -22,13 +22,15 @@ def run(sources: list[str], args: argparse.Namespace) -> int:
     from bci_mtml.evaluation.data_sets import read_all
     from bci_mtml.evaluation.design import Design
     from bci_mtml.evaluation.no_calibration import plan_without_labels
+    from bci_mtml.evaluation.run_record import takes_whole_trials
     from bci_mtml.report.no_calibration import COLUMNS, lead_table, lead_text
 
     def read(source: str) -> Trials:
         if is_vector_source(source):
             raise InputError(f"{source} is vector data, and no-calibration takes EEG.")
         subjects = args.subjects if sources else args.subjects or _DEFAULT_SUBJECTS
-        return trials_from(argparse.Namespace(**vars(args) | {"data": source, "subjects": subjects}))
+        options = argparse.Namespace(**vars(args) | {"data": source, "subjects": subjects})
+        return trials_from(options, whole_trial=takes_whole_trials(args.out))
 
     if not sources:
         logger.info("No DATA is named, so this is %s. The README's table is of IV-IIa.", _DEFAULT_DATA)

@@ -18,7 +18,6 @@ from bci_mtml.cohorts.matching import (
 from bci_mtml.cohorts.sources import Source
 from bci_mtml.cohorts.summary import Summary, summary_of
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.limits import check_memory
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.cohort_fit import Person, Setup, fit_cohort
@@ -102,12 +101,15 @@ def read_trials(source: Source, ch_names: Sequence[str] | None, classes: Sequenc
         if trials is not None:
             match = match or match_electrodes(ch_names, trials.ch_names, source.title)
             parts.append(_matched_trials(trials, match, f"{source.prefix}-{person}", classes))
-            size = 2 * parts[0].X.nbytes * len(source.people)
-            check_memory(size, f"The trials of {source.title}", "Use fewer people or `channels=`.")
     _check_classes(classes, {name for part in parts for name in part.y}, source)
-    trials = replace(Trials.joined(parts), source=source.title)
-    trials.X.flags.writeable = False
-    return trials, match.notices if match else []
+    trials = replace(Trials.joined([part.without_signal() for part in parts]), source=source.title)
+    X, stop = np.empty((len(trials), *parts[0].X.shape[1:])), len(trials)
+    while parts:  # letting go of each person keeps the peak near one copy of the trials
+        signals = parts.pop().X
+        X[stop - len(signals) : stop] = signals
+        stop -= len(signals)
+    X.flags.writeable = False
+    return replace(trials, X=X), match.notices if match else []
 
 
 def _matched_trials(trials: Trials, match: ChannelMatch, name: str, classes: Sequence[str]) -> Trials:

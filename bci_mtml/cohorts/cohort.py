@@ -16,6 +16,7 @@ from bci_mtml.cohorts.matching import (
 from bci_mtml.cohorts.sources import Source, is_public, open_source
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name
+from bci_mtml.core.limits import check_memory
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.cohort_fit import COHORT_SETTINGS
@@ -40,7 +41,8 @@ class Cohort:
     events : dict or str, optional
         The class of each event that is a cue, as for `load_trials`.
     preparation : Preparation, optional
-        The band, window and filter. By default they are those of the user's trials, if these say.
+        The band, window and filter. By default they are those of the user's trials, if these say. A window of whole
+        trials then ends where the cohort's own imagery does, if that is sooner.
     """
 
     source: Any = "public"
@@ -74,6 +76,8 @@ class Cohort:
         public-1 or cohort-1, and so on.
         """
         source = self._open(ch_names, classes, preparation)
+        n_bytes = source.n_bytes(None if ch_names is None else len(ch_names))
+        check_memory(n_bytes, f"The trials of {source.title}", "Use fewer people or channels, or a shorter window.")
         source.fetch()
         key = repr(([(person, source.identity(person)) for person in source.people], ch_names, list(classes)))
         if (found := _LAST_TRIALS.get(key)) is None:
@@ -109,7 +113,11 @@ class Cohort:
         members = Members(
             title=source.title, names=header["members"], means=arrays["member_means"], sfreq=header["sfreq"]
         )
-        return replace(model_from_archive(header, arrays), members=members).with_parameters(parameters)
+        model = replace(model_from_archive(header, arrays), members=members)
+        if model.acquisition.preparation and not isinstance(self.source, Trials):
+            # The model is for the user's window, also where the cohort's own trials are shorter.
+            model = replace(model, acquisition=replace(model.acquisition, preparation=self._prepared(preparation)))
+        return model.with_parameters(parameters)
 
     def _open(self, ch_names: Sequence[str] | None, classes: Sequence[str], preparation: Preparation | None) -> Source:
         if ch_names is not None:
@@ -118,8 +126,11 @@ class Cohort:
             check_motor_cortex(list(map(str, ch_names)), "the public cohort")
         subjects: Any = self.subjects
         classes = list(dict.fromkeys(map(str, classes)))
-        preparation = self.preparation or preparation or Preparation()
-        return open_source(self.source, subjects, self.events, classes, preparation)
+        may_be_shorter = self.preparation is None
+        return open_source(self.source, subjects, self.events, classes, self._prepared(preparation), may_be_shorter)
+
+    def _prepared(self, of_user: Preparation | None) -> Preparation:
+        return self.preparation or of_user or Preparation()
 
 
 def _names(ch_names: Sequence[str] | None) -> tuple[str, ...] | None:

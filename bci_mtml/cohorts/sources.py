@@ -10,7 +10,7 @@ import numpy as np
 
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
-from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.loading import load_trials, load_within
 from bci_mtml.datasets.public.physionet import PhysioNet
 
 
@@ -23,6 +23,9 @@ class Source(Protocol):
 
     def fetch(self) -> None:
         """Make sure that the recordings are at hand."""
+
+    def n_bytes(self, n_channels: int | None) -> int:
+        """About what everyone's trials take on so many channels, or on all. It is known before `fetch`."""
 
     def identity(self, person: str) -> object:
         """A value whose `repr` changes whenever the person's trials would."""
@@ -43,6 +46,9 @@ class LoadedTrials:
 
     def fetch(self) -> None:
         pass
+
+    def n_bytes(self, n_channels: int | None) -> int:
+        return sum(own.X.nbytes * (n_channels or own.X.shape[1]) // own.X.shape[1] for own in self._trials.values())
 
     def identity(self, person: str) -> object:
         trials = self._trials[person]
@@ -65,7 +71,9 @@ def open_source(
     events: Mapping[str, str] | str | None,
     classes: Sequence[str],
     preparation: Preparation,
+    may_be_shorter: bool,
 ) -> Source:
+    """With `may_be_shorter`, a window of whole trials ends where the source's own imagery does, if that is sooner."""
     if is_public(data):
         return PhysioNet(subjects, classes, preparation)
     chosen = None if subjects == "all" else subjects
@@ -73,4 +81,5 @@ def open_source(
         return LoadedTrials(data if chosen is None else data.select(np.isin(data.subject, chosen)))
     # MOABB's data sets leave rest out unless it is asked for.
     asked = classes if "rest" in classes else None
-    return LoadedTrials(load_trials(data, subjects=chosen, classes=asked, events=events, preparation=preparation))
+    load = load_within if may_be_shorter and preparation.is_whole_trial else load_trials
+    return LoadedTrials(load(data, subjects=chosen, classes=asked, events=events, preparation=preparation))

@@ -1,6 +1,8 @@
 """How a recording becomes trials: the band-pass filter and the window after the cue."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import signal
@@ -9,6 +11,8 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 
 FILTER_ORDER = 4
+LATEST_END = 5.0  # of a whole trial's window, in seconds after the cue
+END_STEP = 0.5  # it ends on a multiple of this
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,16 @@ class Preparation:
             raise InputError(f"The band {self.band} needs two rising frequencies above 0, such as 8,30.")
         if len(self.window) != 2 or not -np.inf < self.window[0] < self.window[1] < np.inf:
             raise InputError(f"The window {self.window} needs a start and a later end, such as 0.5,2.5.")
+
+    @property
+    def is_whole_trial(self) -> bool:
+        """Whether the window is the default one, lengthened as `load_trials(whole_trial=True)` would."""
+        return self.window != Preparation.window and self.window == Preparation().lengthened(self.window[1]).window
+
+    def lengthened(self, imagery_end: float) -> Self:
+        """With the window as near to the end of imagery as the step and the limit allow. It never gets shorter."""
+        end = END_STEP * math.floor(min(imagery_end, LATEST_END) / END_STEP)
+        return replace(self, window=(self.window[0], end)) if end > self.window[1] else self
 
     def n_samples(self, sfreq: float) -> int:
         return round((self.window[1] - self.window[0]) * sfreq)

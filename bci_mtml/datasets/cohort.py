@@ -31,7 +31,7 @@ def gather(
 
 def cut_runs(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Part]:
     with _each_warning_once():
-        parts = _cut_at_one_rate(read_runs, request, source)
+        parts = _cut_alike(read_runs, request, source)
     first = parts[0].trials
     for trials, _ in parts:
         if trials.preparation != first.preparation:
@@ -62,8 +62,12 @@ def _each_warning_once() -> Iterator[None]:
             each.removeFilter(is_new)
 
 
-def _cut_at_one_rate(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Part]:
-    parts = _cut_all(read_runs(), request, source)
+def _cut_alike(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Part]:
+    """At the lowest rate and with the shortest whole trial. Only files that differ in these are read twice."""
+    parts, common = _cut_all(read_runs(), request, source), request
+    ends = {trials.preparation.window[1] for trials, _ in parts if trials.preparation}
+    if request.whole_trial and len(ends) > 1:
+        common = replace(common, preparation=request.preparation.lengthened(min(ends)), whole_trial=False)
     rates = sorted({trials.sfreq for trials, _ in parts if trials.sfreq})
     if len(rates) > 1:
         logger.warning(
@@ -72,8 +76,11 @@ def _cut_at_one_rate(read_runs: Callable[[], Iterable[Run]], request: Request, s
             ", ".join(f"{rate:g}" for rate in rates),
         )
         # Cutting again, rather than resampling short epochs, keeps edge effects out of the trials.
-        parts = _cut_all(read_runs(), replace(request, resample=rates[0]), source)
-    return parts
+        common = replace(common, resample=rates[0])
+    if common is request:
+        return parts
+    parts.clear()
+    return _cut_all(read_runs(), common, source)
 
 
 def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Part]:

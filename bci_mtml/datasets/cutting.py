@@ -15,10 +15,11 @@ from bci_mtml.core.types import Array
 from bci_mtml.core.validation import check_trials
 from bci_mtml.data.channels import channel_key, match_channels, present_channels
 from bci_mtml.data.epochs import event_names, good_channels
-from bci_mtml.data.preparation import CausalFilter, Preparation
+from bci_mtml.data.preparation import END_STEP, CausalFilter, Preparation
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
 from bci_mtml.datasets.events import GDF_NEW_RUN, NAME_EVENTS, cue_classes, events_found
+from bci_mtml.datasets.imagery import SLACK_SECONDS, imagery_seconds
 from bci_mtml.datasets.marks import Marks
 from bci_mtml.datasets.names import counted, natural_key
 from bci_mtml.datasets.request import Request
@@ -37,7 +38,7 @@ _PADDING_SECONDS = 2  # writers fill up their last record with zeros
 class Run:
     """One recording, with EEG channels only and its events as annotations. `where` names it in messages.
 
-    A condition has one value, or for epochs, one each.
+    A condition has one value, or for epochs, one each. `imagery_seconds` overrules the cues' durations.
     """
 
     signal: mne.io.BaseRaw | mne.BaseEpochs
@@ -47,6 +48,7 @@ class Run:
     name: str = "0"
     events: Mapping[str, str] | None = None
     conditions: Mapping[str, str | Array] = field(default_factory=dict)
+    imagery_seconds: float | None = None
 
     def descriptions(self) -> list[str]:
         """What each annotation, or each epoch's event, is called."""
@@ -76,8 +78,7 @@ def cut(run: Run, request: Request) -> Trials | None:
         X, kept = _cut_epochs(run, cues, picks, preparation, sfreq)
         names = np.full(len(kept), run.name)
     else:
-        preparation = request.preparation
-        X, kept = _cut_continuous(run, cues, y, picks, request, sfreq)
+        X, kept, preparation = _cut_continuous(run, cues, y, picks, request, sfreq)
         names = _run_names(run, cues[kept])
     if not len(X):
         return None
@@ -127,8 +128,8 @@ def _band_pass(data: Array, preparation: Preparation, sfreq: float, where: str) 
 
 def _cut_continuous(
     run: Run, cues: Array, y: Array, picks: list[int], request: Request, sfreq: float
-) -> tuple[Array, Array]:
-    """The epochs, and the positions of the cues that they belong to.
+) -> tuple[Array, Array, Preparation]:
+    """The epochs, the positions of the cues that they belong to, and their window.
 
     Each unbroken piece is filtered alone, so that nothing rings across a join or out of a frozen stretch.
     """
@@ -138,24 +139,35 @@ def _cut_continuous(
     frozen = _frozen(run, data) & ~invalid
     samples = marks.starts[cues]
     starts = samples + float(round(preparation.window[0] * rate))
+
+    def reasons_to_drop(preparation: Preparation) -> dict[str, Array]:
+        stops = starts + preparation.n_samples(rate)
+        reasons = {
+            "whose window lies outside the recording": (starts < 0) | (stops > raw.n_times),
+            "cut by a pause in the recording": overlapping(np.minimum(starts, samples), stops, marks.pauses),
+            "cut by a join in the recording": overlapping(starts, stops, marks.joins),
+            _FROZEN: overlapping(starts, stops, spans(frozen)),
+        }
+        reasons["cued twice"] = _repeats(run, samples, y, np.any(list(reasons.values()), axis=0))
+        if request.drop_artefacts:
+            missing, rejected = np.r_[marks.filled_in, spans(invalid)], np.isin(samples, marks.rejected)
+            reasons["with NaN or infinite samples"] = overlapping(starts, stops, missing)
+            reasons["marked as artefacts"] = overlapping(starts, stops, marks.artefacts) | rejected
+        return reasons
+
+    kept = _kept(run, reasons_to_drop(preparation))
+    if not kept.size:
+        return np.empty(0), kept, preparation
+    if request.whole_trial:
+        end = imagery_seconds(raw.annotations, run.events, run.imagery_seconds)[cues[kept]].min() + SLACK_SECONDS
+        longer = preparation.lengthened(min(end, request.latest_end))
+        while any(dropped[kept].any() for dropped in reasons_to_drop(longer).values()):
+            longer = preparation.lengthened(longer.window[1] - END_STEP)
+        preparation = longer
     stops = starts + preparation.n_samples(rate)
-    reasons = {
-        "whose window lies outside the recording": (starts < 0) | (stops > raw.n_times),
-        "cut by a pause in the recording": overlapping(np.minimum(starts, samples), stops, marks.pauses),
-        "cut by a join in the recording": overlapping(starts, stops, marks.joins),
-        _FROZEN: overlapping(starts, stops, spans(frozen)),
-    }
-    reasons["cued twice"] = _repeats(run, samples, y, np.any(list(reasons.values()), axis=0))
-    filled_in = overlapping(starts, stops, marks.filled_in)
-    if request.drop_artefacts:
-        reasons["with NaN or infinite samples"] = filled_in | overlapping(starts, stops, spans(invalid))
-        reasons["marked as artefacts"] = overlapping(starts, stops, marks.artefacts) | np.isin(samples, marks.rejected)
-    kept = _kept(run, reasons)
-    if count := int(filled_in[kept].sum()):
+    if count := int(overlapping(starts, stops, marks.filled_in)[kept].sum()):
         advice = "They were interpolated; `drop_artefacts=True` drops these trials."
         logger.warning("%s: samples are missing (NaN) in %s. %s", run.where, counted(count, "trial"), advice)
-    if not kept.size:
-        return np.empty(0), kept
     first, length = round(preparation.window[0] * sfreq), preparation.n_samples(sfreq)
     X = _room_for_trials(run, len(kept), len(picks), length)
     unbroken = pieces(frozen, np.r_[marks.joins, marks.pauses].ravel())
@@ -170,7 +182,7 @@ def _cut_continuous(
             piece = _band_pass(resampled(data[rows, start:stop], rate, sfreq), preparation, sfreq, run.where)
             for trial in np.flatnonzero(homes == home):
                 X[trial, rows] = _window(piece, round((samples[kept[trial]] - start) * (sfreq / rate)) + first, length)
-    return X, kept
+    return X, kept, preparation
 
 
 def _room_for_trials(run: Run, *shape: int) -> Array:

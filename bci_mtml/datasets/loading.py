@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name
@@ -32,6 +33,7 @@ def load_trials(
     channels: Names = None,
     optional_channels: Names = None,
     preparation: Preparation | None = None,
+    whole_trial: bool = False,
     resample: float | None = None,
     events: Mapping[str, str] | Mapping[int, str] | str | None = None,
     drop_artefacts: bool = False,
@@ -57,6 +59,9 @@ def load_trials(
         In place of `channels`: those of these that all files have and none marks as bad, two at least.
     preparation
         The band and the window; 8-30 Hz and 0.5-2.5 s by default. It is not applied to an `.npz`.
+    whole_trial
+        Lengthen the window to where the source says that imagery ends, in steps of half a second and to 5 s at most.
+        All trials get one window, and none is lost by it. The result's `preparation` has that window.
     resample
         The sampling rate to bring the signals to, in Hz. By default, the lowest among the files.
     events
@@ -77,12 +82,20 @@ def load_trials(
         channels=channels,
         optional_channels=optional_channels,
         preparation=preparation,
+        whole_trial=whole_trial,
         resample=resample,
         events=events,
         drop_artefacts=drop_artefacts,
         class_column=class_column,
         eeg_stream=eeg_stream,
     )
+    return load_records(source, request, cache)[0]
+
+
+def load_within(source: Source, preparation: Preparation, cache: bool = True, **options: Any) -> Trials:
+    """A cohort for trials that were cut whole: with their window, or its own whole trials where those are shorter."""
+    shortest = replace(preparation, window=Preparation().window)
+    request = Request.of(preparation=shortest, whole_trial=True, latest_end=preparation.window[1], **options)
     return load_records(source, request, cache)[0]
 
 
@@ -131,7 +144,7 @@ def _load_named(name: str, request: Request, cache: bool) -> Trials:
     if name.casefold() == "demo":
         from bci_mtml.datasets.demo import load_demo
 
-        return load_demo(request)
+        return load_demo(replace(request, whole_trial=False))  # streams replay it, and their window is 2 s
     load = partial(_load_data_set, name, request)
     return cached((name, _data_folder_settings(), request), load) if cache else load(SourceFiles())
 

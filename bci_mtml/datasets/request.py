@@ -7,7 +7,7 @@ from typing import Any
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.channels import channel_key
-from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.preparation import LATEST_END, Preparation
 from bci_mtml.datasets.events import parse_events
 
 Names = Iterable[str | int] | str | int | None
@@ -23,6 +23,8 @@ class Request:
     channels: tuple[str, ...] | None = None
     optional_channels: tuple[str, ...] | None = None
     preparation: Preparation = Preparation()
+    whole_trial: bool = False  # the window goes on to the end of imagery
+    latest_end: float = LATEST_END  # but no further than this
     resample: float | None = None
     events: Mapping[str, str] | None = None
     drop_artefacts: bool = False

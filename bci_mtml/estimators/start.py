@@ -75,18 +75,23 @@ def start_for(
         )
     usual = DEFAULT_CLASSES if is_public(cohort.source) or len(labels) < 2 else as_text(labels)
     spellings, names = named_classes(labels, classes, usual)
-    preparation, band = trials.preparation, trials.band
-    if not preparation and band and not holds(band, Preparation().band):
-        preparation = Preparation(band)
     return CohortStart(
         cohort=cohort,
         ch_names=trials.ch_names,
         classes=spellings,
         class_names=names,
-        preparation=preparation,
+        preparation=trials.preparation or preparation_like(trials),
         sfreq=trials.sfreq,
         parameters=dict(parameters),
     )
+
+
+def preparation_like(trials: Trials) -> Preparation:
+    """For trials that came ready cut: the usual band if they hold it, and a window about as long as theirs."""
+    usual = Preparation()
+    preparation = usual if not trials.band or holds(trials.band, usual.band) else Preparation(trials.band)
+    seconds = (trials.X.shape[2] + 1) / trials.sfreq if trials.kind == "epochs" and trials.sfreq else 0
+    return preparation.lengthened(usual.window[0] + seconds)
 
 
 def named_classes(

@@ -53,6 +53,8 @@ class Borrowing:
                     data = data_sets.at(chosen.data, positions)
                     shared[chosen] = CohortRunner(data, chosen.members, chosen.left_out, np.unique(data.y), seed)
                 self.runners[name] = shared[chosen]
+        if cropped := [name for name, own in self.runners.items() if _is_shorter(own.trials, recorded)]:
+            self.notes.append(f"The trials are cut to the length of the cohort's for {', '.join(cropped)}.")
         self.seen = {name: self.runners[name].trials if name in self.runners else self.trials for name in methods}
 
     @property
@@ -79,3 +81,7 @@ class Borrowing:
         methods = None if cohort is self.given else [name for name, one in self._named.items() if one is cohort]
         whose = f"For {', '.join(methods)}: " if methods and len(self.cohorts) > 1 else ""
         return [*eeg_notes.on_lost_channels(recorded, cohort.data, methods), *(whose + note for note in cohort.notes)]
+
+
+def _is_shorter(trials: Trials, recorded: Trials) -> bool:
+    return trials.kind == "epochs" and trials.X.shape[2] < recorded.X.shape[2]

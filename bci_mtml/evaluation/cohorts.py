@@ -12,12 +12,14 @@ import numpy as np
 from bci_mtml.cohorts import sources
 from bci_mtml.cohorts.cohort import Cohort
 from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import check_memory
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.inputs import as_trials
+from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order
-from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.loading import load_trials, load_within
 from bci_mtml.datasets.names import listing
-from bci_mtml.datasets.public.physionet import CLASSES, N_SUBJECTS
+from bci_mtml.datasets.public.physionet import CLASSES, N_SUBJECTS, SFREQ, PhysioNet
 from bci_mtml.evaluation import data_sets
 from bci_mtml.evaluation.matching import of_one_kind, on_shared_channels
 from bci_mtml.evaluation.people import is_numbered, is_published, namesakes
@@ -40,10 +42,12 @@ class MatchedCohort:
 
     @cached_property
     def of_one_kind(self) -> "MatchedCohort":
-        """For a user's estimator, which gets the trials as they are."""
-        if self.data.kind == self.members.kind:
-            return self
-        return replace(self, members=of_one_kind(self.data, self.members)[1])
+        """For a user's estimator, which gets the trials as they are: the cohort's and the person's in one array."""
+        if self.data.kind != self.members.kind:
+            return replace(self, members=of_one_kind(self.data, self.members)[1])
+        if (length := self.members.X.shape[2]) < self.data.X.shape[2]:
+            return replace(self, data=replace(self.data, X=self.data.X[..., :length]))
+        return self
 
 
 class Cohorts:
@@ -96,17 +100,37 @@ def read_cohort(source: Any, trials: Trials, loading: Mapping[str, Any], public_
         raise InputError(f"{trials.source} names no channels, and the cohort needs them. Add `ch_names`.")
     if is_public(source):
         source = _public_cohort(source if isinstance(source, Cohort) else Cohort(), public_subjects, classes)
+        _check_size(source, trials, classes, preparation)
     if isinstance(source, Cohort):
-        return source.trials(trials.ch_names, classes, preparation)
+        cohort = source.trials(trials.ch_names, classes, preparation)
+        return cohort if isinstance(source.source, Trials) else _standing_for(source.preparation or preparation, cohort)
+    load = load_within if preparation.is_whole_trial and not data_sets.has_window(loading) else load_trials
     options: dict[str, Any] = {"classes": classes or None, "optional_channels": trials.ch_names}
     options |= {"preparation": preparation, "cache": loading.get("cache", True)}
     try:
-        return load_trials(source, **options)
+        return _standing_for(preparation, load(source, **options))
     except InputError:
         if not events:
             raise
     # The cohort does not name these classes by itself, so it was recorded with the data's events.
-    return load_trials(source, events=events, **options)
+    return _standing_for(preparation, load(source, events=events, **options))
+
+
+def _standing_for(preparation: Preparation, cohort: Trials) -> Trials:
+    """Whole trials of the cohort serve longer ones of the data, and no method is to warn of the difference."""
+    return replace(cohort, preparation=preparation) if cohort.preparation and preparation.is_whole_trial else cohort
+
+
+def _check_size(cohort: Cohort, trials: Trials, classes: list[str], preparation: Preparation) -> None:
+    """Before any download. The epochs are held as read, and again at the data's rate or without a subject."""
+    subjects: Any = cohort.subjects
+    recordings = PhysioNet(subjects, classes, cohort.preparation or preparation)
+    copies = 1 + max(1, (trials.sfreq or SFREQ) / SFREQ)
+    check_memory(
+        copies * recordings.n_bytes(trials.X.shape[1]),
+        f"The trials of the public cohort's {len(recordings.people)} people on {trials.X.shape[1]} channels",
+        "Use fewer `public_subjects=` or `channels=`, or a shorter `window=`.",
+    )
 
 
 def _public_cohort(cohort: Cohort, subjects: Any, classes: list[str]) -> Cohort:

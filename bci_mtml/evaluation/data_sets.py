@@ -48,13 +48,17 @@ def read_all(data: Any, read: Callable[[Any], DataSet]) -> list[DataSet]:
     ]
 
 
-def read(source: Any, **options: Any) -> DataSet:
+def read(source: Any, whole_by_default: bool = False, /, **options: Any) -> DataSet:
     """`options` are those of `load_trials`, with `band` and `window` too; or those of `load_vectors`."""
     if isinstance(source, str | os.PathLike):
         if is_vector_source(os.fspath(source)):
             return load_vectors(os.fspath(source), **options)
         others = {name: value for name, value in options.items() if name not in (*_TIMING, "preparation")}
-        return load_trials(source, preparation=preparation_of(options), **others)
+        others.setdefault("whole_trial", whole_by_default and not has_window(options))
+        trials = load_trials(source, preparation=preparation_of(options), **others)
+        if trials.preparation and not has_window(options):
+            logger.info("%s: the window is %g to %g s. `window=` sets another.", source, *trials.preparation.window)
+        return trials
     if unused := set(options) - (set() if isinstance(source, VectorTasks) else {*_COLUMNS, "channels"}):
         raise InputError(f"`{min(unused)}=` applies to data that is read from files, and this is in memory already.")
     return source if isinstance(source, VectorTasks) else _selected(in_memory(source), options)
@@ -63,6 +67,10 @@ def read(source: Any, **options: Any) -> DataSet:
 def preparation_of(options: Mapping[str, Any]) -> Preparation:
     timing: dict[str, Any] = {name: tuple(options[name]) for name in _TIMING if options.get(name)}
     return replace(options.get("preparation") or Preparation(), **timing)
+
+
+def has_window(options: Mapping[str, Any]) -> bool:
+    return bool(options.get("window") or options.get("preparation"))
 
 
 def in_memory(source: Any) -> Trials:

@@ -13,6 +13,7 @@ from typing import Any
 from bci_mtml import __version__
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import atomic_path, check_replaceable
+from bci_mtml.data.preparation import Preparation
 from bci_mtml.evaluation.jobs import as_json
 from bci_mtml.evaluation.study import Study, part_name
 
@@ -24,7 +25,11 @@ FORMAT, VERSION = "bci-mtml run", 3
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "pyriemann", "mne", "moabb", "pandas")
 _OUTPUTS = ("results.csv", "report.html", "figures", "parts")
 _REPLACED = ("settings.json", "results.csv", "report.html", "figures/**/*.svg", "parts/*.json")
-_DEFAULT_METHODS_1 = "mtml,mt-bml,st-bml,mt-lrbml,st-lrbml,euclidean,lem,csp,leml,mdm,ts-lr,ts-lr-transfer,mdwm,rpa"
+_FIRST_METHODS = "mtml,mt-bml,st-bml,mt-lrbml,st-lrbml,euclidean,lem,csp,leml,mdm,ts-lr"
+_EARLIER_DEFAULT_METHODS = (
+    f"{_FIRST_METHODS},ts-lr-transfer,mdwm,rpa",
+    f"{_FIRST_METHODS},ts-lr-run-centred,ts-lr-pooled,ts-lr-transfer,mdwm,rpa",
+)
 _ELSEWHERE = "Choose another folder with `out=`, or remove this one."
 
 
@@ -67,11 +72,25 @@ def read_versions(folder: str | Path) -> dict[str, list[str]]:
 
 
 def earlier_default_methods(folder: Path | None) -> str | None:
-    """Version 1 ran fewer methods by default. A run that began with those goes on with them."""
+    """Earlier releases ran fewer methods by default. A run that began with those goes on with them."""
+    begun = [settings.get("methods") for settings in _begun(folder)]
+    return next(
+        (names for names in _EARLIER_DEFAULT_METHODS if begun and begun == [names.split(",")] * len(begun)), None
+    )
+
+
+def takes_whole_trials(folder: Path | None) -> bool:
+    """Earlier releases ended the default window at 2.5 s. A run that began with that goes on with it."""
+    ends = [settings["preparation"]["window"][1] for settings in _begun(folder) if settings.get("preparation")]
+    return not ends or max(ends) > Preparation().window[1]
+
+
+def _begun(folder: Path | None) -> list[dict[str, Any]]:
+    """The settings of each data set of the run in `folder`, if that has any results."""
     if folder is None or not ((folder / "settings.json").exists() and any(folder.glob("parts/*.json"))):
-        return None
-    methods = _read_record(folder)["settings"].get("methods")
-    return _DEFAULT_METHODS_1 if methods == _DEFAULT_METHODS_1.split(",") else None
+        return []
+    settings = _read_record(folder)["settings"]
+    return settings.get("data_sets", [settings])
 
 
 def _resumed(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:

@@ -34,6 +34,7 @@ from bci_mtml.datasets.files.truncation import check_size
 from bci_mtml.datasets.names import choose, natural_key
 from bci_mtml.datasets.public.competition_iiia import BCICompetitionIIIa
 from bci_mtml.datasets.public.downloads import fetch
+from bci_mtml.datasets.public.physionet import TRIAL_SECONDS
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
@@ -52,7 +53,8 @@ def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
         request = replace(request, classes=tuple(classes))
     else:
         choose(list(events), dataset.event_id, "event", name)
-    request = replace(request, preparation=_within_trials(request.preparation, dataset.interval, name))
+    seconds = _imagery_seconds(dataset)
+    request = replace(request, preparation=_within_trials(request.preparation, seconds, name))
     marks: set[str] = set()
 
     def read_runs() -> Iterator[Run]:
@@ -69,7 +71,7 @@ def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
                         raw.annotations.onset[np.isin(raw.annotations.description.tolist(), list(own))] -= min(
                             dataset.interval[0], 0
                         )
-                        yield Run(keep_eeg(raw, where), where, subject, session, run, own)
+                        yield Run(keep_eeg(raw, where), where, subject, session, run, own, imagery_seconds=seconds)
 
     trials = gather(read_runs, request, name)
     if request.drop_artefacts and not marks and not isinstance(dataset, BCICompetitionIIIa):
@@ -77,9 +79,14 @@ def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
     return trials
 
 
-def _within_trials(preparation: Preparation, interval: tuple[float, float], name: str) -> Preparation:
-    """Past the data set's interval come the pause and the next trial. The default window shrinks to fit."""
-    end = interval[1] - max(interval[0], 0)
+def _imagery_seconds(dataset: BaseDataset) -> float:
+    if isinstance(dataset, moabb.datasets.PhysionetMI):  # MOABB's interval stops at 3 s, unlike the files' annotations
+        return TRIAL_SECONDS
+    return float(dataset.interval[1] - max(dataset.interval[0], 0))
+
+
+def _within_trials(preparation: Preparation, end: float, name: str) -> Preparation:
+    """Past a trial's end come the pause and the next trial. The default window shrinks to fit."""
     if preparation.window[1] <= end + 0.01:
         return preparation
     span = f"{name}: a trial ends {end:g} s after its cue"

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import mne
@@ -22,6 +23,8 @@ from bci_mtml.datasets.request import Request
 logger = logging.getLogger(__name__)
 
 N_SUBJECTS = 109
+TRIAL_SECONDS = 4.1
+SFREQ = 160.0
 URL = "https://physionet.org/files/eegmmidb/1.0.0/"
 CLASSES = ("left_hand", "right_hand", "feet", "hands", "rest")
 _LEFT_RIGHT = {"T0": "rest", "T1": "left_hand", "T2": "right_hand"}
@@ -29,9 +32,8 @@ _HANDS_FEET = {"T0": "rest", "T1": "hands", "T2": "feet"}
 # In runs 3, 7 and 11 the hands really move, which gives the same patterns more clearly.
 _RUN_EVENTS = dict.fromkeys((3, 4, 7, 8, 11, 12), _LEFT_RIGHT) | dict.fromkeys((6, 10, 14), _HANDS_FEET)
 _USUAL_PEOPLE = 8
-_SFREQ = 160.0
 _N_CHANNELS = 64
-_TRIAL_SECONDS = 4.1
+_TRIALS_PER_RUN = 15  # and as many of rest
 _SHORTEST_RUN_SECONDS = 115
 _RUN_MEGABYTES = 2.6
 _CONNECT_SECONDS = 4
@@ -55,13 +57,16 @@ class PhysioNet:
             raise InputError(
                 f"The public cohort's subjects are the numbers 1 to {N_SUBJECTS}. Give one or more of them, or all."
             )
+        if preparation.is_whole_trial and preparation.window[1] > TRIAL_SECONDS:
+            preparation = replace(preparation, window=Preparation().lengthened(TRIAL_SECONDS).window)
         low, high = preparation.window
-        if low < -1 or high > _TRIAL_SECONDS + 0.5:
+        if low < -1 or high > TRIAL_SECONDS + 0.5:
             raise InputError(
-                f"The public cohort's trials last {_TRIAL_SECONDS:g} s, so the window {low:g} to {high:g} s does not "
+                f"The public cohort's trials last {TRIAL_SECONDS:g} s, so the window {low:g} to {high:g} s does not "
                 "fit. Choose a `window=` within them."
             )
-        movements = set(classes) - {"rest"}
+        self._classes = set(classes)
+        movements = self._classes - {"rest"}
         self._runs = sorted(run for run, events in _RUN_EVENTS.items() if movements & set(events.values()))
         self._request = Request(preparation=preparation)
         self._cues = ("T0", "T1", "T2") if "rest" in classes else ("T1", "T2")
@@ -95,6 +100,14 @@ class PhysioNet:
                 f"The public cohort needs {size}, but {cause}. Try again online, or set MNE_DATA to a folder that "
                 f"holds MNE-eegbci-data ({self._folder} lacks a whole {self._path(*lacking[-1]).name})."
             ) from error
+
+    def n_bytes(self, n_channels: int | None) -> int:
+        n_trials = len(self.people) * sum(
+            _TRIALS_PER_RUN * (1 if name == "rest" else 0.5)
+            for run in self._runs
+            for name in self._classes & set(_RUN_EVENTS[run].values())
+        )
+        return round(8 * n_trials * (n_channels or _N_CHANNELS) * self._request.preparation.n_samples(SFREQ))
 
     def identity(self, person: str) -> object:
         paths = [self._path(person, run) for run in self._runs]
@@ -140,8 +153,8 @@ def _is_whole(path: Path) -> bool:
 def _misfit(raw: mne.io.BaseRaw) -> str | None:
     """How a run differs from the published protocol. A few of the 109 people have such runs."""
     rate, onsets, durations = raw.info["sfreq"], raw.annotations.onset, raw.annotations.duration
-    if rate != _SFREQ:
-        return f"sampled at {rate:g} Hz, not {_SFREQ:g}"
+    if rate != SFREQ:
+        return f"sampled at {rate:g} Hz, not {SFREQ:g}"
     if len(raw.ch_names) != _N_CHANNELS:
         return f"{len(raw.ch_names)} channels, not {_N_CHANNELS}"
     if set(raw.annotations.description) != set(_LEFT_RIGHT):
@@ -150,6 +163,6 @@ def _misfit(raw: mne.io.BaseRaw) -> str | None:
         return f"only {raw.duration:.0f} s long"
     if (np.diff(onsets) < durations[:-1] - 0.1).any():
         return "overlapping annotations"
-    if abs(np.median(durations) - _TRIAL_SECONDS) > 0.3:
-        return f"trials of {np.median(durations):.1f} s, not {_TRIAL_SECONDS:g}"
+    if abs(np.median(durations) - TRIAL_SECONDS) > 0.3:
+        return f"trials of {np.median(durations):.1f} s, not {TRIAL_SECONDS:g}"
     return None
