@@ -32,7 +32,7 @@ def as_epochs(data, names, kinds="eeg"):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_epochs_bring_labels_subjects_and_channel_names():
-    expected = MultitaskDecoder().fit(X, y, subjects=who).predict_proba(X, who)
+    expected = MultitaskDecoder(sfreq=100).fit(X, y, subjects=who).predict_proba(X, who)
     model = MultitaskDecoder().fit(as_epochs(X, CHANNELS))
     names = [f"EEG {name.upper()}." for name in CHANNELS[::-1]] + ["EOG"]
     shuffled = as_epochs(X[:, [*range(7, -1, -1), 0]], names, ["eeg"] * 8 + ["eog"])

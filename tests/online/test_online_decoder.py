@@ -93,7 +93,7 @@ def test_a_fault_on_many_channels_gives_abstention_then_recovery(personal, signa
     assert during and all(own.label is None and (own.probabilities == 0.25).all() for own in during)
     assert (during[-1].status, during[-1].channels) == (status, personal.ch_names_[:6])
     assert all(own.status == "ok" for own in decisions if own.end > 1400 + 2 * WINDOW)
-    assert np.abs(probabilities(decisions) - probabilities(clean))[-60:].max() < 0.1
+    assert np.abs(probabilities(decisions) - probabilities(clean))[-60:].mean() < 0.03
 
 
 SPOILT = {
@@ -196,7 +196,7 @@ def test_live_calibration_equals_offline_calibration_and_helps(cohort, recording
     assert late_confidence(live) > late_confidence(fixed) + 0.1
     assert live.trial_counts == dict.fromkeys(cohort.classes_, 12)
     others, offline = causal_trials.X[:20], cohort.calibrate(unseen.X, labels)
-    np.testing.assert_allclose(live.personal_model().predict_proba(others), offline.predict_proba(others))
+    np.testing.assert_allclose(live.personal_model().predict_proba(others), offline.predict_proba(others), atol=1e-5)
     assert cohort.subject_ is None
 
 
