@@ -139,16 +139,16 @@ def records_from(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
         sys.stdout.reconfigure(errors="backslashreplace")
     print(describe_found(records), flush=True)
     if preparation := records[0].preparation:
-        origin = ", as the model's" if "preparation" in overrides else window_origin(args, preparation)
-        print("  Window:   {:g} to {:g} s after the cue{}".format(*preparation.window, origin), flush=True)
+        print(f"  Window:   {window_text(args, preparation, is_models='preparation' in overrides)}", flush=True)
     return records
 
 
-def window_origin(args: argparse.Namespace, preparation: Preparation) -> str:
-    """Where a default window came from, and how to change it."""
-    if args.window:
-        return ""
-    return ", to the end of imagery" * preparation.is_whole_trial + " (--window START,END sets another)"
+def window_text(args: argparse.Namespace, preparation: Preparation, is_models: bool = False) -> str:
+    """The window, and for a default one, where it came from and how to change it."""
+    span = "{:g} to {:g} s after the cue".format(*preparation.window)
+    if is_models or args.window:
+        return span + ", as the model's" * is_models
+    return span + ", to the end of imagery" * preparation.is_whole_trial + " (--window START,END sets another)"
 
 
 def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:

@@ -9,7 +9,7 @@ from bci_mtml.cli.data_options import (
     add_vector_options,
     read_records,
     vectors_from,
-    window_origin,
+    window_text,
 )
 from bci_mtml.cli.models import add_public_options, model_from
 from bci_mtml.core.errors import InputError
@@ -42,8 +42,8 @@ def run(args: argparse.Namespace) -> None:
     else:
         (trials,) = read_records(args)
         print(describe(trials), describe_signal(trials), sep="\n\n")
-        if trials.preparation and (origin := window_origin(args, trials.preparation)):
-            print("\nTrials run from {:g} to {:g} s after the cue{}.".format(*trials.preparation.window, origin))
+        if trials.preparation and not args.window:
+            print(f"\nTrials run from {window_text(args, trials.preparation)}.")
 
 
 def _inspect_model(args: argparse.Namespace) -> None:
