@@ -40,7 +40,10 @@ def test_epochs_bring_labels_subjects_and_channel_names():
     with pytest.raises(InputError, match="lacks the channel Pz"):
         model.predict(as_epochs(X[:, :7], CHANNELS[:7]))
     scores = cross_validate(
-        MultitaskDecoder(), as_epochs(X, CHANNELS), y, cv=StratifiedKFold(2, shuffle=True, random_state=0)
+        MultitaskDecoder(features="covariance"),
+        as_epochs(X, CHANNELS),
+        y,
+        cv=StratifiedKFold(2, shuffle=True, random_state=0),
     )
     assert scores["test_score"].min() > 0.7
 

@@ -54,6 +54,18 @@ def test_a_calibrated_model_predicts_and_adapts_as_it_did_and_calibrates(stem):
     assert np.corrcoef(calibrated.ravel(), stored["calibrated"].ravel())[0, 1] > 0.9
 
 
+def test_a_model_with_bands_predicts_and_learns_as_it_did():
+    model, stored = load(STORED / "simulated-v3.bci"), np.load(STORED / "simulated-v3.npz")
+    epochs = stored["X"].astype(float)
+    found = {
+        "calibrated": model.predict_proba(epochs),
+        "covariances": model.predict_proba(epochs @ epochs.mT / epochs.shape[2]),
+        "unknown": model.start_session(unknown=True, learn=True).predict_proba(epochs, adapt=True),
+    }
+    for name, probabilities in found.items():
+        np.testing.assert_allclose(probabilities, stored[name], atol=1e-6, err_msg=name)
+
+
 @pytest.mark.slow
 def test_a_version_1_output_folder_resumes_with_its_rows(tmp_path, monkeypatch, blank_figures):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))

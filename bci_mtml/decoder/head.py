@@ -60,7 +60,7 @@ def noise_covariance(labels: Array, runs: Array, hyper: Hyperparameters) -> Arra
 def fit_head(gram: Array, votes: Array, labels: Array, runs: Array, hyper: Hyperparameters) -> Head:
     """From the labelled trials alone. A class that has none keeps the sources' score."""
     n_classes, known = len(gram), np.flatnonzero(labels >= 0)
-    weights, dual = np.full(votes.shape[-1], hyper.source_weight_prior), np.zeros(gram.shape[:2])
+    weights, dual = np.ones(votes.shape[-1]), np.zeros(gram.shape[:2])
     memberships = np.full(dual.shape, 1 / n_classes)
     if len(known):
         own, labels = votes[:, known], labels[known]
@@ -79,7 +79,7 @@ def _source_weights(votes: Array, precision: Precision, targets: Array, hyper: H
     together, alone = hyper.common_weight_spread**2, hyper.source_weight_spread**2
     prior = (np.eye(count) - together / (alone + count * together)) / alone  # (together + alone · I)⁻¹
     weighted = (precision @ votes).mT * (hyper.noise / hyper.residual)
-    moments = (weighted @ targets[..., None]).sum(axis=(0, 2)) + hyper.source_weight_prior * prior.sum(axis=1)
+    moments = (weighted @ targets[..., None]).sum(axis=(0, 2)) + prior.sum(axis=1)
     return np.linalg.solve((weighted @ votes).sum(axis=0) + prior, moments)
 
 

@@ -10,8 +10,8 @@ class Hyperparameters:
     shrinkage: float = SHRINKAGE
     global_power: float = 0.5  # the share of a trial's overall log-power that is removed
     longest: float = 2.5  # times the median: a longer tangent vector is an artefact, and is cut back to this
+    band_weight: float = 0.7  # of the narrow bands' logarithms, which are noisier than the broad band's
 
-    class_scatter_weight: float = 0.8  # of a class's scatter; the rest is the mean over classes
     subject_scatter_weight: float = 0.3  # of the scatter behind a personal metric; the rest is the cohort's
     diagonal_weight: float = 1.5  # of log-powers, against couplings between channels
 
@@ -24,14 +24,13 @@ class Hyperparameters:
     # With few trials on many channels a ridge shrinks every head. The sources' alone must not be blown up again,
     # or their noise drowns the person's own head.
     most_source_scale: float = 0.35
-    # The prior on the sources' weights: its mean, and its spread for all together and for each alone.
-    source_weight_prior: float = 1.3
-    common_weight_spread: float = 0.4
-    source_weight_spread: float = 0.5
+    # The spread of the sources' weights about 1: for all together, and for each alone.
+    common_weight_spread: float = 0.3
+    source_weight_spread: float = 0.4
     # In a session, self-training would build on what a few labels got wrong. So they hardly weigh the sources
     # against each other, though they may turn all of them round, and they count in full only when they are this many.
-    session_common_spread: float = 0.6
-    session_source_spread: float = 0.15
+    session_common_spread: float = 0.45
+    session_source_spread: float = 0.12
     trusted_labels: float = 48
 
     rbf_gamma: float = 0.25

@@ -131,7 +131,7 @@ class Learner:
             return
         hyper = replace(hyper, noise=hyper.alpha * hyper.noise)
         if self._known:  # its vote counts in full, and most of what a kernel term can learn is in it already
-            hyper = replace(hyper, source_weight_prior=1.0, source_weight_spread=0.1)
+            hyper = replace(hyper, common_weight_spread=0.4, source_weight_spread=0.1)
         else:
             hyper = replace(
                 hyper,

@@ -139,12 +139,16 @@ def scaled(root: Blocks, spread: Array) -> Blocks:
 
 def tangent_vectors(logs: Blocks, hyper: Hyperparameters) -> Array:
     """(trials, features), with overall power, which is mostly nuisance, played down."""
-    return joined([_with_level(block, -hyper.global_power) for block in logs])
+    broad, *bands = (_with_level(block, -hyper.global_power) for block in logs)
+    return joined([broad, *(hyper.band_weight * block for block in bands)])
 
 
 def logs_of(vectors: Array, layout: Layout, hyper: Hyperparameters) -> Blocks:
     """The inverse of `tangent_vectors`."""
-    return tuple(_with_level(block, hyper.global_power / (1 - hyper.global_power)) for block in split(vectors, layout))
+    broad, *bands = (
+        _with_level(block, hyper.global_power / (1 - hyper.global_power)) for block in split(vectors, layout)
+    )
+    return broad, *(block / hyper.band_weight for block in bands)
 
 
 def _with_level(logs: Array, share: float) -> Array:

@@ -35,7 +35,7 @@ _SUBJECT_KEYS = {
 }
 _BLOCK_KEYS = ("scatter", "metric", "root", "factor")
 _BLOCK_SUFFIXES = ("", ".bands")
-_HYPERPARAMETER_FIELDS = {"own_class": "class_scatter_weight", "own_subject": "subject_scatter_weight"}
+_HYPERPARAMETER_FIELDS = {"own_subject": "subject_scatter_weight"}
 # The constants with which version 1 predicted, and which it did not store.
 _VERSION_1 = {
     "shrinkage": 0.05,
@@ -105,7 +105,7 @@ def read_model(path: str | Path) -> Model:
         if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise ValueError(f"{broken[0]} is not finite")
         if header["version"] < 3:
-            header |= _unstored_before_version_3(header)
+            header, arrays = _as_version_3(header, arrays)
         assemble = _from_version_1 if header["version"] == 1 else model_from_archive
         return _checked(assemble(header, arrays))
     except InputError:
@@ -155,8 +155,8 @@ def model_from_archive(header: dict[str, Any], arrays: dict[str, Array]) -> Mode
     )
 
 
-def _unstored_before_version_3(header: dict[str, Any]) -> dict[str, Any]:
-    """The constants behind a model's features and its sessions. Arrays were taken to be at the model's rate."""
+def _as_version_3(header: dict[str, Any], arrays: dict[str, Array]) -> tuple[dict[str, Any], dict[str, Array]]:
+    """With the constants behind an earlier model's features and sessions."""
     rate = header["sfreq"]
     features = {
         "covariance": FeatureSpec(),
@@ -164,20 +164,28 @@ def _unstored_before_version_3(header: dict[str, Any]) -> dict[str, Any]:
         "time-delay": FeatureSpec(delay=max(1, round(0.02 * rate)) / rate if rate else 0.02),
     }[header["parameters"]["features"]]
     hyper = dict(header.get("hyperparameters", _VERSION_1))
+    hyper.pop("own_class", None)
+    # The sources' weights had a prior mean, which is now a part of their heads.
+    mean = hyper.pop("source_weight_prior", 1.3)
+    common = hyper.get("common_weight_spread", 0.4) / mean
+    alone = hyper.get("source_weight_spread", 0.5) / mean
     narrowing = hyper.pop("session_weight_spread", 0.3)
     hyper |= {
-        "session_common_spread": narrowing * hyper.get("common_weight_spread", 0.4),
-        "session_source_spread": narrowing * hyper.get("source_weight_spread", 0.5),
+        "common_weight_spread": common,
+        "source_weight_spread": alone,
+        "session_common_spread": narrowing * common,
+        "session_source_spread": narrowing * alone,
         "trusted_labels": 0,
         "imbalance_prior": 0,
         "unknown_imbalance_prior": 0,
     }
-    return {
+    added = {
         "features": asdict(features),
         "array_rate": rate and (rate, None),
         "hyperparameters": hyper,
         "parameters": header["parameters"] | {"bands": None, "alpha": 1.0, "shrinkage": hyper["shrinkage"]},
     }
+    return header | added, arrays | {"shared.heads": mean * arrays["shared.heads"]}
 
 
 def _from_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Model:

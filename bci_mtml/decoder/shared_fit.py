@@ -59,7 +59,7 @@ def fit_shared(cohort: Sequence[SubjectData], share_metric: bool, share_head: bo
         scatter=scatter,
         metric=metric,
         root=root,
-        heads=heads * (scale / hyper.source_weight_prior),
+        heads=heads * scale,
         expected=expected - expected.mean(axis=0),
         inverse_temperature=fit_inverse_temperature(scores, labels, n_classes, hyper),
     )
@@ -99,7 +99,7 @@ def fit_population(
     """
     hyper = cohort[0].hyper
     spread = np.mean([subject.spread(shared.root) for subject in cohort], axis=0)
-    heads = hyper.source_weight_prior * shared.heads / spread[:, None, None]
+    heads = shared.heads / spread[:, None, None]
     linear = heads.sum(axis=1)
     scores = np.concatenate([vectors @ (linear - heads[:, index]).T for index, (vectors, _) in enumerate(samples)])
     labels = np.concatenate([labels for _, labels in samples])

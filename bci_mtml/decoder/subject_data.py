@@ -53,7 +53,7 @@ class SubjectData:
         hyper = self.hyper
         covariances = bands_through(spatial_filters(self.centre, basis))
         centre = Centre.of(covariances, hyper.shrinkage)
-        vectors = tangent_vectors((centre.logs(covariances, hyper.shrinkage),), hyper)
+        vectors = hyper.band_weight * tangent_vectors((centre.logs(covariances, hyper.shrinkage),), hyper)
         vectors = cut_back(vectors, vectors, centre.layout, hyper)
         offset = vectors.mean(axis=0)
         return replace(
@@ -118,7 +118,7 @@ class SubjectData:
 
     @property
     def scatter(self) -> Blocks:
-        return class_scatter(self.contrasts, self.centre.layout, self.hyper.class_scatter_weight)
+        return class_scatter(self.contrasts, self.centre.layout)
 
     def spread(self, root: Blocks) -> Array:
         return spread_under(root, self.vectors, self.hyper)

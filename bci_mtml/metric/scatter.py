@@ -13,10 +13,9 @@ from bci_mtml.core.types import Array
 from bci_mtml.metric.geometry import TwoSided
 
 
-def class_scatter(contrasts: Array, layout: Layout, class_weight: float) -> Blocks:
-    """The squares of the class contrasts (classes, features), each blended with the mean of all."""
-    squares = [block @ block for block in split(contrasts, layout)]
-    return tuple(class_weight * square + (1 - class_weight) * square.mean(axis=0) for square in squares)
+def class_scatter(contrasts: Array, layout: Layout) -> Blocks:
+    """The squares of the class contrasts (classes, features)."""
+    return tuple(block @ block for block in split(contrasts, layout))
 
 
 def square_root(blocks: Blocks) -> Blocks:

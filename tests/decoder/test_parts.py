@@ -49,9 +49,7 @@ def test_a_head_is_the_posterior_mean_of_a_gaussian_process():
     prior = np.linalg.inv(HYPER.common_weight_spread**2 + HYPER.source_weight_spread**2 * np.eye(2))
     targets = targets_of(labels, 3)
     moments = sum(own.T @ precision @ target for own, target in zip(votes, targets, strict=True))
-    weights = np.linalg.solve(
-        prior + sum(own.T @ precision @ own for own in votes), moments + prior @ np.full(2, HYPER.source_weight_prior)
-    )
+    weights = np.linalg.solve(prior + sum(own.T @ precision @ own for own in votes), moments + prior @ np.ones(2))
     np.testing.assert_allclose(head.weights, weights)
     process = GaussianProcessRegressor(DotProduct(0), alpha=HYPER.noise, optimizer=None)
     process.fit(np.c_[points, HYPER.run_offset**0.5 * np.eye(2)[runs]], (targets - votes @ weights).T)
