@@ -8,10 +8,10 @@ from pyriemann.classification import MDM
 
 from bci_mtml.baselines.adapters import PerSubject, Pooled
 from bci_mtml.baselines.csp import TunedCSP
-from bci_mtml.baselines.logistic import PooledLogistic, RunCentredLogistic, logistic
+from bci_mtml.baselines.logistic import BandLogistic, PooledLogistic, RunCentredLogistic, logistic
 from bci_mtml.baselines.neighbours import LEML, Boosted, Neighbours
 from bci_mtml.baselines.self_training import SelfTrainedLogistic
-from bci_mtml.baselines.transfer import MDWM, Procrustes, WeightedTransfer
+from bci_mtml.baselines.transfer import MDWM, BandTransfer, Procrustes, WeightedTransfer
 from bci_mtml.classifier import TrialClassifier
 from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.kernel import KernelLearner, TraceSSIKDR
@@ -60,6 +60,8 @@ BASELINES = {
     "ts-lr-run-centred": Method(lambda *_: PerSubject(RunCentredLogistic(), "tangent")),
     "ts-lr-pooled": Method(lambda *_: Pooled(PooledLogistic(), "tangent")),
     "ts-lr-transfer": Method(lambda *_: WeightedTransfer()),
+    "ts-lr-bands": Method(lambda *_: PerSubject(BandLogistic(), "bands"), needs_epochs=True),
+    "ts-lr-transfer-bands": Method(lambda *_: BandTransfer(), needs_epochs=True, by_default=False),
     "mdwm": Method(lambda *_: MDWM()),
     "rpa": Method(lambda *_: Procrustes()),
     "logdet-kernel": Method(lambda _, seed: _kernel(KernelLearner, "logdet", seed), by_default=False),
@@ -85,7 +87,7 @@ METHODS = {
 }
 METHODS |= {
     f"{name}-public": replace(METHODS[name], cohort="public", by_default=False)
-    for name in ("mtml", "ts-lr-pooled", "ts-lr-transfer", "mdwm", "rpa")
+    for name in ("mtml", "ts-lr-pooled", "ts-lr-transfer", "ts-lr-transfer-bands", "mdwm", "rpa")
 }
 DEFAULT_METHODS = tuple(name for name, method in METHODS.items() if method.by_default)
 

@@ -63,6 +63,10 @@ class _Adapter(Baseline):
         self.estimator = estimator
         self.form = form
 
+    @property
+    def takes_bands(self) -> bool:
+        return self.form == "bands"
+
 
 class PerSubject(_Adapter):
     """`estimator` on the person's own labelled trials, in the given `form`. A splitter's `groups` are the runs."""
@@ -137,7 +141,7 @@ class Aligned(Pooled):
 
     def _at(self, home: Centre, own: Features, name: str) -> Features:
         trials = moved(own, home.root @ own.centre.whitener + home.null, self.form)
-        return Features(replace(trials, run=np.char.add(f"{name}/", trials.run)), home)
+        return own.like(replace(trials, run=np.char.add(f"{name}/", trials.run)), home)
 
 
 def for_a_stranger(method: TrialClassifier) -> TrialClassifier:

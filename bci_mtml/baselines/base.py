@@ -14,7 +14,7 @@ from bci_mtml.baselines.session import BaselineSession, RefitPolicy
 from bci_mtml.classifier import Session, TrialClassifier, unused_name
 from bci_mtml.core.reuse import reused
 from bci_mtml.data.trials import Trials
-from bci_mtml.preprocessing.features import Features
+from bci_mtml.preprocessing.features import BandFeatures, Features
 from bci_mtml.preprocessing.recentring import Centre, RunningCentre
 
 T = TypeVar("T")
@@ -28,6 +28,10 @@ class Cohort:
     target: str | None = None  # who was added by calibration
     _fitted: dict[object, Any] = field(default_factory=dict)
     _of_sources: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Features:
+        return next(iter(self.subjects.values()))
 
     def with_target(self, name: str, target: Features) -> "Cohort":
         return Cohort({**self.subjects, name: target}, name, _of_sources=self._of_sources)
@@ -55,6 +59,10 @@ class Baseline(TrialClassifier):
         """The default suits a method that is slow, or that classifies by the person's own trials alone."""
         return RefitPolicy(growth=2, per_class=2)
 
+    @property
+    def takes_bands(self) -> bool:
+        return False
+
     def refit_head(self, cohort: Cohort, target: Features, first: Head) -> Head:
         """With the labels of a session that began with the head `first`."""
         return self.fit_head(cohort, target)
@@ -65,10 +73,12 @@ class Baseline(TrialClassifier):
 
     def _fit(self, cohort: dict[str, Trials]) -> None:
         self._method = self._fitted_method()
-        self._cohort = Cohort({name: Features(own) for name, own in cohort.items()})
+        people = cohort.values()
+        features = BandFeatures.for_people(people) if self._method.takes_bands else map(Features, people)
+        self._cohort = Cohort(dict(zip(cohort, features, strict=True)))
 
     def _calibrate(self, trials: Trials, subject: str) -> None:
-        self._cohort = Cohort({**self._cohort.subjects, subject: Features(trials)}, subject)
+        self._cohort = Cohort({**self._cohort.subjects, subject: self._cohort.first.like(trials)}, subject)
 
     def _session(self, subject: str | None, memory: float, learn: bool) -> Session:
         """A baseline learns from labels alone, whatever `learn` says."""
@@ -77,7 +87,8 @@ class Baseline(TrialClassifier):
         running = reused(RunningCentre.starting_at, centre, memory, subject is not None)
         refit = partial(_refitted, method, cohort, unused_name(cohort.subjects) if subject is None else subject, head)
         own = None if subject is None else cohort.subjects[subject]
-        return BaselineSession(self.classes_, self._acquisition, head, running, own, refit, method.refit_policy)
+        policy = method.refit_policy
+        return BaselineSession(self.classes_, self._acquisition, head, running, own, cohort.first.like, refit, policy)
 
     def _head_and_centre(self, subject: str | None) -> tuple[Head, Centre]:
         cohort = self._cohort
@@ -86,12 +97,12 @@ class Baseline(TrialClassifier):
             # As MOABB's own pipelines do: all the labelled trials, as if they were one person's.
             # Those of a given cohort, which come first, are not the user's.
             parts = [own.trials for own in cohort.labelled().values()]
-            target = Features(Trials.joined([part for part in parts if part.source == parts[-1].source]))
+            target = cohort.first.like(Trials.joined([part for part in parts if part.source == parts[-1].source]))
             cohort = Cohort({"everyone": target})
         elif target is None:
-            members = list(cohort.subjects.values())
-            centre = Centre.converged(np.stack([own.centre.mean for own in members]))
-            target = Features(members[0].trials.select(np.arange(0)), centre)
+            first = cohort.first
+            centre = first.centre_of(np.stack([own.centre.mean for own in cohort.subjects.values()]))
+            target = first.like(first.trials.select(np.arange(0)), centre)
         return self._method.fit_head(cohort, target), target.centre
 
 

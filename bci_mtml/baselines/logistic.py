@@ -12,6 +12,7 @@ from bci_mtml.preprocessing.runs import run_centred
 
 _POOLED_CS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _MOST_FOLDS = 10
+_BANDS_C = 10.0  # chosen on development data, where 4 to 100 score alike
 
 
 def logistic(C: float = 1.0) -> LogisticRegression:
@@ -37,6 +38,23 @@ class RunCentredLogistic(_Logistic):
     def fit(self, X: Array, y: Array, runs: Array) -> Self:
         self.regression_ = logistic().fit(run_centred(X, y, runs), y)
         return self
+
+
+class BandLogistic(_Logistic):
+    """On (trials, views, features). The views are scaled to one spread, and joined into a vector of unit length."""
+
+    def fit(self, X: Array, y: Array, sample_weight: Array | None = None) -> Self:
+        # A narrow band has fewer degrees of freedom, so unscaled, the noisiest view would count most.
+        spreads = np.sqrt(X.shape[1] * X.var(axis=0).sum(axis=1, keepdims=True))
+        self.spreads_ = np.where(spreads > 0, spreads, 1)
+        self.regression_ = logistic(_BANDS_C).fit(self._joined(X), y, sample_weight=sample_weight)
+        return self
+
+    def predict_proba(self, X: Array) -> Array:
+        return self.regression_.predict_proba(self._joined(X))
+
+    def _joined(self, X: Array) -> Array:
+        return (X / self.spreads_).reshape(len(X), -1)
 
 
 class PooledLogistic(_Logistic):

@@ -16,7 +16,7 @@ from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.data.filtering import at_rate
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.preprocessing.features import Features, Form
-from bci_mtml.preprocessing.recentring import RunningCentre
+from bci_mtml.preprocessing.recentring import Centre, RunningCentre
 
 
 class RefitPolicy(NamedTuple):
@@ -30,6 +30,7 @@ class BaselineSession(Session):
     """Trials are moved from the running centre to the training centre, which lets any classifier follow drift.
 
     `own` are the person's training trials. `refit` makes a head of those and the session's labelled trials.
+    `features_at` gives the method's kind of features, at a centre.
     """
 
     def __init__(
@@ -39,12 +40,14 @@ class BaselineSession(Session):
         head: Head,
         running: RunningCentre,
         own: Features | None,
+        features_at: Callable[[Trials, Centre], Features],
         refit: Callable[[Features], Head],
         policy: RefitPolicy,
     ) -> None:
         super().__init__(classes, acquisition)
         self._head, self._home, self._running = head, running.centre, running
         self._own, self._refit, self._policy = own, refit, policy
+        self._features_at = features_at
         self._labelled: list[Trials] = []
         self._transports: list[Array] = []  # each labelled trial's way to the training centre
         self._seen = self._seen_at_fit = self._labels_at_fit = 0
@@ -68,7 +71,7 @@ class BaselineSession(Session):
 
     def _update(self, trials: Trials) -> None:
         for trial in (trials.select(np.array([index])) for index in range(len(trials))):
-            self._follow(Features(trial, self._home), adapt=_key(trial.X[0]) not in self._followed)
+            self._follow(self._features(trial), adapt=_key(trial.X[0]) not in self._followed)
             self._keep(trial)
         self._expects_label = False
 
@@ -76,9 +79,9 @@ class BaselineSession(Session):
         if self._is_refit_due(adapt):
             self._head = self._refit(self._target())
             self._seen_at_fit, self._labels_at_fit = self._seen, len(self._labelled)
-        features = Features(trials, self._home)
+        features = self._features(trials)
         if adapt or self._running.centre is not self._home:
-            features = Features(self._moved(features, self._follow(features, adapt)), self._home)
+            features = self._features(self._moved(features, self._follow(features, adapt)))
         return self._head.classify(getattr(features, self._head.form), self.classes_)
 
     def _follow(self, features: Features, adapt: bool) -> Array:
@@ -112,12 +115,15 @@ class BaselineSession(Session):
         if self._seen <= self._running.memory:
             self._transports = [self._transport()] * len(self._labelled)
         parts = [
-            self._moved(Features(trial, self._home), transport[None])
+            self._moved(self._features(trial), transport[None])
             for trial, transport in zip(self._labelled, self._transports, strict=True)
         ]
         if self._own:
-            parts.insert(0, self._moved(self._own, np.eye(len(self._home.root))))
-        return Features(Trials.joined(parts), self._home)
+            parts.insert(0, self._moved(self._own, np.eye(self._home.root.shape[-1])))
+        return self._features(Trials.joined(parts))
+
+    def _features(self, trials: Trials) -> Features:
+        return self._features_at(trials, self._home)
 
     def _moved(self, features: Features, transports: Array) -> Trials:
         return moved(features, transports, self._head.form)

@@ -1,6 +1,7 @@
 """pyRiemann's ways of borrowing from other subjects, from its parts, so that the sources' share is computed once."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pyriemann.geometry.distance import distance_riemann
@@ -10,16 +11,17 @@ from pyriemann.transfer import TLRotate, encode_domains
 from scipy.special import softmax
 
 from bci_mtml.baselines.base import Baseline, Cohort, Head
-from bci_mtml.baselines.logistic import logistic
+from bci_mtml.baselines.logistic import BandLogistic, logistic
 from bci_mtml.baselines.selection import choose, step_limit_expected
 from bci_mtml.baselines.session import RefitPolicy
 from bci_mtml.core.spd import map_eigenvalues, to_vectors
 from bci_mtml.core.types import Array
-from bci_mtml.preprocessing.features import Features
+from bci_mtml.preprocessing.features import Features, Form
 
 _SOURCE_SHARES = (0.3, 0.15, 0.5, 0.0, 0.7)
 # Chosen on development data: all the other subjects' trials together weigh as much as this many of one's own.
 _SOURCE_TRIALS = 30
+_BANDS_SOURCE_TRIALS = 100
 _TRANSFER_C = 0.3
 _ROTATION_STEPS = 20
 
@@ -32,15 +34,32 @@ class WeightedTransfer(Baseline):
         return super().refit_policy if self.needs_labels else RefitPolicy(growth=1, per_class=0)
 
     def fit_head(self, cohort: Cohort, target: Features) -> Head:
+        return self._head(cohort, target, logistic(_TRANSFER_C), "tangent", _SOURCE_TRIALS)
+
+    def _head(self, cohort: Cohort, target: Features, classifier: Any, form: Form, source_trials: int) -> Head:
         sources = list(cohort.labelled(without=target).values())
         vectors, borrowed = [self._aligned(cohort, own, target) for own in sources], sum(len(own.y) for own in sources)
-        X = np.concatenate([*vectors, target.labelled("tangent")] if len(target.y) else vectors)
+        X = np.concatenate([*vectors, target.labelled(form)] if len(target.y) else vectors)
         y = np.concatenate([own.y for own in (*sources, target)])
-        weights = np.r_[np.full(borrowed, min(1, _SOURCE_TRIALS / max(borrowed, 1))), np.ones(len(target.y))]
-        return Head(logistic(_TRANSFER_C).fit(X, y, sample_weight=weights), "tangent")
+        weights = np.r_[np.full(borrowed, min(1, source_trials / max(borrowed, 1))), np.ones(len(target.y))]
+        return Head(classifier.fit(X, y, sample_weight=weights), form)
 
     def _aligned(self, cohort: Cohort, source: Features, target: Features) -> Array:
         return source.labelled("tangent")
+
+
+class BandTransfer(WeightedTransfer):
+    """The same on the decoder's bands."""
+
+    @property
+    def takes_bands(self) -> bool:
+        return True
+
+    def fit_head(self, cohort: Cohort, target: Features) -> Head:
+        return self._head(cohort, target, BandLogistic(), "bands", _BANDS_SOURCE_TRIALS)
+
+    def _aligned(self, cohort: Cohort, source: Features, target: Features) -> Array:
+        return source.labelled("bands")
 
 
 class Procrustes(WeightedTransfer):

@@ -66,14 +66,14 @@ class EEGStudy:
         check_whole("unlabelled", [unlabelled], 0)
         if column in ("train_runs", "calibration"):
             check_whole(column, sizes, 0)
-        usual = [name for name in DEFAULT_METHODS if not (protocol == ONLINE and self._build(name).needs_labels)]
-        self._methods = named_methods(usual if methods is None else methods, seed)
+        cohorts = cohorts or Cohorts(trials)
+        if methods is None:
+            methods = self._default_methods(recorded if cohort is None else cohorts.get(cohort).data)
+        self._methods = named_methods(methods, seed)
         check_known(self._methods, METHODS)
         made = protocols.splits_of(recorded, protocol, sizes, splits, seed, unlabelled, all_sessions)
 
-        borrowing = Borrowing(
-            recorded, self._positions, self._methods, cohort, cohorts or Cohorts(trials), protocol, seed
-        )
+        borrowing = Borrowing(recorded, self._positions, self._methods, cohort, cohorts, protocol, seed)
         self._trials = borrowing.trials
         self._seen = borrowing.seen
         self._runners = borrowing.runners
@@ -141,6 +141,11 @@ class EEGStudy:
         """Where the signal is often bad, a message for the data, and one for each cohort that is the user's to mend."""
         data = replace(self._trials, source=part_name(self.settings))
         return list(filter(None, map(signal_troubles, [data, *self._users_cohorts])))
+
+    def _default_methods(self, trials: Trials) -> list[str]:
+        has_bands = trials.kind == "epochs" and trials.sfreq
+        names = [name for name in DEFAULT_METHODS if has_bands or not METHODS[name].needs_epochs]
+        return [name for name in names if not (self._protocol == ONLINE and self._build(name).needs_labels)]
 
     def _build(self, source: Source, rank: int | None = None, trials: Trials | None = None) -> TrialClassifier:
         return eeg_methods.build(source, rank, self._seed, trials or self._trials)

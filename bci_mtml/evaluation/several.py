@@ -25,7 +25,8 @@ class SeveralStudies:
             "data": list(dict.fromkeys(own["data"] for own in parts)),
             "simulated": any(own["simulated"] for own in parts),
             "classes": sorted({name for own in parts for name in own["classes"]}),
-            **{name: parts[0][name] for name in ("protocol", "methods", "seed", "by") if name in parts[0]},
+            **{name: parts[0][name] for name in ("protocol", "seed", "by") if name in parts[0]},
+            "methods": max((own["methods"] for own in parts), key=len),  # by default, epochs have one more
             "notes": _merged_notes(parts),
             "data_sets": parts,
         }

@@ -1,0 +1,9 @@
+name: ts-lr-bands
+paradigms:
+  - LeftRightImagery
+  - MotorImagery
+pipeline:
+  - name: ReferenceDecoder
+    from: bci_mtml
+    parameters:
+      method: ts-lr-bands
