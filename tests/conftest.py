@@ -104,7 +104,4 @@ def physionet(real_data):
 def blank_figures(monkeypatch):
     """Figures are built, but their files are blank. Rendering takes seconds a report, and `tests/report` checks it."""
 
-    def save(figure, path, **options):
-        Path(path).write_text('<svg xmlns="http://www.w3.org/2000/svg"/>')
-
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
+    monkeypatch.setattr("bci_mtml.report.drawing.rendered", lambda *_: b'<svg xmlns="http://www.w3.org/2000/svg"/>')

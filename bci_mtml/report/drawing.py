@@ -1,6 +1,8 @@
 """What all figures share: one style, panels, and SVG files."""
 
+import io
 import math
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +11,7 @@ from pathlib import Path
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from bci_mtml.core.files import atomic_path
 
@@ -29,13 +32,18 @@ _STYLE = {
     "lines.markersize": 5,
     "svg.fonttype": "none",
     "svg.hashsalt": "bci-mtml",
-    "text.parse_math": False,  # A $ in a subject's name is a $.
 }
 
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Also a decorator. It leaves the caller's own matplotlib settings as they were."""
+    """Also a decorator. It leaves the caller's own matplotlib settings as they were.
+
+    All threads share those settings, so only the main one changes them. Any other draws with them as they are.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # Text stays text in the SVG, so the viewer's fonts draw what matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -60,10 +68,30 @@ def panels(
 
 
 @house_style()
-def save_figures(figures: Mapping[str, Figure], folder: str | Path) -> list[Path]:
-    """Write each figure to `folder` as NAME.svg."""
+def rendered(figure: Figure, file_format: str, dpi: int = 100) -> bytes:
+    """The figure as "svg" or "png". Its layout is fixed from then on."""
+    for text in figure.findobj(Text):
+        text.set_parse_math(False)  # A $ in a subject's name is a $.
+    # Left to `savefig`, the layout and the crop would cost one more drawing of the whole figure.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine("none" if matplotlib.rcParams["figure.autolayout"] else None)
+    crop = figure.get_tightbbox().padded(0.1)
+    picture = io.BytesIO()
+    figure.savefig(
+        picture,
+        format=file_format,
+        dpi=dpi,
+        bbox_inches=crop,
+        metadata={"Date": None} if file_format == "svg" else None,
+    )
+    return picture.getvalue()
+
+
+def save_figures(figures: Mapping[str, Figure | str], folder: str | Path) -> list[Path]:
+    """Write each figure, which may be SVG text already, to `folder` as NAME.svg."""
     paths = [Path(folder) / f"{name}.svg" for name in figures]
     for path, figure in zip(paths, figures.values(), strict=True):
         with atomic_path(path) as scratch:
-            figure.savefig(scratch, format="svg", bbox_inches="tight", metadata={"Date": None})
+            scratch.write_bytes(figure.encode() if isinstance(figure, str) else rendered(figure, "svg"))
     return paths

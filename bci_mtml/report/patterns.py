@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from matplotlib import colormaps
@@ -15,12 +15,12 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.channels import channel_key
 from bci_mtml.report import wording
 from bci_mtml.report.drawing import GREY, WIDTH, house_style, new_figure, panels
+from bci_mtml.report.topography import Topography, electrode_places
 
 MAX_CLASSES, MAX_SUBJECTS = 6, 12
 _MIN_PLACED = 5
 _MAX_TICKS = 32
 _DIVERGING = "RdBu_r"
-_LANDMARKS = {channel_key(name): f"{name}\n" for name in ("C3", "Cz", "C4")}  # above their dots
 
 
 class Patterns(Protocol):
@@ -45,6 +45,17 @@ class Patterns(Protocol):
     def likeness(self) -> Array:
         """(subjects, subjects), from -1 to 1."""
 
+    @property
+    def bands(self) -> Sequence[tuple[float, float]]: ...
+
+    @property
+    def shared_bands(self) -> Array:
+        """(bands,): shares of the metric's weight."""
+
+    @property
+    def personal_bands(self) -> Array:
+        """(subjects, bands)."""
+
 
 @house_style()
 def pattern_figures(patterns: Patterns, *, simulated: bool = False) -> dict[str, Figure]:
@@ -64,39 +75,18 @@ class _Scalp:
     """Draws a pattern on the head if most channels have standard names, and as bars otherwise."""
 
     def __init__(self, ch_names: Sequence[str] | None, n_channels: int) -> None:
-        import mne
-
         self.names = [wording.printable(name) for name in ch_names or range(1, n_channels + 1)]
-        # MNE 1.13 renamed this montage.
-        montage = mne.channels.make_standard_montage("colin27_1005")
-        standard = {channel_key(name): name for name in reversed(montage.ch_names)}
         keys = [channel_key(name) for name in self.names]
-        self.placed = [index for index, key in enumerate(keys) if key in standard and keys.count(key) == 1]
-        self.landmarks = [_LANDMARKS.get(keys[index], "") for index in self.placed]
-        self.info: Any = None
+        self.placed = [index for index, key in enumerate(keys) if key in electrode_places() and keys.count(key) == 1]
+        self.topography = None
         if len(self.placed) >= max(_MIN_PLACED, n_channels / 2):
-            self.info = mne.create_info([standard[keys[index]] for index in self.placed], 1.0, "eeg")
-            self.info.set_montage(montage, verbose="error")
+            self.topography = Topography([keys[index] for index in self.placed])
 
     def draw(self, axes: Axes, values: Array, reach: float, detailed: bool) -> None:
-        import mne
-
-        if self.info is None:
+        if self.topography:
+            self.topography.draw(axes, values[self.placed], _DIVERGING, Normalize(-reach, reach), detailed)
+        else:
             self._draw_bars(axes, values, reach, detailed)
-            return
-        mne.viz.plot_topomap(
-            values[self.placed],
-            self.info,
-            axes=axes,
-            cmap=_DIVERGING,
-            vlim=(-reach, reach),
-            sensors=detailed,
-            names=self.landmarks if detailed else None,
-            contours=0,
-            extrapolate="local",  # Far from the electrodes, a map would be invention.
-            res=64 if detailed else 32,
-            show=False,
-        )
 
     def _draw_bars(self, axes: Axes, values: Array, reach: float, detailed: bool) -> None:
         axes.bar(range(len(values)), values, 1, color=colormaps[_DIVERGING](0.5 + values / (2 * reach)))
@@ -111,19 +101,19 @@ class _Scalp:
 
         One class often has a little less power everywhere, which would hide the weaker hemisphere's focus.
         """
-        levels = (maps if self.info is None else maps[..., self.placed]).mean(axis=-1)
+        levels = (maps if self.topography is None else maps[..., self.placed]).mean(axis=-1)
         return maps - levels[..., None], levels
 
     def reach(self, maps: Array) -> float:
         """The end of a scale for all these maps. A few extreme channels may pass it, or they would pale the rest."""
-        drawn = np.abs(maps if self.info is None else maps[..., self.placed])
+        drawn = np.abs(maps if self.topography is None else maps[..., self.placed])
         return float(min(drawn.max(), 1.25 * np.quantile(drawn, 0.98)) or drawn.max() or 1.0)
 
     def explain(self, figure: Figure, reach: float) -> None:
         scale, all_axes = ScalarMappable(Normalize(-reach, reach), _DIVERGING), list(figure.axes)
         bar = figure.colorbar(scale, ax=all_axes, shrink=0.8, aspect=14, pad=0.02, extend="both")
         bar.set_label("relative power (dB)")
-        if self.info is None:
+        if self.topography is None:
             note = "Bars by channel: too few channels have 10-05 names for a scalp map."
         elif unplaced := len(self.names) - len(self.placed):
             note = f"Left out for lack of a 10-05 name: {wording.count(unplaced, 'channel')}."
