@@ -19,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", nargs="+", metavar="DATA|MODEL", help=f"a model file, public, vector data, or {DATA_HELP}"
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="draw a model's scalp patterns and likeness there")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="draw a model's scalp patterns, bands and likeness there"
+    )
     add_public_options(parser)
     add_data_options(parser)
     add_vector_options(parser)
@@ -55,7 +57,14 @@ def _inspect_model(args: argparse.Namespace) -> None:
     print(describe_model(model, patterns))
     if folder:
         from bci_mtml.report.drawing import save_figures
-        from bci_mtml.report.patterns import pattern_figures
+        from bci_mtml.report.patterns import MAX_SUBJECTS, pattern_figures
+        from bci_mtml.report.rhythm_figure import BANDS_ALONE, rhythm_figure
+        from bci_mtml.report.rhythms import rhythms_of
 
-        for written in save_figures(pattern_figures(patterns, simulated=model.acquisition.simulated), folder):
+        simulated, bands = model.acquisition.simulated, {}
+        if patterns.bands:
+            titles = {None: "shared"} | {name: f"subject {name}" for name in patterns.subjects[:MAX_SUBJECTS]}
+            people = [rhythms_of(title, None, patterns, name) for name, title in titles.items()]
+            bands["bands"] = rhythm_figure(people, BANDS_ALONE, simulated)
+        for written in save_figures({**pattern_figures(patterns, simulated=simulated), **bands}, folder):
             print(f"Wrote {written}")

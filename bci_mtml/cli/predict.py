@@ -17,6 +17,7 @@ from bci_mtml.datasets.names import listing
 from bci_mtml.preprocessing.findings import SignalWarning, warn_of
 
 if TYPE_CHECKING:
+    from bci_mtml.cli.predict_study import Decoded
     from bci_mtml.report.prediction_scores import Answers, Result
 
 _SUMMARY, _PAGE = "summary.csv", "report.html"
@@ -54,17 +55,18 @@ def run(args: argparse.Namespace) -> None:
     model = Model(args)
     records = model.read(by_cap=True)
     outputs = _checked_outputs(args)
-    answers, method, cautions = decode_study(model, records, args)
+    decoded = decode_study(model, records, args)
+    answers = decoded.answers
     doubts = doubts_about(answers)
     results = results_of(answers, doubts)
     messages = doubts_in_words(doubts)
     if ONE_CLASS in messages and not (args.adapt or args.learn):
         messages[ONE_CLASS] += " A new person, day or cap needs a centre of its own, which --adapt gives to everyone."
-    cautions += _other_classes(answers)
+    cautions = [*decoded.cautions, *_other_classes(answers)]
     if args.out:
         write_predictions(args.out, answers)
     if args.report:
-        _write_report(args, records[0], answers, results, method, [*messages.values(), *cautions])
+        _write_report(args, records[0], decoded, results, [*messages.values(), *cautions])
     outcome = f"Trials are decoded without their bad channels{'; see the column signal' * bool(args.out)}."
     warn_of(answers.findings, answers.trials.source, outcome)
     print(f"\n{describe_results(results)}\n", flush=True)
@@ -105,11 +107,11 @@ def _other_classes(answers: "Answers") -> list[str]:
 def _write_report(
     args: argparse.Namespace,
     first: Trials,
-    answers: "Answers",
+    decoded: "Decoded",
     results: Sequence["Result"],
-    method: str,
     cautions: list[str],
 ) -> None:
+    from bci_mtml.preprocessing.spectra import why_no_spectra
     from bci_mtml.report.data_text import signal_facts
     from bci_mtml.report.prediction_page import write_page
     from bci_mtml.report.prediction_tables import write_summary
@@ -117,11 +119,20 @@ def _write_report(
     signal = signal_facts(first.X.shape[1], first.ch_names, first.sfreq, first.preparation)
     facts = {
         "Command": args.command_line,
-        "Model": f"{args.model}, for {', '.join(answers.classes)}",
-        "Decoding": method,
+        "Model": f"{args.model}, for {', '.join(decoded.answers.classes)}",
+        "Decoding": decoded.method,
         **{name: signal[name] for name in ("Rate", "Band", "Window")},
         "Version": f"bci-mtml {__version__}",
     }
     title = first.source + " (simulated)" * (first.simulated and "simulated" not in first.source)
     write_summary(args.report / _SUMMARY, results)
-    write_page(args.report / _PAGE, title, results, list(map(with_flags, cautions)), facts)
+    write_page(
+        args.report / _PAGE,
+        title,
+        results,
+        list(map(with_flags, cautions)),
+        facts,
+        rhythms=decoded.rhythms,
+        no_spectra=why_no_spectra(first),
+        simulated=first.simulated,
+    )

@@ -4,7 +4,8 @@ import argparse
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -16,7 +17,12 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials, in_order, rows_by
 from bci_mtml.datasets.names import listing
 from bci_mtml.preprocessing.findings import Findings, SignalWarning
+from bci_mtml.preprocessing.spectra import why_no_spectra
 from bci_mtml.report.prediction_scores import Answers
+
+if TYPE_CHECKING:
+    from bci_mtml.decoder.patterns import Patterns
+    from bci_mtml.report.rhythms import Rhythms
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +31,7 @@ class Decoded(NamedTuple):
     answers: Answers
     method: str  # in a sentence or two
     cautions: list[str]
+    rhythms: dict[str, list["Rhythms"]]  # for a report: by subject, one for each set of channels
 
 
 def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespace) -> Decoded:
@@ -36,6 +43,8 @@ def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespa
     probabilities: dict[int, Array] = {}
     findings: dict[int, Findings] = {}
     n_channels, one_sided = np.empty(len(study), int), []
+    rhythms: dict[str, list[Rhythms]] = {}
+    patterns_of = lru_cache(1)(lambda decoder: decoder.patterns())  # most people share their decoder
     with warnings.catch_warnings(record=True) as caught:  # the report has to show them too
         warnings.simplefilter("always", UserWarning)
         warnings.simplefilter("ignore", SignalWarning)  # told once, for all the trials
@@ -44,6 +53,8 @@ def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespa
             decoder, name = model.decoder_for(trials), people[subject]
             adapt = args.learn or (name is None if args.adapt is None else args.adapt)
             n_channels[positions] = len(decoder.ch_names_ or ()) or trials.X.shape[1]
+            if args.report and not why_no_spectra(trials):
+                rhythms.setdefault(subject, []).append(_rhythms(trials, patterns_of(decoder), name))
             for rows in rows_by([trials.session, *trials.lasting_conditions().values()]).values():
                 session = decoder.start_session(name, unknown=name is None, learn=args.learn)
                 found = session.classify(trials.select(rows), adapt=adapt)
@@ -65,7 +76,17 @@ def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespa
             f"Subject {listing(one_sided)} has a session or condition in which every cue is the same. A centre that "
             "adapts to it hides what marks that cue. Give the runs of all classes together, or --no-adapt."
         )
-    return Decoded(answers, method, cautions)
+    return Decoded(answers=answers, method=method, cautions=cautions, rhythms=rhythms)
+
+
+def _rhythms(trials: Trials, patterns: "Patterns", name: str | None) -> "Rhythms":
+    from bci_mtml.report.rhythms import rhythms_of, spectra_of  # matplotlib is slow to import
+
+    spectra = spectra_of(trials)
+    title = f"{spectra.n_trials} trials, {trials.X.shape[1]} channels"
+    if patterns.bands:
+        title += ", the cohort's bands" if name is None else f", the bands of subject {name}"
+    return rhythms_of(title, spectra, patterns, name)
 
 
 def _by_person_and_cap(records: Sequence[Trials]) -> Iterator[tuple[Array, Trials]]:

@@ -10,6 +10,7 @@ from bci_mtml.live.models import Models
 from bci_mtml.live.rig import Rig
 from bci_mtml.live.runs import Cue, FollowedRun, OwnRun, Plan, Run, chosen_classes
 from bci_mtml.live.summary import Score
+from bci_mtml.online.decision import ScoredTrial
 from bci_mtml.online.lsl import load_lsl
 
 LOST = "The amplifier's signal was lost."
@@ -18,7 +19,10 @@ _SAME_CLOCK_SECONDS = 2.0
 
 
 class Conductor:
-    """`classes` are those of the latest run. `left_out` counts the day's trials that could not be scored."""
+    """`classes` are those of the latest run. `left_out` counts the day's trials that could not be scored.
+
+    `learned` are the trials that the decoder has learned from, those of rest too.
+    """
 
     def __init__(self, rig: Rig, models: Models) -> None:
         self._rig, self._models, self._window = rig, models, models.preparation.window
@@ -26,6 +30,7 @@ class Conductor:
         self.run: Run | None = None
         self.plan: Plan | None = None
         self.classes, self.left_out, self.n_runs = models.chosen, 0, 0
+        self.learned: list[ScoredTrial] = []
         self._waiting: Plan | tuple[str, ...] | None = None  # for its model
         self._choices: dict[float, tuple[str, ...]] = {}  # for each trial that the decoder has yet to score
 
@@ -128,6 +133,8 @@ class Conductor:
         if not ((decoder := self._rig.decoder) and (day := self._rig.day)):
             return
         for trial in decoder.take_trials():
+            if trial.learned:
+                self.learned.append(trial)
             if trial.label == decoder.rest or not (classes := self._choices.pop(trial.time, None)):
                 continue
             if trial.probabilities is None:

@@ -1,35 +1,23 @@
 """What the page shows of the head: where the electrodes lie, their traces, and the person's scalp maps."""
 
-import io
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-import mne
 import numpy as np
 
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import channel_key, is_eeg
 from bci_mtml.data.preparation import CausalFilter, Preparation
-from bci_mtml.estimators.multitask import MultitaskDecoder
-from bci_mtml.report.drawing import house_style
+from bci_mtml.decoder.patterns import Patterns
+from bci_mtml.report.drawing import rendered
 from bci_mtml.report.patterns import pattern_figures
+from bci_mtml.report.topography import electrode_places
 
 _BAND, _DRAWN_RATE = (1.0, 40.0), 125  # Hz
 _MOST_MICROVOLTS = 1e7
 _MOST_CHUNKS = 200
-
-
-@cache
-def _places() -> dict[str, tuple[str, list[float]]]:
-    """Each electrode's usual spelling and its place from above, with the rim of the head at radius 1."""
-    places = {}
-    for name, (x, y, z) in mne.channels.make_standard_montage("spherical_1005").get_positions()["ch_pos"].items():
-        radius, angle = np.arctan2(np.hypot(x, y), z) / (np.pi / 2), np.arctan2(y, x)
-        places[channel_key(name)] = name, np.round([radius * np.cos(angle), radius * np.sin(angle)], 3).tolist()
-    return places
 
 
 class Traces:
@@ -39,7 +27,7 @@ class Traces:
         self._picks = [index for index, name in enumerate(ch_names) if is_eeg(name)]
         self.channels: list[dict[str, Any]] = []
         for name in (ch_names[index] for index in self._picks):
-            short, place = _places().get(channel_key(name), (name, None))
+            short, place = electrode_places().get(channel_key(name), (name, None))
             self.channels.append({"name": name, "key": channel_key(name), "short": short or "?", "place": place})
         self._every, self._seen = max(1, int(sfreq // _DRAWN_RATE)), 0
         self.rate = sfreq / self._every
@@ -59,16 +47,14 @@ class Traces:
         return self._filter(samples)[:, first :: self._every].round(1).tolist()
 
 
-def scalp_maps(model: MultitaskDecoder, classes: Sequence[str], baseline: Sequence[str], simulated: bool) -> bytes:
+def scalp_maps(
+    patterns: Patterns, subject: str, classes: Sequence[str], baseline: Sequence[str], simulated: bool
+) -> bytes:
     """A PNG of the person's power during each of `classes`, against its mean during those of `baseline`."""
-    patterns = model.patterns()
-    own = dict(zip(patterns.classes, patterns.personal[patterns.subjects.index(str(model.subject_))], strict=True))
+    own = dict(zip(patterns.classes, patterns.personal[patterns.subjects.index(subject)], strict=True))
     changes = np.array([own[name] for name in classes]) - np.mean([own[name] for name in baseline], axis=0)
     titles = [name.replace("_", " ").capitalize() for name in classes]
     alone = replace(patterns, classes=titles, shared=changes, subjects=[], personal=np.empty(0))
-    picture = io.BytesIO()
-    with house_style():
-        figure = pattern_figures(alone, simulated=simulated)["shared-patterns"]
-        figure.set_size_inches(1.2 + 1.45 * len(classes), 2.4)  # small, so that its lettering is large on the page
-        figure.savefig(picture, dpi=240, bbox_inches="tight")
-    return picture.getvalue()
+    figure = pattern_figures(alone, simulated=simulated)["shared-patterns"]
+    figure.set_size_inches(1.2 + 1.45 * len(classes), 2.4)  # small, so that its lettering is large on the page
+    return rendered(figure, "png", dpi=240)

@@ -17,6 +17,7 @@ _ADDRESS = "127.0.0.1"
 _STATIC = Path(__file__).with_name("static")
 # Windows's registry can give scripts a type that browsers refuse.
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_PICTURES = {"maps.png": "image/png", "spectra.svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -56,8 +57,8 @@ class Listener(Protocol):
 
     def receive(self, tab: Tab, message: dict[str, Any]) -> None: ...
 
-    async def scalp_maps(self) -> bytes | None:
-        """As PNG."""
+    async def picture(self, name: str) -> bytes | None:
+        """The summary's maps.png or spectra.svg."""
 
 
 @asynccontextmanager
@@ -79,14 +80,15 @@ async def serving(listener: Listener, port: int) -> AsyncIterator[str]:
             raise web.HTTPNotFound()
         return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8", headers=_HEADERS)
 
-    async def maps(_: web.Request) -> web.Response:
-        if not (picture := await listener.scalp_maps()):
+    async def picture(_: web.Request, name: str) -> web.Response:
+        if not (body := await listener.picture(name)):
             raise web.HTTPNotFound()
-        return web.Response(body=picture, content_type="image/png", headers=_HEADERS)
+        return web.Response(body=body, content_type=_PICTURES[name], headers=_HEADERS)
 
     app = web.Application(middlewares=[only_own_page])
     app.router.add_get("/socket", partial(_talk, listener=listener))
-    app.router.add_get("/maps.png", maps)
+    for name in _PICTURES:
+        app.router.add_get(f"/{name}", partial(picture, name=name))
     app.router.add_get("/{name:[^/]*}", file)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_CLOSE_SECONDS)
     await runner.setup()

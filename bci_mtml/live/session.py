@@ -16,6 +16,7 @@ from bci_mtml.live.person import SimulatedPerson
 from bci_mtml.live.rig import Options, Rig
 from bci_mtml.live.scalp import scalp_maps
 from bci_mtml.live.server import Tab
+from bci_mtml.live.spectra import spectra_picture
 from bci_mtml.live.streams import signal_streams
 from bci_mtml.online.lsl import load_lsl
 
@@ -55,7 +56,7 @@ class Session:
         self._rig: Rig | None = None
         self._streams: list[dict[str, Any]] = []
         self._search: Future[list[dict[str, Any]]] | None = None
-        self._maps: tuple[object, Future[bytes]] | None = None
+        self._pictures: tuple[object, Future[dict[str, bytes | None]]] | None = None
         self._summary: tuple[object, dict[str, Any]] | None = None
         self._tab: Tab | None = None
         self._told: dict[str, Any] | None = None
@@ -118,14 +119,23 @@ class Session:
         except InputError as error:
             self._problem = str(error)
 
-    async def scalp_maps(self) -> bytes | None:
+    async def picture(self, name: str) -> bytes | None:
         if not (self._rig and self._rig.decoder and (key := views.maps_key(self._rig, self._conductor))):
             return None
-        if not self._maps or self._maps[0] != key:
-            decoder, classes, simulated = self._rig.decoder, self._conductor.classes, self._rig.simulated
-            fit, baseline = decoder.snapshot(), views.baseline(self._rig, self._conductor)
-            self._maps = key, in_background(lambda: scalp_maps(fit(), classes, baseline, simulated))
-        return await asyncio.wrap_future(self._maps[1])
+        if not self._pictures or self._pictures[0] != key:
+            classes, simulated, trials = self._conductor.classes, self._rig.simulated, list(self._conductor.learned)
+            fit, baseline = self._rig.decoder.snapshot(), views.baseline(self._rig, self._conductor)
+
+            def draw() -> dict[str, bytes | None]:
+                model = fit()
+                patterns, subject = model.patterns(), str(model.subject_)
+                return {
+                    "maps.png": scalp_maps(patterns, subject, classes, baseline, simulated),
+                    "spectra.svg": spectra_picture(trials, patterns, subject, simulated),
+                }
+
+            self._pictures = key, in_background(draw)
+        return (await asyncio.wrap_future(self._pictures[1]))[name]
 
     def _obey(self, message: dict[str, Any], conductor: Conductor) -> None:
         match message:

@@ -94,10 +94,10 @@ def baseline(rig: Rig, conductor: Conductor) -> tuple[str, ...]:
 
 
 def maps_key(rig: Rig, conductor: Conductor) -> str:
-    """It changes when the maps do, and is empty until each class has a trial."""
+    """It changes when the maps and the spectra do, and is empty until each class has a trial."""
     if not rig.decoder or not all(map(rig.decoder.trial_counts.get, conductor.classes)):
         return ""
-    return f"{conductor.n_runs}-{rig.decoder.n_learned}"
+    return f"{conductor.n_runs}-{rig.decoder.n_learned}-{len(conductor.learned)}"
 
 
 def summary(rig: Rig, conductor: Conductor) -> dict[str, Any]:
@@ -111,4 +111,9 @@ def summary(rig: Rig, conductor: Conductor) -> dict[str, Any]:
     for day, (right, total) in sorted(rig.day.earlier.items() if rig.day else ())[-_EARLIER_DAYS:]:
         notes.append(f"Day {day}: {right} of {total} right.")
     against = "rest" if len(baseline(rig, conductor)) == 1 else "the mean of the classes"
-    return figures | {"notes": " ".join(notes), "maps": maps_key(rig, conductor), "against": against}
+    return figures | {
+        "notes": " ".join(notes),
+        "maps": maps_key(rig, conductor),
+        "against": against,
+        "spectra": any(trial.spectra for trial in conductor.learned),
+    }

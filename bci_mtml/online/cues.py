@@ -10,8 +10,9 @@ from bci_mtml.core.types import Array
 from bci_mtml.online.commands import RestGate
 from bci_mtml.online.decision import Fault, ScoredTrial
 from bci_mtml.online.person import Person
-from bci_mtml.online.windows import Window, Windows
+from bci_mtml.online.windows import Windows
 from bci_mtml.preprocessing.findings import SignalWarning
+from bci_mtml.preprocessing.spectra import TrialSpectra
 
 logger = logging.getLogger(__name__)
 
@@ -63,12 +64,13 @@ class CuedTrials:
             elif isinstance(end, str):
                 self._report(time, label, end)
             else:
-                self._score_and_learn(time, label, windows.ending_at(end), person)
+                self._score_and_learn(time, label, windows, end, person)
 
     def _is_wanted(self, label: int) -> bool:
         return self._learns or label >= 0
 
-    def _score_and_learn(self, time: float, label: int, window: Window | None, person: Person) -> None:
+    def _score_and_learn(self, time: float, label: int, windows: Windows, end: int, person: Person) -> None:
+        window = windows.ending_at(end)
         own, troubles, _ = person.read(window, follow=self._follows and self._is_wanted(label))
         if window is None or isinstance(own, Fault):
             self._report(time, label, f"its window has {own}")
@@ -79,9 +81,16 @@ class CuedTrials:
             what = ", ".join(f"{name} {state}" for name, state in troubles.items()) or "an unusual amplitude"
             self._report(time, label, f"its window has {what}", own)
         else:
-            self._report(time, label, "", own)
+            self._report(time, label, "", own, windows.spectra_at(end) if self._is_wanted(label) else None)
 
-    def _report(self, time: float, label: int, problem: str, probabilities: Array | None = None) -> None:
+    def _report(
+        self,
+        time: float,
+        label: int,
+        problem: str,
+        probabilities: Array | None = None,
+        spectra: TrialSpectra | None = None,
+    ) -> None:
         name, predicted = None if label < 0 else self._classes[label], None
         if problem:
             outcome = "left out of the calibration" if self._is_wanted(label) else "not scored"
@@ -91,6 +100,12 @@ class CuedTrials:
             predicted = self._classes[np.where(np.arange(len(probabilities)) == barred, -1, probabilities).argmax()]
         learned = self._is_wanted(label) and not problem
         trial = ScoredTrial(
-            time=time, label=name, probabilities=probabilities, predicted=predicted, learned=learned, problem=problem
+            time=time,
+            label=name,
+            probabilities=probabilities,
+            predicted=predicted,
+            learned=learned,
+            problem=problem,
+            spectra=spectra,
         )
         self._scored.append(trial)

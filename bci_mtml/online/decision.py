@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from bci_mtml.core.types import Array
+
+if TYPE_CHECKING:
+    from bci_mtml.preprocessing.spectra import TrialSpectra
 
 Status = Literal["ok", "unsure", "rest", "invalid", "gap", "saturated", "artefact", "weak", "lost"]
 ChannelState = Literal["good", "unknown", "missing", "invalid", "clipped", "flat", "noisy", "bridged", "swapped"]
@@ -88,6 +91,7 @@ class ScoredTrial:
     predicted : the most probable class. Where the cue is a command, rest is no candidate.
     learned : whether the model then learned from it.
     problem : in words, why it was not decoded, or not learned from; otherwise empty.
+    spectra : of a trial that was learned from, each channel's power in `decibels` at the `frequencies`.
     """
 
     time: float
@@ -96,3 +100,4 @@ class ScoredTrial:
     predicted: str | None = None
     learned: bool = False
     problem: str = ""
+    spectra: "TrialSpectra | None" = field(default=None, repr=False)

@@ -8,11 +8,13 @@ from scipy.signal import sos2zpk, sosfilt, unit_impulse
 
 from bci_mtml.core.types import Array
 from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import Trials
 from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.online.decision import ChannelState
 from bci_mtml.online.faults import sample_faults
 from bci_mtml.online.history import History
 from bci_mtml.preprocessing.covariances import sample_covariances
+from bci_mtml.preprocessing.spectra import TrialSpectra, trial_spectra, why_no_spectra
 
 _LATE_CUE_SECONDS = 10
 _MOST_SETTLING_SECONDS = 5
@@ -32,6 +34,8 @@ class Windows:
     ) -> None:
         self.sfreq = sfreq
         self._features = model._model.features
+        self._ch_names = model.ch_names_
+        self._preparation = preparation
         self.length, self.step = preparation.n_samples(sfreq), round(step * sfreq) or 1
         # Twice forwards has the gain of forwards and backwards at every frequency, and only comes later.
         passes = 1 if preparation.causal else 2
@@ -52,6 +56,12 @@ class Windows:
         covariance = sample_covariances(span.filtered[None, :, -self.length :], self._features, self.sfreq)[0]
         powers = covariance.diagonal(axis1=1, axis2=2)[: self._features.n_broad_views].sum(axis=0)[: len(span.raw)]
         return Window(covariance, sample_faults(span.raw, powers))
+
+    def spectra_at(self, end: int) -> TrialSpectra | None:
+        """Of the window that ends there, unless windows are too short to have one."""
+        epoch = self.history.span(end - self.length, end).filtered[None]
+        trial = Trials.of(epoch, "epochs", ch_names=self._ch_names, sfreq=self.sfreq, preparation=self._preparation)
+        return None if why_no_spectra(trial) else trial_spectra(trial)
 
     def end_of_trial(self, cue: float, tolerance: float) -> int | str | None:
         """Where the window of the trial cued at this time ends; None until it has; or why there is no such window."""

@@ -1,11 +1,15 @@
-"""A colour and a marker for each method, the same in every report."""
+"""A colour and a marker for each method, the same in every report, and colours for the classes."""
 
 import colorsys
 import zlib
+from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import pandas as pd
 from matplotlib.colors import to_hex
+
+from bci_mtml.data.trials import UNLABELLED
 
 # The methods that are compared most have Okabe and Ito's colours, and the next Paul Tol's muted ones: both sets suit
 # colour-blind readers. Beyond those, the markers have to help.
@@ -49,8 +53,18 @@ _OURS = {
     "mt-lmnn": ("#E08214", ">"),
     "mt-lmnn-pooled": ("#A6611A", "X"),
 }
+_HANDS = {"left_hand": "#0072B2", "right_hand": "#D55E00"}
+_CLASS_COLOURS = (*_HANDS.values(), "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_NO_MOVEMENT = dict.fromkeys(("rest", UNLABELLED), "#444444")
 _MARKERS = "osD^v<>phd"
 _FREE_HUES = (*range(75, 135, 2), *range(265, 315, 2), *range(342, 366, 2))  # far from the first seven above
+
+
+def class_colours(classes: Sequence[str]) -> dict[str, str]:
+    """The hands and rest keep theirs whatever the other classes are."""
+    fixed = {name: colour for name, colour in (_HANDS | _NO_MOVEMENT).items() if name in classes}
+    free = cycle(colour for colour in _CLASS_COLOURS if colour not in fixed.values())
+    return {name: fixed.get(name) or next(free) for name in classes}
 
 
 def method_looks(results: pd.DataFrame) -> dict[str, dict[str, Any]]:

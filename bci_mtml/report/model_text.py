@@ -10,7 +10,7 @@ from bci_mtml.report.data_text import fact_lines, signal_facts, table_lines
 
 
 def describe_model(model: Model, patterns: Patterns) -> str:
-    """Its settings, where each class desynchronises most, and each subject's nearest other."""
+    """Its settings, where each class desynchronises most, each subject's nearest other, and the bands' weights."""
     signal, content = model.acquisition, "a cohort" if model.subjects else "the shared part alone, from a cohort"
     facts = {
         "Model": f"{content} of {wording.count(len(model.sources), 'subject')}{' (simulated data)' * signal.simulated}",
@@ -35,4 +35,19 @@ def describe_model(model: Model, patterns: Patterns) -> str:
         counts = np.sum(person.labels >= 0), np.sum(person.labels < 0)
         rows.append([name, *map(str, counts), *peaks(patterns.personal[index]), nearest])
     heading = "Trials kept, and the channels at which each class has the least power against the others:"
-    return "\n".join([*fact_lines(facts), "", heading, *table_lines(rows)])
+    return "\n".join([*fact_lines(facts), "", heading, *table_lines(rows), "", *_band_lines(model, patterns)])
+
+
+def _band_lines(model: Model, patterns: Patterns) -> list[str]:
+    if not patterns.bands:
+        return ["The model has no narrow bands to weigh against each other."]
+    rows = [["subject", *(f"{low:g}-{high:g} Hz" for low, high in patterns.bands)]]
+    everyone = [("(shared)", patterns.shared_bands), *zip(patterns.subjects, patterns.personal_bands, strict=True)]
+    rows += [[name, *(f"{share:.0%}" for share in shares)] for name, shares in everyone]
+    lines = ["Each band's share of the weight that the metric puts on the narrow bands:", *table_lines(rows)]
+    rate = model.acquisition.array_rate
+    if not model.acquisition.sfreq and rate and rate.n_samples:
+        lines.append(
+            f"The trials stated no sampling rate, so these frequencies rest on a guess of {rate.sfreq:.0f} Hz."
+        )
+    return lines

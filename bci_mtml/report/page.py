@@ -14,13 +14,17 @@ from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from bci_mtml.core.files import atomic_path
+from bci_mtml.data.trials import Trials, in_order
 from bci_mtml.evaluation import statistics
 from bci_mtml.evaluation.run_record import read_versions
 from bci_mtml.evaluation.scores import parts_of, scores_by_size
 from bci_mtml.evaluation.study import part_name
+from bci_mtml.preprocessing.spectra import why_no_spectra
 from bci_mtml.report import across, answer, conditions, contrasts, curves, wording
 from bci_mtml.report.drawing import save_figures
-from bci_mtml.report.patterns import Patterns, pattern_figures
+from bci_mtml.report.patterns import MAX_SUBJECTS, Patterns, pattern_figures
+from bci_mtml.report.rhythm_figure import COMPACT, LARGE, rhythm_figure
+from bci_mtml.report.rhythms import caption, rhythms_of, spectra_of
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class _Chapter:
     reference: str
     sessions: conditions.Breakdown | None
     images: dict[str, str]
+    on_spectra: str  # their caption, or why there are none
 
 
 def write_report(
@@ -44,16 +49,20 @@ def write_report(
     patterns: Mapping[str, Patterns | None] | None = None,
     failures: Iterable[tuple[str, str, str]] = (),
     command: str | None = None,
+    trials: Mapping[str, Trials] | None = None,
 ) -> Path:
     """Write `report.html` and `figures/` in `folder`, and return the page's path.
 
-    `patterns` are by `part_name`; `failures` are (variant, unit, message); `command` repeats the run.
+    `patterns` and the `trials` for the spectra are by `part_name`. `failures` are (variant, unit, message), and
+    `command` repeats the run.
     """
     names, figures, chapters = wording.part_names(settings), Path(folder) / "figures", []
     is_several = len(names) > 1
     for number, (own, rows) in enumerate(parts_of(results, settings), 1):
         prefix, part = f"data-{number}" * is_several, part_name(own)
-        chapters.append(_chapter(names[part], prefix, rows, own, (patterns or {}).get(part), figures))
+        chapters.append(
+            _chapter(names[part], prefix, rows, own, (patterns or {}).get(part), (trials or {}).get(part), figures)
+        )
     found = conditions.by_condition(results, settings)
     breakdowns = {"conditions" + f"-{number}" * (len(found) > 1): one for number, one in enumerate(found, 1)}
     slopes = {name: conditions.slope_figure(breakdown) for name, breakdown in breakdowns.items()}
@@ -82,13 +91,19 @@ def write_report(
 
 
 def _chapter(
-    name: str, prefix: str, results: pd.DataFrame, settings: Mapping[str, Any], patterns: Patterns | None, folder: Path
+    name: str,
+    prefix: str,
+    results: pd.DataFrame,
+    settings: Mapping[str, Any],
+    patterns: Patterns | None,
+    trials: Trials | None,
+    folder: Path,
 ) -> _Chapter:
     sizes, simulated = scores_by_size(results), settings["simulated"]
     reference = answer.reference_variant(sizes, settings["methods"]) if sizes else ""
     findings = [answer.find(sizes, scores, reference) for scores in sizes]
     main = answer.main_finding(findings) if findings else None
-    figures: dict[str, Figure | None] = {}
+    figures: dict[str, Figure | str | None] = {}
     if main:
         figures = {
             "methods": contrasts.ranking_figure(main.scores, simulated),
@@ -102,6 +117,9 @@ def _chapter(
         figures["sessions"] = conditions.slope_figure(sessions)
     if patterns is not None:
         figures |= pattern_figures(patterns, simulated=simulated)
+    on_spectra = "" if trials is None else why_no_spectra(trials)
+    if trials is not None and not on_spectra:
+        figures["spectra"], on_spectra = _spectra(trials, patterns, simulated)
     return _Chapter(
         name=name,
         prefix=prefix,
@@ -111,10 +129,26 @@ def _chapter(
         reference=reference,
         sessions=sessions,
         images=_images(figures, folder / prefix),
+        on_spectra=on_spectra,
     )
 
 
-def _images(figures: Mapping[str, Figure | None], folder: Path) -> dict[str, str]:
+def _spectra(trials: Trials, patterns: Patterns | None, simulated: bool) -> tuple[str, str]:
+    """The figure and its caption."""
+    names = in_order(trials.subject)
+    people = [
+        rhythms_of(f"subject {name}", spectra_of(trials.select(trials.subject == name)), patterns, name)
+        for name in names[:MAX_SUBJECTS]
+    ]
+    told = caption(people) if patterns else caption(people, "No bands are drawn, because they take a fit of mtml.")
+    if any(person.bands for person in people):
+        told += " They are those that mtml finds in all the trials, and no score depends on them."
+    if len(people) < len(names):
+        told += f" The first {len(people)} of {len(names)} subjects are drawn."
+    return rhythm_figure(people, COMPACT if len(people) > 2 else LARGE, simulated), told
+
+
+def _images(figures: Mapping[str, Figure | str | None], folder: Path) -> dict[str, str]:
     drawn = {name: figure for name, figure in figures.items() if figure is not None}
     return {path.stem: _data_url(path) for path in save_figures(drawn, folder)}
 

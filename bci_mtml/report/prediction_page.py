@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from bci_mtml.core import chance
 from bci_mtml.core.files import atomic_path
 from bci_mtml.core.types import Array
 from bci_mtml.report.prediction_scores import Result, mean_accuracy
 from bci_mtml.report.prediction_tables import control_text, share
+from bci_mtml.report.rhythm_figure import LARGE, rhythm_figure
+from bci_mtml.report.rhythms import Rhythms, caption, classes_of
 from bci_mtml.report.wording import MISSING, count
 
 _VERDICTS = {
@@ -42,9 +45,22 @@ def _points(shares: Array) -> str:
 
 
 def write_page(
-    path: Path, title: str, results: Sequence[Result], cautions: Sequence[str], facts: Mapping[str, str]
+    path: Path,
+    title: str,
+    results: Sequence[Result],
+    cautions: Sequence[str],
+    facts: Mapping[str, str],
+    *,
+    rhythms: Mapping[str, Sequence[Rhythms]],
+    no_spectra: str,
+    simulated: bool,
 ) -> None:
-    """`cautions` stand above the results, and `facts` say how they were made."""
+    """`cautions` stand above the results, and `facts` say how they were made.
+
+    `rhythms` are by subject, one for each set of channels. If there are none, `no_spectra` says why.
+    """
+    everyone = [cap for caps in rhythms.values() for cap in caps]
+    classes = classes_of(everyone)
     people: dict[str, list[Result]] = {}
     for result in results:
         people.setdefault(result.subject, []).append(result)
@@ -57,6 +73,8 @@ def write_page(
         mean=mean_accuracy(results),
         n_with_control=len({own.subject for own in results if own.verdict is chance.Verdict.CONTROL}),
         by_condition=_by_condition(results),
+        spectra={name: Markup(rhythm_figure(caps, LARGE, simulated, classes)) for name, caps in rhythms.items()},
+        on_spectra=caption(everyone) if everyone else no_spectra,
         cautions=cautions,
         facts=facts,
         chance=chance,

@@ -45,7 +45,8 @@ def test_fit_calibrate_predict_and_inspect(capsys, tmp_path):
     shown = capsys.readouterr().out
     assert "subject Ann" in shown
     assert "100 Hz" in shown
-    assert len(list((tmp_path / "maps").glob("*.svg"))) == 3
+    assert "10-13 Hz" in shown
+    assert len(list((tmp_path / "maps").glob("*.svg"))) == 4
 
 
 def test_unknown_subjects_are_refused_unless_allowed_or_unnamed(capsys):

@@ -65,6 +65,17 @@ def swapped(y):
     return np.where(y == "left", "right", "left")
 
 
+def test_the_report_draws_each_caps_spectra_or_says_why_not(cohort):
+    assert predict(cohort, "data/P2/{cap}/day1.npz --report out") == 0
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "the trials state no sampling rate" in page and "µV²/Hz" not in page
+    for path in Path("data/P2").glob("*/day1.npz"):
+        np.savez(path, **dict(np.load(path)), sfreq=100)
+    assert predict(cohort, "data/P2/{cap}/day1.npz --report out") == 0
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "30 trials, 4 channels" in page and "30 trials, 5 channels" in page and page.count("µV²/Hz") == 2
+
+
 def test_the_report_has_a_row_for_each_person_session_and_cap(cohort, capsys):
     assert predict(cohort, f"{TEMPLATE} --report out --out trials.csv") == 0
     summary, trials = pd.read_csv("out/summary.csv"), pd.read_csv("trials.csv")

@@ -197,7 +197,7 @@ def test_a_run_survives_its_tab_and_a_crash_and_the_next_day_adds_to_it(live, na
     finish(page)
 
     expect(page.locator("#advice")).to_contain_text("of 20 trials")
-    page.wait_for_function("() => maps.naturalWidth > 0")
+    page.wait_for_function("() => maps.naturalWidth > 0 && spectra.naturalWidth > 0")
     scores, recorded = lines(folder / "scores.jsonl"), events(folder)
     pairs = Counter((own["cue"], own["answer"]) for own in scores)
     hands = ("left_hand", "right_hand")

@@ -25,7 +25,7 @@ class Echo:
     def receive(self, tab, message):
         tab.send("echo", **message)
 
-    async def scalp_maps(self):
+    async def picture(self, name):
         return b"picture"
 
 

@@ -9,6 +9,7 @@ import pytest
 from bci_mtml import MultitaskDecoder, load
 from bci_mtml.online import OnlineDecoder
 from bci_mtml.online.saving import ModelSaver
+from bci_mtml.preprocessing.spectra import TrialSpectra, trial_spectra
 
 
 def streamed(model, recording, labels, **settings):
@@ -29,6 +30,14 @@ def test_a_trial_is_scored_before_its_label_is_learned(cohort, recording, unseen
     first, second = (scores(streamed(cohort, recording, own)) for own in (labels, changed))
     np.testing.assert_array_equal(first[:11], second[:11])
     assert np.abs(first - second)[11:].max(axis=1).min() > 1e-6
+
+
+def test_a_learned_trial_has_the_spectrum_that_it_has_in_the_recording(cohort, recording, unseen):
+    short = recording.copy().crop(tmax=20)
+    *learned, unlabelled = streamed(cohort, short, [*unseen.y[:3], None]).take_trials()
+    found, expected = TrialSpectra.joined([trial.spectra for trial in learned]), trial_spectra(unseen.select(slice(3)))
+    np.testing.assert_allclose(found.decibels, expected.decibels, atol=0.01)
+    assert found.ch_names == expected.ch_names and unlabelled.spectra is None
 
 
 def test_trials_without_labels_are_learned_only_when_asked(cohort, recording, unseen):

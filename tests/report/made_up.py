@@ -52,4 +52,5 @@ def patterns(subjects=("1", "2", "3"), ch_names=CHANNELS, k=2):
         shared=personal.mean(0),
         personal=personal,
         likeness=likeness,
+        bands=(),
     )

@@ -17,8 +17,19 @@ def test_the_text_counts_labels_apart_and_knows_a_shared_part():
     new = trials.select(np.flatnonzero(trials.subject == "3")[:30])
     new = replace(new, y=np.where(np.arange(30) < 12, new.y, UNLABELLED))
     model = MultitaskDecoder().fit(trials.select(trials.subject != "3")).calibrate(new, subject="Ann")._model
-    rows = {line.split()[0]: line.split() for line in describe(model).splitlines() if line}
+    rows = {line.split()[0]: line.split() for line in describe(model).split("Each band's")[0].splitlines() if line}
     assert rows["subject"][1:5] == ["labelled", "unlabelled", "left_hand", "right_hand"]
     assert rows["Ann"][1:3] == ["12", "18"]
     assert "4" in rows["(shared)"][1] and "3" in rows["(shared)"][3]  # over the other hemisphere
     assert "the shared part alone, from a cohort of 2 subjects (simulated data)" in describe(model.shared_part())
+
+
+def test_the_text_gives_each_bands_share_or_says_that_there_are_none():
+    trials = load_trials("demo", subjects=[1], sessions=["1"], channels=["C3", "Cz", "C4"]).select(slice(24))
+    model = MultitaskDecoder(bands=[(8, 13), (13, 30)]).fit(trials)._model
+    *_, head, shared, personal = describe(model).splitlines()
+    assert head.split() == ["subject", "8-13", "Hz", "13-30", "Hz"]
+    assert shared.split()[1:] == [f"{share:.0%}" for share in patterns_of(model).shared_bands]
+    assert personal.split()[1:] == [f"{share:.0%}" for share in patterns_of(model).personal_bands[0]]
+    assert "has no narrow bands" in describe(MultitaskDecoder(features="covariance").fit(trials)._model)
+    assert "rest on a guess" in describe(MultitaskDecoder().fit(trials.X, trials.y)._model)

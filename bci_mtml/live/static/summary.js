@@ -1,9 +1,9 @@
-// The summary: the verdict, accuracy against trials, the confusion and the scalp maps.
+// The summary: the verdict, accuracy against trials, the confusion, the scalp maps and the spectra.
 
 import { title } from "./classes.js";
 import { $, $$, html, onChange, percent, svg, write } from "./dom.js";
 
-const PLOT = { left: 60, right: 660, top: 40, bottom: 310 };
+const PLOT = { left: 72, right: 660, top: 40, bottom: 310 };
 
 function drawCurve({ accuracy, bound, chance }) {
   const last = Math.max(2, accuracy.length);
@@ -23,9 +23,9 @@ function drawCurve({ accuracy, bound, chance }) {
     svg("polyline", { class: "accuracy", points: points(accuracy) }),
     svg("circle", { cx: x(accuracy.length), cy: y(accuracy.at(-1)), r: 6 }),
     svg("rect", { class: "guessing", x: PLOT.left, y: 4, width: 26, height: 16 }),
-    text(PLOT.left + 34, 17, "start", "Guessing stays below, 19 times in 20"),
-    svg("line", { class: "chance", x1: 480, x2: 508, y1: 12, y2: 12 }),
-    text(516, 17, "start", `Chance, ${percent(chance)}`),
+    text(PLOT.left + 34, 19, "start", "Guessing stays below, 19 times in 20"),
+    svg("line", { class: "chance", x1: 496, x2: 520, y1: 12, y2: 12 }),
+    text(526, 19, "start", `Chance, ${percent(chance)}`),
   );
 }
 
@@ -52,6 +52,8 @@ const draw = onChange((summary) => {
   $("maps-card").hidden = !summary.maps;
   write($("maps-title"), `This person's scalp maps, against ${summary.against}`);
   if (summary.maps) $("maps").src = `maps.png?${summary.maps}`;
+  $("spectra-card").hidden = !(summary.maps && summary.spectra);
+  if (!$("spectra-card").hidden) $("spectra").src = `spectra.svg?${summary.maps}`;
 });
 
 export const render = (state) => draw(state.summary);
