@@ -152,7 +152,8 @@ def compare(
         decoded = [part_name(own) for own, rows in parts_of(results, settings) if "mtml" in set(rows["code"])]
         patterns = {name: eeg_studies[name].patterns() for name in decoded if name in eeg_studies}
         failures = [own._replace(message=reword(own.message)) for own in outcome.failures]
-        write_report(out, results, settings, patterns, failures, command)
+        trials = {name: study.trials for name, study in eeg_studies.items()}
+        write_report(out, results, settings, patterns, failures, command, trials)
     return replace(outcome, results=results, settings=settings)
 
 

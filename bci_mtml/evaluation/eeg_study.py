@@ -128,6 +128,10 @@ class EEGStudy:
     def tested_sessions(self, unit: str, subject: str) -> str:
         return session_names(self._trials.session[self._splits[unit].test[subject]])
 
+    @property
+    def trials(self) -> Trials:
+        return self._trials
+
     def patterns(self) -> Patterns | None:
         """What `mtml` finds in all the trials. No score depends on this fit."""
         try:
