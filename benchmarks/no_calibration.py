@@ -1,4 +1,4 @@
-"""Labels, orders and montages: `python benchmarks/no_calibration.py IV2A.npz [PART ...] [--session 0train]`.
+"""Sessions from no calibration: `python benchmarks/no_calibration.py IV2A.npz [PART ...] [--session 0train]`.
 
 The tasks are those of `bci-mtml reproduce no-calibration`, which gives the peers. Each trial of one IV-2a session is
 scored in recording order, before anything is learned from it. PhysioNet 1-8 is read from MNE's data folder.
@@ -7,6 +7,9 @@ scored in recording order, before anything is learned from it. PhysioNet 1-8 is 
 import argparse
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,6 +18,7 @@ from bci_mtml import MultitaskDecoder, SignalWarning, public_cohort
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED
 from bci_mtml.datasets import Trials, load_trials
+from bci_mtml.estimators.multitask import decoder_of
 from bci_mtml.evaluation.cohorts import read_cohort
 from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS, HANDS, tasks_of
 from bci_mtml.evaluation.statistics import compare_gaps
@@ -68,32 +72,55 @@ def first_labels(trials: Trials) -> None:
         show(title, scores(people, build))
 
 
-def awkward_orders(trials: Trials) -> None:
-    def skewed(own: Trials, common: str) -> Trials:
-        """The one class has 80% of the trials."""
-        rows, rare = np.flatnonzero(own.y == common), np.flatnonzero(own.y != common)
-        return own.select(np.sort(np.r_[rows, rng.choice(rare, len(rows) // 4, replace=False)]))
+def unequal_classes(trials: Trials, earlier: Trials) -> None:
+    """Left and right hand, one of which has 80% of the trials. A calibrated person has labelled the other session."""
 
-    def blocked(own: Trials) -> Trials:
-        place = np.array([np.sum(own.y[:index] == label) for index, label in enumerate(own.y)])
-        return own.select(np.lexsort((own.y, place // 20)))
+    def skewed(person: Trials, common: str) -> Trials:
+        rows = np.flatnonzero(person.y == common)
+        rare = rng.choice(np.flatnonzero(person.y != common), len(rows) // 4, replace=False)
+        return person.select(np.sort(np.r_[rows, rare]))
+
+    def accuracies(model: MultitaskDecoder, person: Trials) -> list[float]:
+        right = model.start_session(learn=model.subject_ is None).predict(person, adapt=True) == person.y
+        return [100 * right.mean(), 100 * np.mean([right[person.y == name].mean() for name in HANDS])]
+
+    people, before = (part.select(np.isin(part.y, HANDS)).by_subject() for part in (trials, earlier))
+    for names, known, corrects in product((trials.ch_names, EIGHT_CHANNELS), (False, True), (True, False)):
+        cohort, rng, equal, unequal = public_cohort(names), np.random.default_rng(0), [], []
+        if not corrects:
+            cohort = decoder_of(replace(cohort._model, hyper=replace(cohort._model.hyper, imbalance_prior=0)))
+        for name, person in people.items():
+            model = cohort.calibrate(before[name]) if known else cohort
+            equal.append(accuracies(model, person)[0])
+            unequal += [accuracies(model, skewed(person, common)) for common in 2 * HANDS]
+        plain, balanced = np.mean(unequal, axis=0) - np.mean(equal)
+        title = f"{len(names)} channels, {'calibrated' if known else 'unknown'}{'' if corrects else ', uncorrected'}"
+        print(f"{title}: {np.mean(equal):.1f}; at 80%, accuracy {plain:+.1f}, balanced {balanced:+.1f}", flush=True)
+
+
+def awkward_cases(trials: Trials) -> None:
+    def blocked(person: Trials) -> Trials:
+        place = np.array([np.sum(person.y[:index] == label) for index, label in enumerate(person.y)])
+        return person.select(np.lexsort((person.y, place // 20)))
 
     def build(cohort: Trials) -> dict[str, Decode]:
         ours = MultitaskDecoder().fit(cohort)
         return {"learning": online(ours, True), "recentring alone": online(ours, False)}
 
-    rng = np.random.default_rng(0)
     for title, people in tasks(trials):
-        variants = {
-            "80:20": lambda own: [skewed(own, name) for name in np.unique(own.y)],
-            "blocks of 20": lambda own: [blocked(own)],
-        }
-        for name, vary in variants.items():
-            found = scores([(cohort, varied) for cohort, own in people for varied in vary(own)], build)
-            show(f"{title}, {name}", {key: own.reshape(len(people), -1).mean(axis=1) for key, own in found.items()})
+        show(f"{title}, blocks of 20", scores([(cohort, blocked(person)) for cohort, person in people], build))
         found = scores(people, build)
         weakest = np.argsort(np.mean(list(found.values()), axis=0))[:3]  # by both methods, to favour neither
-        show(f"{title}, the three people nearest chance", {key: own[weakest] for key, own in found.items()})
+        show(f"{title}, the three people nearest chance", {key: row[weakest] for key, row in found.items()})
+
+
+def swapped_sides(trials: Trials) -> None:
+    """The person's left is the cohort's right. The trials after the first eight, which are labelled, are scored."""
+    people = trials.select(np.isin(trials.y, HANDS)).by_subject().values()
+    for names in (trials.ch_names, EIGHT_CHANNELS):
+        decode = online(public_cohort(names), True, 8)
+        swapped = [replace(person, y=np.where(person.y == HANDS[0], *HANDS[::-1])) for person in people]
+        print(f"{len(names)} channels: {100 * np.mean([(decode(each) == each.y)[8:] for each in swapped]):.1f}")
 
 
 def montages(trials: Trials) -> None:
@@ -106,18 +133,20 @@ def montages(trials: Trials) -> None:
     show("left/right", scores([(trials, own) for own in people], lambda _: decoders))
 
 
-PARTS = {"labels": first_labels, "orders": awkward_orders, "montages": montages}
+PARTS = {"labels": first_labels, "swapped": swapped_sides, "orders": awkward_cases, "montages": montages}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("iv2a", help="an .npz of IV-2a's covariances")
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}, unequal (default: all)")
     parser.add_argument("--session", default="1test")
     args = parser.parse_args()
-    trials = load_trials(args.iv2a, sessions=[args.session])
-    for part in args.parts or PARTS:
-        PARTS[part](trials)
+    everything = load_trials(args.iv2a)
+    trials, other = (everything.select((everything.session == args.session) == wanted) for wanted in (True, False))
+    parts = PARTS | {"unequal": partial(unequal_classes, earlier=other)}
+    for part in args.parts or parts:
+        parts[part](trials)
 
 
 if __name__ == "__main__":

@@ -28,10 +28,10 @@ class Hyperparameters:
     common_weight_spread: float = 0.3
     source_weight_spread: float = 0.4
     # In a session, self-training would build on what a few labels got wrong. So they hardly weigh the sources
-    # against each other, though they may turn all of them round, and they count in full only when they are this many.
+    # against each other, though they may turn all of them round, and they count half only when they are this many.
     session_common_spread: float = 0.45
     session_source_spread: float = 0.12
-    trusted_labels: float = 48
+    trusted_labels: float = 32
 
     rbf_gamma: float = 0.25
     # Variances are relative to that of the kernel term.
@@ -53,5 +53,5 @@ class Hyperparameters:
     # The probability that one of two classes is clearly commoner in a session. An unknown person's scores can be
     # lopsided by nature, and no calibration shows that.
     imbalance_prior: float = 0.3
-    unknown_imbalance_prior: float = 0.05
-    drift_spread: float = 0.3  # of a known person's centre along the class direction, in standard deviations
+    unknown_imbalance_prior: float = 0.005
+    drift_spread: float = 0.6  # of a known person's centre along the class direction, in standard deviations

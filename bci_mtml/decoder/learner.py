@@ -139,7 +139,7 @@ class Learner:
                 source_weight_spread=hyper.session_source_spread,
             )
         problem = self._gram, self._votes, window.labels, np.zeros(len(window.labels))
-        caution = 1 + hyper.trusted_labels / max(1, int((window.labels >= 0).sum()))
+        caution = 1 + (hyper.trusted_labels / max(1, int((window.labels >= 0).sum()))) ** 2
         supervised = fit_head(*problem, replace(hyper, noise=caution * hyper.noise))
         head = self_trained(supervised, *problem, hyper)
         scores = head.scores(self._gram, self._votes)
