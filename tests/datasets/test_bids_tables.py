@@ -25,6 +25,12 @@ def table(tmp_path):
     return tmp_path / "bids/sub-01/eeg/sub-01_task-mi_events.tsv"
 
 
+@pytest.mark.parametrize(("duration", "end"), [("n/a", 2.5), ("3.5", 3)])
+def test_whole_trials_end_with_the_shortest_duration(table, duration, end):
+    table.write_text(TABLE.replace("6.0\tn/a", f"6.0\t{duration}"))
+    assert load_trials(table.parents[2], whole_trial=True).preparation.window == (0.5, end)
+
+
 @pytest.mark.parametrize(
     "content",
     [

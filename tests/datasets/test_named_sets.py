@@ -234,6 +234,12 @@ def test_the_window_is_checked_against_the_interval(named, caplog):
         load_trials("Small")
 
 
+@pytest.mark.parametrize(("interval", "end"), [([0, 3.2], 3), ([-1, 3], 3), ([0.5, 4], 3.5), ([0, 2], 2)])
+def test_whole_trials_end_with_the_interval(named, interval, end):
+    named(interval)
+    assert load_trials("Small", whole_trial=True).preparation.window == (0.5, end)
+
+
 def test_an_interval_that_starts_before_the_cue_and_a_set_that_marks_no_artefacts(named, caplog):
     named([-1, 3])
     assert_bursts(load_trials("Small", drop_artefacts=True), eeg_files.SMALL_ROWS)
