@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from bci_mtml.online.decoder import OnlineDecoder
     from bci_mtml.online.feed import RecordingDecoder
     from bci_mtml.online.inlets import Connection, Inlet
-    from bci_mtml.online.sources import CueSource
+    from bci_mtml.online.sources.lsl import CueSource
 
 logger = logging.getLogger(__name__)
 
@@ -157,7 +157,7 @@ def _needs_cues(args: argparse.Namespace) -> bool:
 
 
 def _cue_source(args: argparse.Namespace, classes: Sequence[str], events: dict[str, str] | None) -> CueSource | None:
-    from bci_mtml.online.sources import CueSource
+    from bci_mtml.online.sources.lsl import CueSource
 
     wanted = _needs_cues(args) or args.record
     return CueSource(args.markers or markers_name(args.source), classes, events) if wanted else None

@@ -24,7 +24,7 @@ from bci_mtml.online.journal import Journal
 from bci_mtml.online.lsl import load_lsl, markers_name
 from bci_mtml.online.outlets import DecisionOutlets, json_line
 from bci_mtml.online.saving import ModelSaver
-from bci_mtml.online.sources import CueSource
+from bci_mtml.online.sources.lsl import CueSource
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from bci_mtml.online.decision import Decision
 from bci_mtml.online.decoder import OnlineDecoder
 from bci_mtml.online.inlets import Connection, Inlet
 from bci_mtml.online.recording import Recorder
-from bci_mtml.online.sources import SignalSource
+from bci_mtml.online.sources.lsl import SignalSource
 
 
 class OpenSource(SignalSource):

@@ -11,7 +11,7 @@ from bci_mtml.online.feed import RecordingDecoder
 from bci_mtml.online.journal import Journal
 from bci_mtml.online.outlets import DecisionOutlets, json_line
 from bci_mtml.online.saving import ModelSaver
-from bci_mtml.online.sources import CueSource, SignalSource
+from bci_mtml.online.sources.lsl import CueSource, SignalSource
 from bci_mtml.online.view import LiveView
 
 logger = logging.getLogger(__name__)

@@ -21,7 +21,7 @@ from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import OnlineDecoder
 from bci_mtml.online.inlets import Inlet
 from bci_mtml.online.journal import Journal
-from bci_mtml.online.sources import CueSource, SignalSource
+from bci_mtml.online.sources.lsl import CueSource, SignalSource
 
 lsl = pytest.importorskip("mne_lsl.lsl")
 pytestmark = pytest.mark.slow

@@ -1,0 +1,1 @@
+"""Where the results of decoding go, one module for each destination; see `online.sink`."""

@@ -1,0 +1,118 @@
+"""What the pipeline needs of an amplifier, of a source of cues and of a clock."""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.types import Array
+
+
+class Clock(Protocol):
+    """Samples, cues and events all carry seconds on one clock, which never goes back."""
+
+    def now(self) -> float: ...
+
+    def sleep(self, seconds: float) -> None: ...
+
+
+class SystemClock:
+    def now(self) -> float:
+        return time.perf_counter()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class SourceAbsent(InputError):
+    """The source is not there, is busy or has gone away, and may be tried again. The message says what to check."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignalInfo:
+    """What an open source says of its signal.
+
+    Attributes
+    ----------
+    ch_names : one for each channel, or None if the source does not know them.
+    names_are_defaults : whether the names are only the maker's suggestion, which the wiring need not follow.
+    scale : the microvolts in one unit of the samples.
+    simulated : whether the signal is known to come from no person.
+    has_markers : whether the chunks can carry markers.
+    """
+
+    sfreq: float
+    n_channels: int
+    ch_names: tuple[str, ...] | None
+    names_are_defaults: bool = False
+    scale: float = 1.0
+    simulated: bool = False
+    has_markers: bool = False
+
+
+class Marker(NamedTuple):
+    """A whole number is written without a point, as "769". `channel` is for a source with several marker channels."""
+
+    text: str
+    time: float
+    channel: str = ""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Chunk:
+    """Consecutive samples, with the markers that came with them.
+
+    Attributes
+    ----------
+    samples : (channels, samples), in the source's unit.
+    times : when each sample was taken, on the pipeline's clock. A jump of over 0.35 s counts as a gap at once, so a
+        source whose packets come in longer bursts spaces its stamps by the rate.
+    n_lost : for each sample, how many are known to be missing just before it; None if the source cannot tell.
+        The pipeline marks a gap where they last longer than its `max_gap`.
+    """
+
+    samples: Array
+    times: Array
+    n_lost: Array | None = None
+    markers: tuple[Marker, ...] = ()
+
+
+class Source(Protocol):
+    """An amplifier. The pipeline calls `open`, `read` again and again, and `close`, never two of them at once.
+
+    It closes a source that raises `SourceAbsent` from `read`, or that stays silent for five seconds, and then tries
+    to open it about once a second. So a source needs no thread, timer or retry. It is given the pipeline's `Clock`
+    when it is made, and refuses wrong options then.
+    """
+
+    @property
+    def title(self) -> str:
+        """How a message begins that is about this source: "The board cyton", "The stream 'EEG'"."""
+
+    def open(self) -> SignalInfo:
+        """Try once to start the signal. This may take seconds, and so runs in a background thread.
+
+        Raises `SourceAbsent` if another try may succeed, and any other `InputError` if the user must change
+        something. Either way nothing is left open.
+        """
+
+    def read(self) -> Chunk | None:
+        """All that has arrived since the last call, or None, without waiting. Raises `SourceAbsent` once it is lost."""
+
+    def close(self) -> None:
+        """Let go of the device. It does nothing if the source is not open, and raises nothing if that has gone."""
+
+
+class Cue(NamedTuple):
+    """The start of a trial of the class `label`."""
+
+    label: str
+    time: float
+    duration: float = 0.0
+
+
+class CueSource(Protocol):
+    """Says when trials start: a stream of markers, or the live page."""
+
+    def take_cues(self) -> list[Cue]:
+        """Those that are new since the last call, without waiting."""

@@ -1,0 +1,1 @@
+"""Where a signal comes from. Each module has one `Source`; see `online.source`."""
