@@ -1,0 +1,206 @@
+"""A board that BrainFlow drives, as a `Source`."""
+
+import errno
+import glob
+import math
+import os
+import sys
+import time
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.types import Array
+from bci_mtml.datasets.events import marker_text
+from bci_mtml.datasets.packets import GANGLION_PERIOD, PacketCounter
+from bci_mtml.online.source import Chunk, Clock, Marker, SignalInfo, SourceAbsent
+from bci_mtml.online.sources.boards import (
+    BRAINFLOW_MANUAL,
+    PLAYBACK,
+    SYNTHETIC,
+    find_board,
+    input_params,
+    load_brainflow,
+)
+from bci_mtml.online.sources.playback import playback_markers
+from bci_mtml.online.sources.stamps import EvenStamps
+
+_BUFFER_SECONDS = 120  # a full buffer drops its oldest samples, which then show as a gap
+_USB_PORTS = ("/dev/ttyUSB*", "/dev/ttyACM*", "/dev/cu.usb*")
+_IN_USE = "Close any other program that uses it, such as the OpenBCI GUI."
+_PORT_TROUBLES = {
+    "UNABLE_TO_OPEN_PORT_ERROR": f"its port does not open. Check the port's name and the dongle. {_IN_USE}",
+    "PORT_ALREADY_OPEN_ERROR": f"its port is busy. {_IN_USE}",
+    "ANOTHER_BOARD_IS_CREATED_ERROR": "this program is already using it. Close that connection first.",
+}
+_NO_ANSWER = f"it does not answer. Check that it is switched on, charged and in range. {_IN_USE}"
+_WRONG_SETTINGS = ("INVALID_ARGUMENTS_ERROR", "UNSUPPORTED_BOARD_ERROR")
+
+
+class PlaybackEnded(SourceAbsent):
+    """The playback board's file has been played whole. Opening the source again raises this again."""
+
+
+class BrainFlowSource:
+    """The EEG of a board, in microvolts, with its markers and its lost packets.
+
+        source = BrainFlowSource("cyton", {"serial_port": "COM3"}, clock)
+
+    `options` are fields of `BrainFlowInputParams`, as text or as numbers; see `boards.parse_board_options`. A wrong
+    board, option or playback file raises `InputError` here, before any device is touched. `boards.list_boards` gives
+    the boards for a picker. The session is released by `close`, and failing that when Python exits.
+    """
+
+    def __init__(self, board: str, options: Mapping[str, object] | None, clock: Clock) -> None:
+        self._board = find_board(board)
+        self._params = input_params(self._board, options or {})
+        self._master = self._board if self._board.sfreq else find_board(self._params.master_board)
+        self._clock = clock
+        self._file_markers = (
+            playback_markers(Path(self._params.file), self._master) if self._board.name == PLAYBACK else None
+        )
+        self._port = self._params.serial_port if "serial_port" in self._board.needs else ""
+        self._session: Any = None
+        self._n_read = 0
+
+    @property
+    def title(self) -> str:
+        return f"The board {self._board.name}"
+
+    def open(self) -> SignalInfo:
+        self.close()
+        self._check_for_end()
+        module = load_brainflow()
+        with ExitStack() as resources:
+            resources.enter_context(_locked(self._port, self.title))
+            try:
+                session = resources.enter_context(_prepared(self._board.board_id, self._params))
+                sfreq = float(session.get_board_sampling_rate())
+                if self._file_markers is None:
+                    session.start_stream(round(_BUFFER_SECONDS * sfreq))
+                else:
+                    session.config_board("old_timestamps")  # new ones would make gaps of this machine's stalls
+                    session.start_stream(len(self._file_markers) + 1)
+            except module.BrainFlowError as error:
+                raise self._failure(module.BrainFlowExitCodes(error.exit_code).name) from error
+            self._release = weakref.finalize(self, resources.pop_all().close)
+        self._session = session
+        self._counter = PacketCounter(GANGLION_PERIOD if self._master.name in ("ganglion", "ganglion_native") else None)
+        self._even_stamps = EvenStamps(sfreq, is_recorded=self._file_markers is not None)
+        self._least_age = math.inf
+        self._n_read = 0
+        return SignalInfo(
+            sfreq=sfreq,
+            n_channels=len(self._master.eeg_rows),
+            ch_names=self._master.default_names,
+            names_are_defaults=self._master.default_names is not None,
+            simulated=self._master.name == SYNTHETIC,
+            has_markers=self._file_markers is None or bool(self._file_markers.any()),
+        )
+
+    def read(self) -> Chunk | None:
+        self._check_for_end()
+        try:
+            rows = self._session.get_board_data()
+        except load_brainflow().BrainFlowError as error:
+            raise SourceAbsent(f"{self.title} has stopped ({error}).") from error
+        if not rows.shape[1]:
+            if self._port.startswith("/") and not os.path.exists(self._port):  # BrainFlow only falls silent
+                raise SourceAbsent(f"{self.title} was unplugged: {self._port} is gone.")
+            return None
+        n_lost = self._counter.count_lost(rows[self._master.counter_row])
+        times = self._even_stamps(self._arrivals(rows[self._master.stamp_row]), n_lost)
+        codes = rows[self._master.marker_row]
+        if self._file_markers is not None:
+            codes = self._file_markers[self._n_read : self._n_read + len(times)]
+        self._n_read += len(times)
+        marked = np.flatnonzero(np.nan_to_num(codes))
+        return Chunk(
+            samples=rows[list(self._master.eeg_rows)],
+            times=times,
+            n_lost=n_lost,
+            markers=tuple(Marker(marker_text(float(codes[index])), float(times[index])) for index in marked),
+        )
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session = None
+            self._release()
+
+    def _check_for_end(self) -> None:
+        if self._file_markers is not None and self._n_read >= len(self._file_markers):
+            raise PlaybackEnded(f"{self.title} has played all of {self._params.file}.")
+
+    def _arrivals(self, stamps: Array) -> Array:
+        """On the pipeline's clock. The stamps are Unix time, by this machine's clock or by the headset's."""
+        if self._file_markers is not None:
+            if not self._n_read:
+                self._file_offset = self._clock.now() - float(stamps[0])
+            return stamps + self._file_offset
+        now, unix_now = self._clock.now(), time.time()
+        self._least_age = min(self._least_age, unix_now - stamps[-1])
+        return stamps - unix_now + self._least_age + now
+
+    def _failure(self, code: str) -> InputError:
+        if code in _WRONG_SETTINGS:
+            return InputError(
+                f"{self.title} lacks an option, has a wrong one, or does not run on this system (BrainFlow's {code}). "
+                f"See what it needs at {BRAINFLOW_MANUAL}"
+            )
+        where = f" on {self._port}" if self._port else ""
+        return SourceAbsent(f"{self.title}{where} cannot start ({code}): {_PORT_TROUBLES.get(code, _NO_ANSWER)}")
+
+
+@contextmanager
+def _locked(port: str, title: str) -> Iterator[None]:
+    """Outside Windows, two programs can open one port, and each then gets half of the bytes."""
+    with ExitStack() as resources:
+        if sys.platform != "win32" and port.startswith("/"):
+            import fcntl
+
+            try:
+                descriptor = os.open(port, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+                resources.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                raise SourceAbsent(f"{title} cannot start: {_port_trouble(port, error)}") from error
+            if not os.isatty(descriptor):
+                raise InputError(f"{title} cannot start: {port} is not a serial port. {_ports_found()}")
+        yield
+
+
+@contextmanager
+def _prepared(board_id: int, params: Any) -> Iterator[Any]:
+    module = load_brainflow()
+
+    class Session(module.BoardShim):  # type: ignore[name-defined]
+        def __del__(self) -> None:
+            """BrainFlow's own would release whichever session has the same options by then, such as our next one."""
+
+    session = Session(board_id, params)
+    session.prepare_session()
+    try:
+        yield session
+    finally:
+        with suppress(module.BrainFlowError):  # it cannot tell an unplugged board to stop
+            session.release_session()
+
+
+def _port_trouble(port: str, error: OSError) -> str:
+    if error.errno == errno.ENOENT:
+        return f"there is no port {port}. Plug in the dongle, or correct serial_port. {_ports_found()}"
+    if error.errno == errno.EACCES:
+        return f"you may not use {port}. On Linux, join the group dialout, and log in again."
+    if error.errno in (errno.EBUSY, errno.EWOULDBLOCK):
+        return f"{port} is busy. {_IN_USE}"
+    return f"{port} does not open ({error.strerror})."
+
+
+def _ports_found() -> str:
+    ports = sorted(port for pattern in _USB_PORTS for port in glob.glob(pattern))
+    return f"The USB ports here are {', '.join(ports)}." if ports else "No USB serial port is in sight."
