@@ -8,12 +8,11 @@ import numpy as np
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import channel_key
+from bci_mtml.data.coverage import near_motor_cortex
 from bci_mtml.data.electrodes import distance_to, interpolation
 from bci_mtml.preprocessing.recentring import Centre
 from bci_mtml.preprocessing.runs import COMMONEST_SHARE
 
-_MOTOR_STRIP = ("C5", "C3", "C1", "Cz", "C2", "C4", "C6")
-_NEAR_MOTOR = 0.055  # metres
 _NEAR_COHORT = 0.03
 _MOST_INTERPOLATED_SHARE = 0.5  # of the cohort's channels: they cannot stand for a cap as dense as their own
 _FEWEST_FOR_AVERAGE = 5  # channels; with fewer, the dimension that an average reference removes is too much to lose
@@ -42,7 +41,7 @@ def check_channel_list(names: Sequence[str]) -> None:
 
 def check_motor_cortex(names: Sequence[str], title: str) -> None:
     """Names that are all outside the 10-05 system, such as E36, are refused too."""
-    if sum(distance_to(name, _MOTOR_STRIP) < _NEAR_MOTOR for name in names) < 2:
+    if len(near_motor_cortex(names)) < 2:
         raise InputError(
             f"To start from {title}, two or more electrodes must lie over the motor cortex, such as C3 and C4, under "
             f"their 10-05 names. These are called {', '.join(names)}. Rename them, or fit a model of your own."

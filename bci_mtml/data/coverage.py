@@ -1,0 +1,54 @@
+"""Where to put a few electrodes, and whether a montage covers the motor cortex."""
+
+from collections.abc import Sequence
+
+from bci_mtml.data.electrodes import distance_to
+
+RECOMMENDED_POSITIONS = {
+    3: ("C3", "Cz", "C4"),
+    4: ("C3", "C4", "CP3", "CP4"),
+    8: ("FC3", "FC4", "C3", "Cz", "C4", "CP3", "CP4", "Pz"),
+    16: ("FC3", "FC1", "FC2", "FC4", "C5", "C3", "C1", "Cz", "C2", "C4", "C6", "CP3", "CP1", "CP2", "CP4", "Pz"),
+}
+_HAND_AREAS = {"left": "C3", "right": "C4"}
+_MOTOR_STRIP = ("C5", "C3", "C1", "Cz", "C2", "C4", "C6")
+# In metres. From C3, the first reaches FC3, CP3, C1 and C5, and the second FC1, FC5, CP1 and CP5 too.
+_OVER, _NEAR = 0.045, 0.055
+
+
+def recommended_positions(count: int) -> tuple[str, ...]:
+    """The largest set that `count` electrodes can fill. Further ones may go anywhere near it."""
+    fitting = [size for size in RECOMMENDED_POSITIONS if size <= count]
+    return RECOMMENDED_POSITIONS[max(fitting)] if fitting else tuple(_HAND_AREAS.values())
+
+
+def near_motor_cortex(names: Sequence[str]) -> list[str]:
+    """Those that lie over it or at its edge, on either side or in the middle."""
+    return [name for name in names if distance_to(name, _MOTOR_STRIP) < _NEAR]
+
+
+def coverage_warning(names: Sequence[str]) -> str | None:
+    """A few sentences for the user if the hand's area of the motor cortex lacks an electrode on either side."""
+    advice = f"With {len(names)} electrodes, use {', '.join(recommended_positions(len(names)))}."
+    if all(distance_to(name, _MOTOR_STRIP) == float("inf") for name in names):
+        return f"No channel is named after a position, so it is not known if they cover the motor cortex. {advice}"
+    distances = {side: distance_to(centre, names) for side, centre in _HAND_AREAS.items()}
+    if missed := [side for side, distance in distances.items() if distance >= _NEAR]:
+        return (
+            f"No electrode lies over the motor cortex {_where(missed)}, so {_hands(missed)} will hardly show. {advice}"
+        )
+    if grazed := [side for side, distance in distances.items() if distance >= _OVER]:
+        return (
+            f"The electrodes reach only the edge of the motor cortex {_where(grazed)}, so {_hands(grazed)} will show "
+            f"less clearly. {advice}"
+        )
+    return None
+
+
+def _where(sides: list[str]) -> str:
+    return f"on the {sides[0]} (at {_HAND_AREAS[sides[0]]})" if len(sides) == 1 else "on either side (at C3 and C4)"
+
+
+def _hands(sides: list[str]) -> str:
+    """Each half of the brain moves the other side's hand."""
+    return "imagined movements" + {"left": " of the right hand", "right": " of the left hand"}.get("".join(sides), "")
