@@ -32,13 +32,13 @@ from bci_mtml.evaluation.protocols import random_splits
 from bci_mtml.evaluation.vector_methods import VECTOR_METHODS
 from bci_mtml.evaluation.vector_study import Part, VectorStudy, prepared_split, training_mask
 from bci_mtml.metric import FrobeniusMetric, MultitaskMetric, MultitaskMetricClassifier, diagnose
-from bci_mtml.metric.geometry import GEOMETRIES
-from bci_mtml.metric.iterate import Iterate
-from bci_mtml.metric.margin_losses import PAIR_THRESHOLD, logistic
-from bci_mtml.metric.problem import Problem, Task, top_eigenpair
-from bci_mtml.metric.retraction import step_block
+from bci_mtml.metric.objective.geometry import GEOMETRIES
+from bci_mtml.metric.objective.margin_losses import PAIR_THRESHOLD, logistic
+from bci_mtml.metric.objective.problem import Problem, Task, top_eigenpair
+from bci_mtml.metric.objective.triplets import AllTriplets
+from bci_mtml.metric.solvers.iterate import Iterate
+from bci_mtml.metric.solvers.retraction import step_block
 from bci_mtml.metric.tasks import centred_tasks, separate_fits
-from bci_mtml.metric.triplets import AllTriplets
 
 # metric-learn needs scikit-learn 1.5, so it runs in another interpreter.
 PEER = """

@@ -31,7 +31,7 @@ from bci_mtml.evaluation.statistics import confidence_interval
 from bci_mtml.evaluation.vector_methods import VECTOR_METHODS
 from bci_mtml.evaluation.vector_study import Part, prepared_split
 from bci_mtml.metric import MultitaskMetric
-from bci_mtml.metric.heads import nearer_wins_ties
+from bci_mtml.metric.voting.heads import nearer_wins_ties
 from bci_mtml.preprocessing.recentring import Centre
 
 RATIO, RANK = 0.1, 16

@@ -13,11 +13,11 @@ from bci_mtml.baselines.selection import choose
 from bci_mtml.core.spd import psd_power
 from bci_mtml.core.types import Array
 from bci_mtml.metric import MultitaskMetric
-from bci_mtml.metric.geometry import GEOMETRIES
-from bci_mtml.metric.heads import nearer_wins_ties
-from bci_mtml.metric.leml import learn_leml
-from bci_mtml.metric.problem import compress
-from bci_mtml.metric.triplets import has_triplets
+from bci_mtml.metric.objective.geometry import GEOMETRIES
+from bci_mtml.metric.objective.problem import compress
+from bci_mtml.metric.objective.triplets import has_triplets
+from bci_mtml.metric.solvers.leml import learn_leml
+from bci_mtml.metric.voting.heads import nearer_wins_ties
 from bci_mtml.preprocessing.features import Features
 
 _LEML_MARGINS = (0.5, 0.1, 1.5)

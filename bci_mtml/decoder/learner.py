@@ -15,7 +15,7 @@ from bci_mtml.decoder.kept_trials import KeptTrial
 from bci_mtml.decoder.model import Model, SubjectModel, gram_matrix, kernel, scaled, tangent_vectors
 from bci_mtml.decoder.self_training import self_trained
 from bci_mtml.decoder.subject_data import cut_back, spread_under
-from bci_mtml.metric.scatter import Embedding
+from bci_mtml.metric.solvers.scatter import Embedding
 from bci_mtml.preprocessing.recentring import Centre
 
 WINDOW_TRIALS, WINDOW_LABELLED, KEPT_LABELLED = 400, 300, 1000

@@ -11,7 +11,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
 from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.members import Members
-from bci_mtml.metric.scatter import Embedding, view_weights
+from bci_mtml.metric.solvers.scatter import Embedding, view_weights
 from bci_mtml.preprocessing.feature_spec import FeatureSpec
 from bci_mtml.preprocessing.recentring import Centre
 

@@ -17,7 +17,7 @@ from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.model import Broadband, Model, Shared, SubjectModel, logs_of, spread_ratio, tangent_vectors
 from bci_mtml.decoder.subject_data import SubjectData
 from bci_mtml.decoder.subject_fit import fit_subject
-from bci_mtml.metric.scatter import square_root
+from bci_mtml.metric.solvers.scatter import square_root
 from bci_mtml.preprocessing.band_centre import BandCentre
 from bci_mtml.preprocessing.recentring import Centre
 

@@ -8,7 +8,7 @@ from bci_mtml.core.blocks import Blocks
 from bci_mtml.core.spd import map_eigenvalues
 from bci_mtml.core.types import Array
 from bci_mtml.decoder.model import Model, logs_of
-from bci_mtml.metric.scatter import Embedding, view_weights
+from bci_mtml.metric.solvers.scatter import Embedding, view_weights
 from bci_mtml.preprocessing.recentring import Centre
 
 

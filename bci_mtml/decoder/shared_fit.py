@@ -11,7 +11,7 @@ from bci_mtml.decoder.head import Precision, fit_inverse_temperature, noise_cova
 from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.model import Shared, SubjectModel, spread_ratio
 from bci_mtml.decoder.subject_data import SubjectData
-from bci_mtml.metric.scatter import Embedding, square_root
+from bci_mtml.metric.solvers.scatter import Embedding, square_root
 from bci_mtml.preprocessing.band_centre import BandCentre
 from bci_mtml.preprocessing.recentring import Centre
 

@@ -12,7 +12,7 @@ from bci_mtml.decoder.head import noise_covariance, targets_of
 from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.model import SubjectModel, spread_of, tangent_vectors
 from bci_mtml.decoder.recorded import BandsThrough, Recorded
-from bci_mtml.metric.scatter import Embedding, class_scatter
+from bci_mtml.metric.solvers.scatter import Embedding, class_scatter
 from bci_mtml.preprocessing.band_centre import BandCentre, spatial_filters
 from bci_mtml.preprocessing.recentring import Centre
 

@@ -9,7 +9,7 @@ from bci_mtml.decoder.head import fit_head, held_out_inverse_temperature, interc
 from bci_mtml.decoder.model import Shared, SubjectModel, gram_matrix, scaled, spread_of
 from bci_mtml.decoder.self_training import self_trained
 from bci_mtml.decoder.subject_data import SubjectData
-from bci_mtml.metric.scatter import Embedding, square_root, task_factor
+from bci_mtml.metric.solvers.scatter import Embedding, square_root, task_factor
 
 
 def fit_subject(data: SubjectData, shared: Shared, heads: Array, rank: int) -> SubjectModel:

@@ -20,7 +20,7 @@ from bci_mtml.evaluation.method_names import Source, check_known, code_of, named
 from bci_mtml.evaluation.study import Row, Variant, check_request, common_settings
 from bci_mtml.evaluation.user_code import seeded
 from bci_mtml.evaluation.vector_methods import DEFAULT_RANK, DEFAULT_VECTOR_METHODS, VECTOR_METHODS
-from bci_mtml.metric.triplets import has_triplets
+from bci_mtml.metric.objective.triplets import has_triplets
 
 _REVISION = 2  # Raise it when our learners' results change, so that a resumed run never mixes the two.
 

@@ -21,8 +21,8 @@ from bci_mtml.core.groups import check_groups, group_name
 from bci_mtml.core.limits import check_memory
 from bci_mtml.core.types import Array
 from bci_mtml.metric.embedding import UNSEEN, Embedding, mean_factor
-from bci_mtml.metric.geometry import GEOMETRIES
-from bci_mtml.metric.problem import Solution
+from bci_mtml.metric.objective.geometry import GEOMETRIES
+from bci_mtml.metric.objective.problem import Solution
 from bci_mtml.metric.tasks import by_task, warn_without_tasks
 
 Factors = tuple[Array, list[Array]]

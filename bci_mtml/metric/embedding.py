@@ -10,8 +10,8 @@ from scipy.linalg import orthogonal_procrustes
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.spd import psd_power, to_matrices
 from bci_mtml.core.types import Array
-from bci_mtml.metric.geometry import GEOMETRIES
-from bci_mtml.metric.problem import compress
+from bci_mtml.metric.objective.geometry import GEOMETRIES
+from bci_mtml.metric.objective.problem import compress
 from bci_mtml.metric.tasks import by_task
 
 UNSEEN = -1  # the position of any task that was not fitted

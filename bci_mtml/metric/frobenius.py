@@ -10,17 +10,17 @@ from bci_mtml.core.limits import check_memory
 from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.metric.base import OUTPUTS, Factors, MetricLearner
-from bci_mtml.metric.geometry import GEOMETRIES, LINEAR_GEOMETRIES
-from bci_mtml.metric.margin_losses import (
+from bci_mtml.metric.objective.geometry import GEOMETRIES, LINEAR_GEOMETRIES
+from bci_mtml.metric.objective.margin_losses import (
     LOSSES,
     Constraints,
     PairConstraints,
     TripletConstraints,
     count_triplets,
 )
-from bci_mtml.metric.ridge import Block, RidgeProblem, solve_ridge
+from bci_mtml.metric.objective.triplets import require_triplets
+from bci_mtml.metric.solvers.ridge import Block, RidgeProblem, solve_ridge
 from bci_mtml.metric.tasks import centred_tasks
-from bci_mtml.metric.triplets import require_triplets
 
 _POSITIVE = Interval(Real, 0, None, closed="neither")
 

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.metric.frobenius import FrobeniusMetric
-from bci_mtml.metric.margin_losses import PAIR_THRESHOLD, TripletConstraints
-from bci_mtml.metric.ridge import Block, RidgeProblem, solve_ridge
+from bci_mtml.metric.objective.margin_losses import PAIR_THRESHOLD, TripletConstraints
+from bci_mtml.metric.solvers.ridge import Block, RidgeProblem, solve_ridge
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from numbers import Integral, Real
 from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.metric.base import OUTPUTS, Factors, MetricLearner
-from bci_mtml.metric.geometry import GEOMETRIES, LINEAR_GEOMETRIES
-from bci_mtml.metric.margin_losses import ImpostorConstraints, hinge
-from bci_mtml.metric.ridge import Block, RidgeProblem, solve_ridge
+from bci_mtml.metric.objective.geometry import GEOMETRIES, LINEAR_GEOMETRIES
+from bci_mtml.metric.objective.margin_losses import ImpostorConstraints, hinge
+from bci_mtml.metric.objective.triplets import require_triplets
+from bci_mtml.metric.solvers.ridge import Block, RidgeProblem, solve_ridge
 from bci_mtml.metric.tasks import centred_tasks
-from bci_mtml.metric.triplets import require_triplets
 
 
 class MultitaskLMNN(MetricLearner):

@@ -11,19 +11,19 @@ from bci_mtml.core.groups import group_name
 from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.core.types import Array
 from bci_mtml.metric.base import OUTPUTS, SHARINGS, Factors, MetricLearner
-from bci_mtml.metric.boosting import boost, boost_stagewise
-from bci_mtml.metric.factored import solve_on_factors
-from bci_mtml.metric.geometry import GEOMETRIES
-from bci_mtml.metric.problem import Problem, Solution, Task
-from bci_mtml.metric.retraction import boost_low_rank
-from bci_mtml.metric.tasks import centred_tasks, separate_fits
-from bci_mtml.metric.triplets import (
+from bci_mtml.metric.objective.geometry import GEOMETRIES
+from bci_mtml.metric.objective.problem import Problem, Solution, Task
+from bci_mtml.metric.objective.triplets import (
     AllTriplets,
     ListedTriplets,
     Triplets,
     neighbour_triplets,
     require_triplets,
 )
+from bci_mtml.metric.solvers.boosting import boost, boost_stagewise
+from bci_mtml.metric.solvers.factored import solve_on_factors
+from bci_mtml.metric.solvers.retraction import boost_low_rank
+from bci_mtml.metric.tasks import centred_tasks, separate_fits
 
 
 class MultitaskMetric(MetricLearner):

@@ -12,7 +12,7 @@ from pyriemann.geometry.mean import mean_riemann
 from bci_mtml import InputError, MultitaskDecoder
 from bci_mtml.core.spd import to_matrices
 from bci_mtml.decoder import cohort_fit
-from bci_mtml.metric.scatter import Embedding
+from bci_mtml.metric.solvers.scatter import Embedding
 from bci_mtml.preprocessing.recentring import SHRINKAGE, Centre
 from tests.cohorts import covariances, early, simulate
 

@@ -14,7 +14,7 @@ from bci_mtml.metric import (
     MultitaskMetric,
     MultitaskMetricClassifier,
 )
-from bci_mtml.metric.geometry import GEOMETRIES
+from bci_mtml.metric.objective.geometry import GEOMETRIES
 from tests.metric.problems import data_for, every_triplet, matrix_tasks, naive_distance, vector_tasks
 
 SOLVERS = ["factors", "boosting", "stagewise", "retraction"]

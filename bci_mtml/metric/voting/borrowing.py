@@ -3,7 +3,7 @@
 import numpy as np
 
 from bci_mtml.core.types import Array
-from bci_mtml.metric.heads import local_mean_gaps
+from bci_mtml.metric.voting.heads import local_mean_gaps
 
 _MOST_PROBES = 100  # samples that one task leaves out in turn
 

@@ -6,7 +6,7 @@ Anchor i costs log(1 + Σ_k exp(mean_j d_ij − d_ik)), for j of its own class a
 import numpy as np
 
 from bci_mtml.core.types import Array
-from bci_mtml.metric.triplets import AllPairs, ListedPairs, class_neighbours
+from bci_mtml.metric.objective.triplets import AllPairs, ListedPairs, class_neighbours
 
 _LEAST_EXPONENT = -50.0  # lower ones add nothing, and their denormal results are slow
 

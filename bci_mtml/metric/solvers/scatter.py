@@ -10,7 +10,7 @@ import numpy as np
 from bci_mtml.core.blocks import Blocks, Layout, joined, layout_of, split
 from bci_mtml.core.spd import psd_power
 from bci_mtml.core.types import Array
-from bci_mtml.metric.geometry import TwoSided
+from bci_mtml.metric.objective.geometry import TwoSided
 
 
 def class_scatter(contrasts: Array, layout: Layout) -> Blocks:

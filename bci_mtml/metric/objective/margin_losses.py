@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from bci_mtml.core.types import Array
-from bci_mtml.metric.triplets import AllPairs, ListedTriplets, class_neighbours
+from bci_mtml.metric.objective.triplets import AllPairs, ListedTriplets, class_neighbours
 
 Rule = Callable[[Array], tuple[Array, Array]]
 PAIR_THRESHOLD = 2.0  # so the hinge wants squared distances below 1 within a class, and above 3 between

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from bci_mtml.core.types import Array
-from bci_mtml.metric.problem import Problem, compress, top_eigenpair, traces_of
+from bci_mtml.metric.objective.problem import Problem, compress, top_eigenpair, traces_of
 
 
 class Iterate:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bci_mtml.metric.factored import refine
-from bci_mtml.metric.iterate import Iterate
-from bci_mtml.metric.problem import Problem, Solution, compress, top_eigenpair
+from bci_mtml.metric.objective.problem import Problem, Solution, compress, top_eigenpair
+from bci_mtml.metric.solvers.factored import refine
+from bci_mtml.metric.solvers.iterate import Iterate
 
 
 def boost(problem: Problem, max_iter: int, tol: float) -> Solution:

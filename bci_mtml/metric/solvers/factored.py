@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
 from bci_mtml.core.types import Array
-from bci_mtml.metric.problem import Problem, Solution, traces_of
+from bci_mtml.metric.objective.problem import Problem, Solution, traces_of
 
 _LEAST_SCALE = 0.1  # so that factors on their way to zero can converge
 

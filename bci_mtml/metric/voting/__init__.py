@@ -1,0 +1,1 @@
+"""How distances under a learned metric become class probabilities."""
