@@ -95,7 +95,7 @@ class ReferenceDecoder(CohortEstimator, Baseline):
             raise InputError(
                 f"{self.method} learns from trials, which a model lacks. Give `cohort=` 'public' or a Cohort."
             )
-        start = start_for(recordings, first, self.classes_, self.classes, {})
+        start = start_for(recordings, first, self.classes_, self.classes, self._events, {})
         others = start.trials()
         self.classes_ = start.classes
         self._acquisition = replace(

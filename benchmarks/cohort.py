@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from bci_mtml import Cohort, MultitaskDecoder, public_cohort
 from bci_mtml.datasets import Preparation
-from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS, HANDS
+from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS
 from bci_mtml.online import OnlineDecoder
 
 MOTOR = "Fz FC3 FC1 FCz FC2 FC4 C5 C3 C1 Cz C2 C4 C6 CP3 CP1 CPz CP2 CP4 P1 Pz P2 POz".split()  # noqa: SIM905
@@ -93,7 +93,10 @@ def bands() -> None:
 
 
 def under_moabb() -> None:
-    """Subjects 5-8 with 1-4 as the cohort, and the other way round. Across sessions, a run stands for a session."""
+    """Each person's cohort is the other seven. Across subjects, four people are evaluated and four are the cohort.
+
+    Across sessions, a run stands for a session.
+    """
     from moabb.datasets import PhysionetMI
     from moabb.evaluations import CrossSessionEvaluation, CrossSubjectEvaluation, WithinSessionEvaluation
     from moabb.paradigms import LeftRightImagery
@@ -105,12 +108,14 @@ def under_moabb() -> None:
 
     for kind in (WithinSessionEvaluation, CrossSessionEvaluation, CrossSubjectEvaluation):
         scores = []
-        for people, others in (([1, 2, 3, 4], [5, 6, 7, 8]), ([5, 6, 7, 8], [1, 2, 3, 4])):
+        for group in np.split(np.arange(1, 9), 2 if kind is CrossSubjectEvaluation else 8):
+            people = group.tolist()
+            others = [number for number in range(1, 9) if number not in people]
             data = (RunsAsSessions if kind is CrossSessionEvaluation else PhysionetMI)(subjects=people)
             data.n_sessions = 3 if kind is CrossSessionEvaluation else 1
             pipelines = {
                 "blank": make_pipeline(MultitaskDecoder()),
-                "public": make_pipeline(MultitaskDecoder(cohort=Cohort(subjects=others), classes=HANDS)),
+                "public": make_pipeline(MultitaskDecoder(cohort=Cohort(subjects=others))),
             }
             with tempfile.TemporaryDirectory() as folder:
                 evaluation = kind(LeftRightImagery(channels=MOTOR), [data], 0, hdf5_path=folder, return_epochs=True)

@@ -104,7 +104,6 @@ def _from_file(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
 def _public(args: argparse.Namespace, trials: Trials | None, labels: Container[str] = ()) -> "MultitaskDecoder":
     """`labels` are those of the whole study, since all its people have to be given the same classes."""
     from bci_mtml.estimators.public import CLASSES, DEFAULT_CLASSES, DEFAULT_SUBJECTS, public_cohort
-    from bci_mtml.estimators.start import preparation_like
 
     usual = Preparation()
     names, classes = args.channels, args.classes or DEFAULT_CLASSES
@@ -114,7 +113,8 @@ def _public(args: argparse.Namespace, trials: Trials | None, labels: Container[s
             raise InputError(f"The public cohort needs channel names, and {trials.source} has none. Add `ch_names`.")
         present = [name for name in CLASSES if name in labels]
         names, classes = trials.ch_names, present if len(present) > 1 and not args.classes else classes
-        window = args.window or preparation_like(trials).window
+        seconds = (trials.X.shape[2] + 1) / trials.sfreq if trials.kind == "epochs" and trials.sfreq else 0
+        window = args.window or usual.lengthened(usual.window[0] + seconds).window
         preparation = trials.preparation or Preparation(trials.passband or preparation.band, window)
     subjects = range(1, args.public_subjects + 1) if args.public_subjects else DEFAULT_SUBJECTS
     decoder = public_cohort(names, classes, subjects, preparation=preparation)

@@ -71,7 +71,8 @@ class MultitaskDecoder(CohortEstimator):
     ch_names : sequence of str or None
         The channels of trials given as arrays. The public cohort needs them.
     classes : sequence of str or None
-        The cohort's name for each class of `y`, in sorted order, where `y` has numbers or other names.
+        The cohort's name for each class of `y`, in sorted order, where `y` has numbers or other names. The
+        event names of `mne.Epochs` make it needless.
 
     Attributes
     ----------
@@ -264,7 +265,7 @@ class MultitaskDecoder(CohortEstimator):
         if isinstance(given, MultitaskDecoder) and not hasattr(given, "_model") and given.cohort is not None:
             given = given.cohort  # a search clones the values in its grid
         if cohort := as_cohort(given):
-            self._start = start_for(cohort, trials, self.classes_, self.classes, self._settings())
+            self._start = start_for(cohort, trials, self.classes_, self.classes, self._events, self._settings())
             return self._start.model()
         decoder = load(given) if isinstance(given, str | os.PathLike) else given
         if not isinstance(decoder, MultitaskDecoder) or not hasattr(decoder, "_model"):
@@ -277,7 +278,7 @@ class MultitaskDecoder(CohortEstimator):
             if not any(np.array_equal(getattr(self, name), value) for value in (usual[name], stored[name])):
                 raise InputError(f"The cohort was fitted with {name}={stored[name]!r}. Leave `{name}=` out.")
         model = decoder._model.with_parameters(stored | {"rank": self.rank, "alpha": self.alpha})
-        model, self._start = matched_model(model, decoder._start, trials, self.classes_, self.classes)
+        model, self._start = matched_model(model, decoder._start, trials, self.classes_, self.classes, self._events)
         return model
 
     def _leave_out(self, people: dict[str, Trials]) -> None:

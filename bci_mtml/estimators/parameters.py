@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from bci_mtml.classifier import TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.validation import check_trials
+from bci_mtml.data.epochs import event_names
 from bci_mtml.data.trials import Trials
 
 
@@ -32,6 +35,19 @@ class CohortEstimator(TrialClassifier):
             twin._metadata_request = clone(self._metadata_request, safe=False)
         return twin
 
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+        runs: ArrayLike | None = None,
+        X_target_unlabeled: Any = None,
+        X_target_labeled: Any = None,
+        y_target_labeled: ArrayLike | None = None,
+    ) -> Self:
+        self._events = _event_names_of_codes(X, y) if self._starts_from_cohort else []
+        return super().fit(X, y, subjects, runs, X_target_unlabeled, X_target_labeled, y_target_labeled)
+
     @property
     def _starts_from_cohort(self) -> bool:
         return self.cohort is not None
@@ -45,3 +61,15 @@ class CohortEstimator(TrialClassifier):
             raise InputError(f"`ch_names=` has a name twice: {', '.join(names)}. Name each channel once.")
         check_trials(trials.X[:1], trials.source, names, trials.kind)
         return replace(trials, ch_names=names)
+
+
+def _event_names_of_codes(X: Any, y: ArrayLike | None) -> list[str]:
+    """What `mne.Epochs` call each number in `y`, in the numbers' order. Empty unless each has one name of its own."""
+    parts = X if isinstance(X, list) and X else [X]  # scikit-learn's splitters turn epochs into lists
+    codes = np.ravel(y) if y is not None and hasattr(parts[0], "event_id") else np.array([])
+    if not len(codes) or codes.dtype.kind not in "iuf":
+        return []
+    names = [name for part in parts for name in event_names(part)]
+    pairs = sorted(set(zip(codes.tolist(), names, strict=False)))
+    is_one_to_one = len(pairs) == len(set(names)) == len(np.unique(codes))
+    return [name for _, name in pairs] if is_one_to_one and not any(map(str.isdigit, set(names))) else []

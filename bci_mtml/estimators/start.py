@@ -17,6 +17,7 @@ from bci_mtml.data.channels import channel_key, present_channels
 from bci_mtml.data.filtering import holds
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
+from bci_mtml.datasets.public.physionet import CLASSES as PUBLIC_CLASSES
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.montage import with_channels
 from bci_mtml.decoder.relabelling import with_classes
@@ -65,15 +66,21 @@ def start_for(
     trials: Trials,
     labels: Array,
     classes: Sequence[str] | None,
+    events: Sequence[str],
     parameters: Mapping[str, Any],
 ) -> CohortStart:
-    """For the user's `trials`, whose `y` has the sorted `labels`."""
+    """For the user's `trials`, whose `y` has the sorted `labels`. `events` are what the epochs call those."""
     if not trials.ch_names:
         raise InputError(
             "The cohort has to be matched to your channels, and these trials do not name them. Pass `mne.Epochs` "
             "(in MOABB, give the evaluation return_epochs=True), or give the estimator `ch_names=`."
         )
-    usual = DEFAULT_CLASSES if is_public(cohort.source) or len(labels) < 2 else as_text(labels)
+    usual: Sequence[str] | Array = DEFAULT_CLASSES
+    if is_public(cohort.source):
+        classes = _said_by_events(events, PUBLIC_CLASSES) if classes is None else classes
+    elif len(labels) > 1:
+        usual = as_text(labels)
+        classes = (events or None) if classes is None else classes
     spellings, names = named_classes(labels, classes, usual)
     return CohortStart(
         cohort=cohort,
@@ -87,11 +94,13 @@ def start_for(
 
 
 def preparation_like(trials: Trials) -> Preparation:
-    """For trials that came ready cut: the usual band if they hold it, and a window about as long as theirs."""
+    """For trials that came ready cut: that of `public_cohort`, unless they lack part of its band."""
     usual = Preparation()
-    preparation = usual if not trials.band or holds(trials.band, usual.band) else Preparation(trials.band)
-    seconds = (trials.X.shape[2] + 1) / trials.sfreq if trials.kind == "epochs" and trials.sfreq else 0
-    return preparation.lengthened(usual.window[0] + seconds)
+    return usual if not trials.band or holds(trials.band, usual.band) else Preparation(trials.band)
+
+
+def _said_by_events(events: Sequence[str], known: Sequence[str] | Array) -> Sequence[str] | None:
+    return events if len(events) > 1 and set(events) <= set(known) else None
 
 
 def named_classes(
@@ -119,9 +128,15 @@ def named_classes(
 
 
 def matched_model(
-    model: Model, start: CohortStart | None, trials: Trials, labels: Array, classes: Sequence[str] | None
+    model: Model,
+    start: CohortStart | None,
+    trials: Trials,
+    labels: Array,
+    classes: Sequence[str] | None,
+    events: Sequence[str],
 ) -> tuple[Model, CohortStart | None]:
     """A fitted model, and the way to fit it again, on the user's channels and with their spelling of the classes."""
+    classes = _said_by_events(events, as_text(model.classes)) if classes is None else classes
     spellings, names = named_classes(labels, classes, as_text(model.classes))
     if unknown := [name for name in names if name not in as_text(model.classes)]:
         raise InputError(

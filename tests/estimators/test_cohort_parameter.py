@@ -76,6 +76,23 @@ def test_numbers_in_y_take_the_names_that_classes_gives(fitted):
         MultitaskDecoder(cohort=fitted).fit(X[numbers < 2], numbers[numbers < 2])
 
 
+@pytest.mark.parametrize("form", ["decoder", "recordings"])
+def test_event_codes_in_y_mean_what_the_epochs_call_them(fitted, form):
+    codes = {"right": 1, "feet": 2, "left": 7}
+    numbers = np.array([codes[name] for name in y])
+    events = np.c_[np.arange(len(y)), np.zeros_like(numbers), numbers]
+    info = mne.create_info(list(CHANNELS), 100.0, "eeg")
+    with info._unlock():
+        info.update(highpass=8, lowpass=30)
+    epochs = mne.EpochsArray(1e-6 * X, info, events, event_id=codes, verbose="error")
+    estimator = MultitaskDecoder(cohort=fitted if form == "decoder" else Cohort(OTHERS))
+    expected = clone(estimator).fit(epochs[:9]).predict_proba(epochs)[:, [2, 0, 1]]
+    with warnings.catch_warnings(action="error"):
+        model = estimator.fit([epochs[index] for index in range(9)], numbers[:9])
+    assert model.classes_.tolist() == [1, 2, 7]
+    np.testing.assert_allclose(model.predict_proba(epochs), expected, atol=1e-6)
+
+
 def test_channels_are_matched_by_name_and_never_guessed(fitted):
     picks = [6, 2, 4, 0, 1, 3]
     names = [CHANNELS[index] for index in picks]

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from bci_mtml import InputError, public_cohort
 from bci_mtml.cli.main import main
-from bci_mtml.datasets import load_trials
+from bci_mtml.datasets import Preparation, load_trials
 from bci_mtml.datasets.public import physionet as source
 
 EIGHT = ["Pz", "FC3", "FC4", "C3", "Cz", "C4", "CP3", "CP4"]
@@ -93,6 +93,14 @@ def test_a_clone_starts_from_it_and_leaves_its_own_people_out(physionet):
         found = clone(public_cohort(EIGHT, subjects=[1, 2, 3])).fit(train.X, train.y).predict_proba(test.X)
     expected = public_cohort(EIGHT, subjects=[1, 3]).calibrate(train.X, train.y).predict_proba(test.X)
     np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_a_clone_gives_what_calibrate_gives_on_trials_longer_than_the_cohorts(physionet):
+    events, long = "T1=left_hand,T2=right_hand", Preparation(window=(0, 4))
+    trials = load_trials(physionet / "S002/S002R04.edf", events=events, channels=EIGHT, preparation=long)
+    start = public_cohort(EIGHT, subjects=[1, 3], sfreq=160)
+    found = clone(start).fit(trials.X[:10], trials.y[:10]).predict_proba(trials.X)
+    np.testing.assert_allclose(found, start.calibrate(trials.X[:10], trials.y[:10]).predict_proba(trials.X), atol=1e-9)
 
 
 def test_another_labs_people_are_not_taken_for_its_own(physionet, real_data):
