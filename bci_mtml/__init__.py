@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bci_mtml.cohorts.cohort import Cohort
     from bci_mtml.comparison import evaluate
+    from bci_mtml.contract.scoring import subject_scorer
     from bci_mtml.core.errors import InputError
     from bci_mtml.estimators.multitask import MultitaskDecoder, load
     from bci_mtml.estimators.public import public_cohort
+    from bci_mtml.methods.reference import ReferenceDecoder
     from bci_mtml.preprocessing.findings import SignalWarning
-    from bci_mtml.reference import ReferenceDecoder
-    from bci_mtml.scoring import subject_scorer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,12 +30,12 @@ _HOMES = {
     "Cohort": "cohorts.cohort",
     "InputError": "core.errors",
     "MultitaskDecoder": "estimators.multitask",
-    "ReferenceDecoder": "reference",
+    "ReferenceDecoder": "methods.reference",
     "SignalWarning": "preprocessing.findings",
     "evaluate": "comparison",
     "load": "estimators.multitask",
     "public_cohort": "estimators.public",
-    "subject_scorer": "scoring",
+    "subject_scorer": "contract.scoring",
 }
 
 

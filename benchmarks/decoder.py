@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from bci_mtml import MultitaskDecoder, SignalWarning
 from bci_mtml.baselines.transfer import WeightedTransfer
-from bci_mtml.classifier import Session
+from bci_mtml.contract.classifier import Session
 from bci_mtml.core.types import Array
 from bci_mtml.datasets import UNLABELLED, load_trials
 from bci_mtml.evaluation.protocols import random_splits, rows_by_subject

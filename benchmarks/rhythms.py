@@ -24,7 +24,7 @@ from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.cohort_runner import CohortRunner
 from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS
 from bci_mtml.evaluation.statistics import compare_gaps
-from bci_mtml.methods import METHODS
+from bci_mtml.methods.registry import METHODS
 
 
 class Task(NamedTuple):

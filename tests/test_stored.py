@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bci_mtml import ReferenceDecoder, load
+from bci_mtml import ReferenceDecoder, load, subject_scorer
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import Preparation, load_trials
 from bci_mtml.evaluation import protocols
+from bci_mtml.evaluation.fingerprint import Fingerprint
 from bci_mtml.evaluation.split_runner import SplitRunner
-from bci_mtml.methods import METHODS
+from bci_mtml.methods.registry import METHODS
+from bci_mtml.metric import MultitaskMetric, MultitaskMetricClassifier
 
 STORED = Path(__file__).parent / "stored"
 TRIALS = load_trials(STORED / "simulated-cohort.npz")
@@ -73,6 +75,16 @@ def test_a_version_1_output_folder_resumes_with_its_rows(tmp_path, monkeypatch, 
     assert main(line.split()) == 0
     before = pd.read_csv(STORED / "simulated-v1-run/results.csv")
     pd.testing.assert_frame_equal(pd.read_csv("simulated-v1-run/results.csv")[before.columns], before)
+
+
+def test_estimators_keep_the_fingerprints_that_stored_runs_know():
+    released = {
+        "9e415a1f7d41df23": ReferenceDecoder("leml", rank=4),
+        "6d38e52e5805fce4": MultitaskMetricClassifier(MultitaskMetric()),
+        "6be83acb2fb83b21": subject_scorer(),
+    }
+    assert [Fingerprint(estimator).digest for estimator in released.values()] == list(released)
+    assert Fingerprint(ReferenceDecoder("leml", rank=4, classes=["a", "b"])).digest not in released
 
 
 def test_a_padded_recording_gives_the_very_trials_that_version_1_folders_know(tmp_path):

@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from bci_mtml.baselines.base import Baseline, Cohort
 from bci_mtml.baselines.head import Head, routing
 from bci_mtml.baselines.session import RefitPolicy, moved
-from bci_mtml.classifier import TARGET_ARGUMENTS, TrialClassifier
+from bci_mtml.contract.classifier import TARGET_ARGUMENTS, TrialClassifier
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED
 from bci_mtml.preprocessing.features import Features, Form

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from bci_mtml.baselines.head import Head
 from bci_mtml.baselines.session import BaselineSession, RefitPolicy
-from bci_mtml.classifier import Session, TrialClassifier, unused_name
+from bci_mtml.contract.classifier import Session, TrialClassifier, unused_name
 from bci_mtml.core.reuse import reused
 from bci_mtml.data.trials import Trials
 from bci_mtml.preprocessing.features import BandFeatures, Features

@@ -10,7 +10,7 @@ import numpy as np
 import sklearn
 from scipy.special import softmax
 
-from bci_mtml.classifier import Predictions
+from bci_mtml.contract.classifier import Predictions
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import positions_in
 from bci_mtml.core.types import Array

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from bci_mtml.baselines.base import Baseline, Cohort
 from bci_mtml.baselines.head import Head
 from bci_mtml.baselines.logistic import PooledLogistic
-from bci_mtml.classifier import Predictions, Session
+from bci_mtml.contract.classifier import Predictions, Session
 from bci_mtml.core.spd import to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition

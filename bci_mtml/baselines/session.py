@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bci_mtml.baselines.head import Head
-from bci_mtml.classifier import Predictions, Session
+from bci_mtml.contract.classifier import Predictions, Session
 from bci_mtml.core.groups import as_text
 from bci_mtml.core.reuse import reused
 from bci_mtml.core.types import Array

@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from bci_mtml.classifier import Predictions, Session, unused_name
+from bci_mtml.contract.classifier import Predictions, Session, unused_name
 from bci_mtml.core.blocks import Blocks
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from bci_mtml.classifier import unused_name
+from bci_mtml.contract.classifier import unused_name
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.parameters import Interval, StrOptions

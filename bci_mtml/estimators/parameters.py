@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from bci_mtml.classifier import TrialClassifier
+from bci_mtml.contract.classifier import TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.validation import check_trials
 from bci_mtml.data.epochs import event_names

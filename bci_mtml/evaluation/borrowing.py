@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bci_mtml.classifier import TrialClassifier
+from bci_mtml.contract.classifier import TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials, in_order

@@ -5,7 +5,7 @@ import time
 import numpy as np
 from sklearn.base import clone
 
-from bci_mtml.classifier import TrialClassifier, unused_name
+from bci_mtml.contract.classifier import TrialClassifier, unused_name
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.reuse import Workspace
 from bci_mtml.core.types import Array

@@ -9,7 +9,7 @@ from pyriemann.estimation import Covariances
 
 from bci_mtml.baselines.adapters import PerSubject, Pooled, wants_cohort
 from bci_mtml.baselines.transfer import Procrustes
-from bci_mtml.classifier import TrialClassifier
+from bci_mtml.contract.classifier import TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
@@ -18,8 +18,8 @@ from bci_mtml.estimators.start import as_cohort
 from bci_mtml.evaluation.method_names import Source
 from bci_mtml.evaluation.study import Variant
 from bci_mtml.evaluation.user_code import parameters
-from bci_mtml.methods import BASELINES, METHODS
-from bci_mtml.reference import ReferenceDecoder
+from bci_mtml.methods.reference import ReferenceDecoder
+from bci_mtml.methods.registry import BASELINES, METHODS
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from bci_mtml.baselines.adapters import for_a_stranger
-from bci_mtml.classifier import TrialClassifier
+from bci_mtml.contract.classifier import TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import Trials
 from bci_mtml.evaluation import protocols

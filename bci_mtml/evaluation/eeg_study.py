@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bci_mtml.baselines.adapters import for_a_stranger
-from bci_mtml.classifier import Predictions, TrialClassifier
+from bci_mtml.contract.classifier import Predictions, TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import Trials, in_order
 from bci_mtml.decoder.patterns import Patterns
@@ -23,7 +23,7 @@ from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, Split
 from bci_mtml.evaluation.signal_check import signal_troubles
 from bci_mtml.evaluation.split_runner import SplitResult, SplitRunner
 from bci_mtml.evaluation.study import Cell, Row, check_request, check_whole, common_settings, part_name, session_names
-from bci_mtml.methods import DEFAULT_METHODS, METHODS
+from bci_mtml.methods.registry import DEFAULT_METHODS, METHODS
 from bci_mtml.preprocessing.findings import SignalWarning
 
 logger = logging.getLogger(__name__)

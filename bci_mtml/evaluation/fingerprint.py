@@ -4,6 +4,7 @@ It follows the objects in memory rather than their files. So it serves a noteboo
 of one file change apart.
 """
 
+import copy
 import hashlib
 import logging
 import sys
@@ -20,6 +21,9 @@ import numpy as np
 
 _PACKAGE = Path(__file__).parents[1]
 _NOT_CODE = {"_abc_impl", "__slotnames__", "__firstlineno__", "__doc__", "__module__", "__dict__", "__weakref__"}
+# Stored digests know our classes by the modules and the parameters that they were released with.
+_RELEASED_AS = {"bci_mtml.methods.reference": "bci_mtml.reference", "bci_mtml.contract.scoring": "bci_mtml.scoring"}
+_LATER_PARAMETERS = {"bci_mtml.methods.reference": ("cohort", "ch_names", "classes")}
 
 
 @cache
@@ -73,8 +77,9 @@ class Fingerprint:
             members = {name: own for name, own in vars(value).items() if not name.startswith("__")}
             return (members,) if self._note(value.__name__) else (value.__name__,)
         if isinstance(value, type):
-            members = {name: own for name, own in vars(value).items() if name not in _NOT_CODE}
-            return (value.__bases__, members) if self._note(value.__module__) else (value.__module__, value.__name__)
+            if not self._note(value.__module__):
+                return _RELEASED_AS.get(value.__module__, value.__module__), value.__name__
+            return value.__bases__, {name: member for name, member in vars(value).items() if name not in _NOT_CODE}
         if isinstance(value, staticmethod | classmethod):
             return (value.__func__,)
         if isinstance(value, property):
@@ -83,7 +88,7 @@ class Fingerprint:
             return (value.func,)
         if not isinstance(value, logging.Logger):
             with suppress(Exception):  # What cannot be pickled, such as a lock, is known by its type alone.
-                state = value.__reduce_ex__(4)
+                state = _as_released(value).__reduce_ex__(4)
                 if isinstance(state, str):
                     return state, getattr(value, "__wrapped__", None)
                 return tuple(tuple(part) if isinstance(part, Iterator) else part for part in state)
@@ -105,6 +110,15 @@ class Fingerprint:
         if is_users := _is_users_module(module):
             self.modules.add(module)
         return is_users
+
+
+def _as_released(value: Any) -> Any:
+    """Without the parameters that came later and are unset."""
+    if unset := [name for name in _LATER_PARAMETERS.get(type(value).__module__, ()) if getattr(value, name) is None]:
+        value = copy.copy(value)
+        for name in unset:
+            delattr(value, name)
+    return value
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from bci_mtml.baselines.base import Baseline
-from bci_mtml.classifier import Predictions, TrialClassifier
+from bci_mtml.contract.classifier import Predictions, TrialClassifier
 from bci_mtml.core.reuse import Workspace
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED, Trials

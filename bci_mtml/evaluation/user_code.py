@@ -18,8 +18,8 @@ from bci_mtml.estimators.parameters import CohortEstimator
 from bci_mtml.estimators.start import as_cohort
 from bci_mtml.evaluation.fingerprint import Fingerprint
 from bci_mtml.evaluation.jobs import explain
-from bci_mtml.methods import METHODS
-from bci_mtml.reference import ReferenceDecoder
+from bci_mtml.methods.reference import ReferenceDecoder
+from bci_mtml.methods.registry import METHODS
 
 
 class UserEstimator:

@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 from bci_mtml.baselines.adapters import asks_for, fitted, head_of
-from bci_mtml.classifier import Predictions
+from bci_mtml.contract.classifier import Predictions
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.vectors import VectorTasks

@@ -118,7 +118,7 @@ def _advise(threads: dict[str, int], address: str) -> None:
 
 
 def _release() -> tuple[str, dict[str, int]]:
-    from bci_mtml.methods import METHODS  # Late, so that a worker process imports only what its study needs.
+    from bci_mtml.methods.registry import METHODS  # Late, so that a worker process imports only what its study needs.
 
     return bci_mtml.__version__, {name: method.revision for name, method in METHODS.items()}
 

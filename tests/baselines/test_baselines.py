@@ -12,7 +12,7 @@ from bci_mtml import ReferenceDecoder
 from bci_mtml.baselines.logistic import PooledLogistic
 from bci_mtml.baselines.selection import choose
 from bci_mtml.baselines.transfer import class_means, weighted_means
-from bci_mtml.methods import BASELINES
+from bci_mtml.methods.registry import BASELINES
 from bci_mtml.metric.solvers.leml import learn_leml, project
 from bci_mtml.preprocessing.runs import run_centred
 from tests.cohorts import covariances, early, simulate

@@ -3,7 +3,7 @@ from pyriemann.geometry.mean import mean_riemann
 from pyriemann.geometry.tangentspace import tangent_space
 from sklearn.linear_model import LogisticRegression
 
-from bci_mtml.methods import METHODS
+from bci_mtml.methods.registry import METHODS
 from tests.cohorts import covariances, simulate
 
 EPOCHS, Y, WHO = simulate(subjects=4, trials=42, channels=5)

@@ -8,7 +8,7 @@ from pyriemann.classification import MDM
 from sklearn.linear_model import LogisticRegressionCV
 
 from bci_mtml.baselines.adapters import Pooled
-from bci_mtml.methods import METHODS
+from bci_mtml.methods.registry import METHODS
 from tests.cohorts import CLASSES, covariances, simulate
 
 X, y, who = simulate(subjects=3, trials=72, channels=5, effect=0.5)

@@ -12,7 +12,7 @@ from bci_mtml import Cohort, InputError, MultitaskDecoder, ReferenceDecoder, eva
 from bci_mtml.evaluation import cohorts, protocols
 from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.method_names import named_methods
-from bci_mtml.methods import METHODS
+from bci_mtml.methods.registry import METHODS
 from tests.evaluation.studies import study
 
 DATA, COHORT = study(0, 2), study(1, 3, "cohort")

@@ -18,7 +18,7 @@ from bci_mtml.cli.main import main
 from bci_mtml.datasets import Preparation, Trials, demo, load_trials
 from bci_mtml.evaluation import cohorts
 from bci_mtml.evaluation.eeg_study import EEGStudy
-from bci_mtml.methods import METHODS
+from bci_mtml.methods.registry import METHODS
 from tests.cohorts import CHANNELS, covariances, simulate
 from tests.evaluation.own_methods import write_cohort
 

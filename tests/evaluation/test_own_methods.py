@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from bci_mtml import InputError, MultitaskDecoder, ReferenceDecoder, evaluate, report
 from bci_mtml.cli.main import main
 from bci_mtml.evaluation.method_names import named_methods
-from bci_mtml.methods import METHODS
+from bci_mtml.methods.registry import METHODS
 from tests.evaluation.own_methods import write_cohort
 
 pytestmark = [pytest.mark.usefixtures("home"), pytest.mark.filterwarnings("ignore:lbfgs")]

@@ -13,7 +13,7 @@ from bci_mtml.datasets import load_trials
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.split_runner import SplitRunner
-from bci_mtml.methods import BASELINES, DEFAULT_METHODS, METHODS
+from bci_mtml.methods.registry import BASELINES, DEFAULT_METHODS, METHODS
 from bci_mtml.preprocessing.recentring import Centre
 from tests.cohorts import CLASSES, covariances, simulate
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 from bci_mtml.evaluation.scores import scores_by_size
 from bci_mtml.evaluation.vector_methods import VECTOR_METHODS
-from bci_mtml.methods import METHODS
+from bci_mtml.methods.registry import METHODS
 from bci_mtml.report.colours import method_looks
 from bci_mtml.report.contrasts import confusion_figure
 from bci_mtml.report.curves import rank_figure, session_figure, size_figure

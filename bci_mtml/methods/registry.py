@@ -12,7 +12,7 @@ from bci_mtml.baselines.logistic import BandLogistic, PooledLogistic, RunCentred
 from bci_mtml.baselines.neighbours import LEML, Boosted, Neighbours
 from bci_mtml.baselines.self_training import SelfTrainedLogistic
 from bci_mtml.baselines.transfer import MDWM, BandTransfer, Procrustes, WeightedTransfer
-from bci_mtml.classifier import TrialClassifier
+from bci_mtml.contract.classifier import TrialClassifier
 from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.kernel import KernelLearner, TraceSSIKDR
 

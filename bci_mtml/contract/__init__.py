@@ -1,0 +1,1 @@
+"""What every EEG method offers, and a scorer that keeps to it."""
