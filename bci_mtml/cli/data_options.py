@@ -22,6 +22,7 @@ DATA_HELP = (
     'recordings as a file, a folder, a quoted glob, a template such as "data/{subject}/run{run}.edf", a manifest or '
     "a BIDS root; an .npz; demo (simulated), IV-IIa, III-IIIa or a MOABB data set"
 )
+CHANNEL_NAMES_HELP = "a name for each EEG channel of the files, in order; none for an unused input"
 
 logger = logging.getLogger(__name__)
 
@@ -79,8 +80,8 @@ def vectors_from(args: argparse.Namespace) -> "VectorTasks | None":
 
     if not is_vector_source(args.data):
         return None
-    eeg_only = ("subjects", "sessions", "classes", "channels", "band", "window", "resample", "events")
-    if given := [f"--{name}" for name in eeg_only if getattr(args, name)]:
+    eeg_only = ("subjects", "sessions", "classes", "channels", "channel_names", "band", "window", "resample", "events")
+    if given := [f"--{name.replace('_', '-')}" for name in eeg_only if getattr(args, name)]:
         raise InputError(f"{args.data} is vector data, to which {', '.join(given)} cannot apply. Leave it out.")
     return load_vectors(args.data, folder=args.data_folder, label=args.label_column, task=args.task_column)
 
@@ -97,6 +98,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         metavar="C3,C4",
         help="channels to use (default: the EEG that all files have)",
     )
+    add("--channel-names", metavar="C3,Cz,C4", help=CHANNEL_NAMES_HELP)
     add(
         "--band",
         type=_pair,
@@ -116,7 +118,11 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         metavar="EVENT=CLASS,...",
         help="which events are cues, such as T1=left_hand,T2=right_hand",
     )
-    add("--class-column", metavar="NAME", help="of BIDS's events.tsv (default: trial_type, or else value)")
+    add(
+        "--class-column",
+        metavar="NAME",
+        help="of BIDS's events.tsv (default: trial_type, or else value), or of FieldTrip's trialinfo (default: 1)",
+    )
     add("--eeg-stream", metavar="NAME", help="the stream to read, where an XDF file holds several of EEG")
     add("--drop-artefacts", action="store_true", help="drop the trials that the source marks as bad")
     add("--no-cache", action="store_true", help="neither read nor write the cache of prepared trials")
@@ -155,7 +161,7 @@ def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
     usual, causal = Preparation(), getattr(args, "causal", False)
     asked = Preparation(args.band or usual.band, args.window or usual.window, causal)
     names = ("subjects", "sessions", "classes", "channels", "resample", "events", "drop_artefacts")
-    settings = {name: getattr(args, name) for name in (*names, "class_column", "eeg_stream")}
+    settings = {name: getattr(args, name) for name in (*names, "channel_names", "class_column", "eeg_stream")}
     settings = settings | {"preparation": asked} | overrides
     settings["whole_trial"] = settings.get("whole_trial", True) and not args.window and not causal
     cache = settings.pop("cache", not args.no_cache)

@@ -110,7 +110,10 @@ def _public(args: argparse.Namespace, trials: Trials | None, labels: Container[s
     preparation = Preparation(args.band or usual.band, args.window or usual.window)
     if trials is not None:
         if not trials.ch_names:
-            raise InputError(f"The public cohort needs channel names, and {trials.source} has none. Add `ch_names`.")
+            raise InputError(
+                f"The public cohort needs channel names, and {trials.source} has none. "
+                "Add `ch_names` to it, or give `channel_names=`."
+            )
         present = [name for name in CLASSES if name in labels]
         names, classes = trials.ch_names, present if len(present) > 1 and not args.classes else classes
         seconds = (trials.X.shape[2] + 1) / trials.sfreq if trials.kind == "epochs" and trials.sfreq else 0

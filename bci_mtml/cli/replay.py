@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
+from bci_mtml.cli.data_options import CHANNEL_NAMES_HELP
 from bci_mtml.cli.stream import positive, stream_name
 from bci_mtml.datasets.names import listing
 from bci_mtml.online.lsl import load_lsl, markers_name
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--speed", type=positive, default=1.0, metavar="TIMES", help="against real time (default: 1)")
     add("--duration", type=positive, metavar="S", help="stop after so many seconds of signal")
     add("--loop", action="store_true", help="start over at the end")
+    add("--channel-names", metavar="C3,Cz,C4", help=CHANNEL_NAMES_HELP)
     add("--class-column", metavar="NAME", help="of BIDS's events.tsv (default: trial_type, or else value)")
     add("--eeg-stream", metavar="NAME", help="the stream to play, where an XDF file holds several of EEG")
     add("--wait", action="store_true", help="start only once something listens")
@@ -31,12 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     load_lsl()
     from bci_mtml.datasets.demo import SOURCE, simulate_recording
-    from bci_mtml.datasets.files.recordings import read_recording
+    from bci_mtml.datasets.files.recordings import keep_eeg, read_recording
     from bci_mtml.datasets.request import Request
 
     is_demo = args.recording.casefold() == "demo"
-    request = Request(class_column=args.class_column, eeg_stream=args.eeg_stream)
+    request = Request.of(channel_names=args.channel_names, class_column=args.class_column, eeg_stream=args.eeg_stream)
     raw = simulate_recording(_DEMO_SUBJECT) if is_demo else read_recording(Path(args.recording).expanduser(), request)
+    if is_demo and request.channel_names:
+        raw = keep_eeg(raw, SOURCE, request.channel_names)
     player = Player(raw, args.name, simulated=raw.info["description"] == SOURCE)
     sfreq, counts = raw.info["sfreq"], Counter(player.markers)
     length = raw.n_times / sfreq

@@ -44,7 +44,8 @@ def check_motor_cortex(names: Sequence[str], title: str) -> None:
     if len(near_motor_cortex(names)) < 2:
         raise InputError(
             f"To start from {title}, two or more electrodes must lie over the motor cortex, such as C3 and C4, under "
-            f"their 10-05 names. These are called {', '.join(names)}. Rename them, or fit a model of your own."
+            f"their 10-05 names. These are called {', '.join(names)}. Rename them (a file's with `channel_names=`), "
+            "or fit a model of your own."
         )
 
 

@@ -26,7 +26,7 @@ _HEADER = "bci_mtml_trials"
 MAX_BYTES = 10 * 2**30
 _COLUMNS = ("X", "y", "subject", "session", "run")
 _READERS = [Path(__file__).parents[1] / name for name in ("core", "data", "datasets")]
-_LIBRARIES = ("mne", "mne-bids", "moabb", "pyxdf")
+_LIBRARIES = ("mne", "mne-bids", "moabb", "pyxdf", "pymatreader")
 
 
 class SourceFiles:

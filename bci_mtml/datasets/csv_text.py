@@ -40,6 +40,11 @@ def find_header(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[lis
     return None
 
 
+def first_rows(text: str, delimiter: str, path: Path) -> list[tuple[int, list[str]]]:
+    """Those among which a header is sought, with their lines."""
+    return list(islice(_rows(text, delimiter, path), _HEADER_WITHIN))
+
+
 def folded(cells: list[str]) -> list[str]:
     return [group_name(cell).casefold() for cell in cells]
 

@@ -13,6 +13,7 @@ from bci_mtml.data.trials import Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT
 from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run
+from bci_mtml.datasets.files.recordings import keep_eeg
 from bci_mtml.datasets.names import choose
 from bci_mtml.datasets.request import Request
 
@@ -48,7 +49,7 @@ def load_demo(request: Request) -> Trials:
                 for run in RUNS:
                     raw = simulate_recording(subject, session, run)
                     yield Run(
-                        raw,
+                        keep_eeg(raw, SOURCE, request.channel_names) if request.channel_names else raw,
                         f"{SOURCE}, subject {subject}, session {session}, run {run}",
                         subject,
                         session,

@@ -92,7 +92,8 @@ def _shared_channels(parts: list[Trials]) -> tuple[str, ...]:
             if len(shared) < 2:
                 raise InputError(
                     f"{part.source} lacks the channels {names}, which leaves the files under two in common. "
-                    f"It has {listing(part.ch_names or ())}. Give the same electrodes the same names."
+                    f"It has {listing(part.ch_names or ())}. Give the same electrodes the same names, "
+                    "if need be with `channel_names=`."
                 )
             logger.warning("%s lacks the channel(s) %s, so they are left out everywhere.", part.source, names)
     return tuple(name for name in parts[0].ch_names or () if channel_key(name) in shared)

@@ -32,6 +32,7 @@ def load_trials(
     classes: Names = None,
     channels: Names = None,
     optional_channels: Names = None,
+    channel_names: Iterable[str] | str | None = None,
     preparation: Preparation | None = None,
     whole_trial: bool = False,
     resample: float | None = None,
@@ -57,6 +58,9 @@ def load_trials(
         Those to keep, in this order, matched by name. By default, the EEG channels that all files have.
     optional_channels
         In place of `channels`: those of these that all files have and none marks as bad, two at least.
+    channel_names
+        A name for each EEG channel of the files, in their order, with "none" for an unused input. They replace the
+        files' own, and `channels` picks among them.
     preparation
         The band and the window; 8-30 Hz and 0.5-2.5 s by default. It is not applied to an `.npz`.
     whole_trial
@@ -69,7 +73,8 @@ def load_trials(
     drop_artefacts
         Drop the trials that the source marks as bad.
     class_column
-        The column of BIDS's `events.tsv` that names the events; by default `trial_type`, or else `value`.
+        The column of BIDS's `events.tsv` that names the events; by default `trial_type`, or else `value`. For
+        FieldTrip's epochs, the number of the column of `trialinfo`; by default the first.
     eeg_stream
         The name or source id of the stream to read, where an XDF file holds several of EEG.
     cache
@@ -81,6 +86,7 @@ def load_trials(
         classes=classes,
         channels=channels,
         optional_channels=optional_channels,
+        channel_names=channel_names,
         preparation=preparation,
         whole_trial=whole_trial,
         resample=resample,
@@ -137,7 +143,7 @@ def _names_data_set(name: str) -> bool:
 
 def _note_unused(request: Request, source: str) -> None:
     if request.class_column or request.eeg_stream:
-        logger.warning("%s is neither BIDS nor XDF, so `class_column=` and `eeg_stream=` cannot apply.", source)
+        logger.warning("%s is not BIDS, FieldTrip or XDF, so `class_column=` and `eeg_stream=` cannot apply.", source)
 
 
 def _load_named(name: str, request: Request, cache: bool) -> Trials:

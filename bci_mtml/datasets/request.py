@@ -11,6 +11,7 @@ from bci_mtml.data.preparation import LATEST_END, Preparation
 from bci_mtml.datasets.events import parse_events
 
 Names = Iterable[str | int] | str | int | None
+UNUSED_CHANNEL = "none"  # in `channel_names`, for an input with no electrode
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Request:
     classes: tuple[str, ...] | None = None
     channels: tuple[str, ...] | None = None
     optional_channels: tuple[str, ...] | None = None
+    channel_names: tuple[str, ...] | None = None  # of all the EEG channels, in the file's order
     preparation: Preparation = Preparation()
     whole_trial: bool = False  # the window goes on to the end of imagery
     latest_end: float = LATEST_END  # but no further than this
@@ -41,6 +43,7 @@ class Request:
         classes: Names = None,
         channels: Names = None,
         optional_channels: Names = None,
+        channel_names: Iterable[str] | str | None = None,
         preparation: Preparation | None = None,
         resample: float | None = None,
         events: Mapping[str, str] | Mapping[int, str] | str | None = None,
@@ -55,6 +58,7 @@ class Request:
             classes=as_names(classes, "classes"),
             channels=as_names(channels, "channels"),
             optional_channels=as_names(optional_channels, "channels"),
+            channel_names=None if channel_names is None else _in_order(channel_names),
             preparation=preparation or Preparation(),
             resample=None if resample is None else float(resample),
             events={str(event): str(name) for event, name in events.items()} if events else None,
@@ -71,6 +75,26 @@ class Request:
         for name, key in zip(names, keys, strict=True):
             if keys.count(key) > 1:
                 raise InputError(f"The channel {name} is asked for twice. Name each channel once.")
+
+
+def _in_order(channel_names: Iterable[str] | str) -> tuple[str, ...]:
+    given = channel_names.split(",") if isinstance(channel_names, str) else channel_names
+    names = tuple(str(name).strip() for name in given)
+    names = tuple(UNUSED_CHANNEL if name.casefold() in (UNUSED_CHANNEL, "-", "") else name for name in names)
+    if not (used := [name for name in names if name != UNUSED_CHANNEL]):
+        raise InputError("`channel_names=` names no channel. Give a name for each, as in C3,Cz,C4.")
+    keys = list(map(channel_key, used))
+    if twice := [name for name, key in zip(used, keys, strict=True) if keys.count(key) > 1]:
+        raise InputError(f"`channel_names=` has {twice[0]} twice. Write {UNUSED_CHANNEL} for an unused input.")
+    return names
+
+
+def check_name_count(channel_names: tuple[str, ...], n_channels: int, where: str) -> None:
+    if len(channel_names) != n_channels:
+        raise InputError(
+            f"{where} has {n_channels} EEG channels, but `channel_names=` gives {len(channel_names)}. Name them all in "
+            f"order, with {UNUSED_CHANNEL} for an unused input. To pick some by their names, use `channels=`."
+        )
 
 
 def as_names(values: Names, what: str) -> tuple[str, ...] | None:

@@ -24,12 +24,14 @@ from bci_mtml.datasets.files.search import (
     stem_of,
 )
 from bci_mtml.datasets.files.templates import is_template, no_match, read_template
+from bci_mtml.datasets.files.text_tables import SUFFIXES as TABLES
+from bci_mtml.datasets.files.text_tables import read_header
 from bci_mtml.datasets.names import listing
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
 
-_TABLES, _WORKBOOKS = (".csv", ".tsv", ".txt"), (".xlsx", ".xls", ".ods")
+_WORKBOOKS = (".xlsx", ".xls", ".ods")
 _TEMPLATE_ADVICE = 'If that is wrong, give a template in quotes, such as "data/{subject}/day{session}/run{run}.edf".'
 
 
@@ -62,7 +64,7 @@ def list_recordings(names: Sequence[str], request: Request) -> Listing:
             found.bids_roots.append(path)
         elif is_folder(path):
             loose += _files_of_folder(path)
-        elif path.suffix.lower() in _TABLES and (len(paths) == 1 or _is_manifest(path)):
+        elif path.suffix.lower() in TABLES and not read_header(path) and (len(paths) == 1 or _is_manifest(path)):
             note_inputs([path])
             found.entries += read_manifest(path)
         elif len(paths) > 1:

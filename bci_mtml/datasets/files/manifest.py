@@ -14,6 +14,7 @@ from bci_mtml.datasets.names import listing
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 10 * 2**20
+_NO_RECORDING = "Nor is it a recording as BrainFlow, the OpenBCI GUI or OpenViBE write them."
 
 
 def read_manifest(path: Path) -> list[Entry]:
@@ -55,11 +56,13 @@ def read_manifest(path: Path) -> list[Entry]:
 def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
     """The line number and the cells, by column, of each row below the header."""
     if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, the limit for a manifest, which only lists files.")
+        raise InputError(
+            f"{path} is over {MAX_BYTES >> 20} MB, the limit for a manifest, which only lists files. {_NO_RECORDING}"
+        )
     if (found := find_header(path, is_manifest_header)) is None:
         raise InputError(
             f"{path} has no header with the columns 'file' and 'subject', which a manifest needs "
-            f"('session' and 'events' are optional). It starts with {read_text(path).strip()[:60]!r}."
+            f"('session' and 'events' are optional). It starts with {read_text(path).strip()[:60]!r}. " + _NO_RECORDING
         )
     header, rows, _ = found
     columns = _columns(header, path)

@@ -18,7 +18,7 @@ from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
 from bci_mtml.datasets.files.entries import GROUPS, Entry
 from bci_mtml.datasets.joining import Part, join
 from bci_mtml.datasets.names import choose, listing
-from bci_mtml.datasets.request import Request
+from bci_mtml.datasets.request import UNUSED_CHANNEL, Request, check_name_count
 from bci_mtml.datasets.signals import resampled
 from bci_mtml.datasets.stretches import frozen_samples
 
@@ -74,6 +74,10 @@ def _read(entry: Entry, request: Request) -> Trials:
     arrays, others = _known_arrays(path)
     ch_names = tuple(_as_text(arrays["ch_names"].ravel()).tolist()) if "ch_names" in arrays else None
     channels = request.channels or request.optional_channels
+    if request.channel_names and arrays["X"].ndim == 3:
+        check_name_count(request.channel_names, arrays["X"].shape[1], str(path))
+        ch_names = request.channel_names
+        channels = channels or tuple(name for name in ch_names if name != UNUSED_CHANNEL and is_eeg(name))
     if request.optional_channels and ch_names:
         channels = present_channels(request.optional_channels, ch_names, str(path))
     X, kind, ch_names = _checked_channels(arrays["X"], ch_names, channels, str(path))
@@ -190,7 +194,7 @@ def _checked_channels(
         if wanted is not None and len(wanted) != X.shape[1]:
             raise InputError(
                 f"{where} has {X.shape[1]} unnamed channels, so {listing(wanted)} cannot be picked from "
-                "them. Save their names in it as 'ch_names'."
+                "them. Save their names in it as 'ch_names', or give them (`channel_names=`)."
             )
         if wanted is not None:
             logger.warning("%s has no 'ch_names'; taking its channels to be %s.", where, ", ".join(wanted))

@@ -1,4 +1,4 @@
-"""Reading one file, XDF or any format that MNE reads, into EEG channels and annotated events."""
+"""Reading one file, of any format that we or MNE read, into EEG channels and annotated events."""
 
 import glob
 import logging
@@ -15,21 +15,23 @@ from scipy.io import loadmat
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
-from bci_mtml.data.channels import channel_key
+from bci_mtml.data.channels import channel_key, electrodes
 from bci_mtml.data.epochs import eeg_channels, fif_text
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE
-from bci_mtml.datasets.files import edf
+from bci_mtml.datasets.files import edf, text_tables
+from bci_mtml.datasets.files.boards import open_brainflow, open_openbci
 from bci_mtml.datasets.files.brainvision import brainvision_parts, open_brainvision
 from bci_mtml.datasets.files.competition import competition_names, label_candidates, merge_labels, read_labels
 from bci_mtml.datasets.files.gdf import fill_in_missing
+from bci_mtml.datasets.files.openvibe import open_openvibe
 from bci_mtml.datasets.files.search import header_of
 from bci_mtml.datasets.files.sidecars import apply_channels, apply_events, sidecar
 from bci_mtml.datasets.files.triggers import annotate_triggers, triggers_of
 from bci_mtml.datasets.files.truncation import check_fif, check_size
 from bci_mtml.datasets.files.xdf import open_xdf
 from bci_mtml.datasets.names import listing
-from bci_mtml.datasets.request import Request
+from bci_mtml.datasets.request import UNUSED_CHANNEL, Request, check_name_count
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +51,7 @@ _PART_SUFFIXES = {
         ".set",
         ".evt",
         ".seg",
-        ".head",
+        ".header",
         ".lay",
         ".21e",
         ".pnt",
@@ -62,7 +64,7 @@ def read_recording(path: str | os.PathLike[str], request: Request | None = None)
     """A continuous recording, preloaded, in volts, with its EEG channels only and every event annotated.
 
     Annotations keep the file's own names. Hidden competition cues (783) become 769-772 if their label file
-    lies beside the recording.
+    lies beside the recording. `Request(channel_names=...)` names the channels.
     """
     signal = read_signal(Path(path), request=request)
     if isinstance(signal, mne.BaseEpochs):
@@ -73,7 +75,7 @@ def read_recording(path: str | os.PathLike[str], request: Request | None = None)
 def read_signal(path: Path, label_file: Path | None = None, request: Request | None = None) -> Signal:
     """Like `read_recording`, but an epochs file gives its epochs.
 
-    Of the request, `class_column`, `eeg_stream` and the names in `events` bear on the reading.
+    Of the request, `channel_names`, `class_column`, `eeg_stream` and the names in `events` bear on the reading.
     """
     if not path.exists():
         raise InputError(f"{path}: no such file.")
@@ -82,7 +84,7 @@ def read_signal(path: Path, label_file: Path | None = None, request: Request | N
     if (channels := sidecar(path, "channels")) and channels.is_file():
         apply_channels(signal, channels)
     if isinstance(signal, mne.BaseEpochs):
-        return keep_eeg(signal, str(path))
+        return keep_eeg(signal, str(path), request.channel_names)
     if not (
         (table := sidecar(path, "events")) and table.is_file() and apply_events(signal, table, request.class_column)
     ):
@@ -96,7 +98,7 @@ def read_signal(path: Path, label_file: Path | None = None, request: Request | N
         label_file = next((file for file in present if read_labels(file) is not None), None)
     if label_file is not None:
         merge_labels(signal, path, label_file)
-    return _in_volts(keep_eeg(signal, str(path)))
+    return _in_volts(keep_eeg(signal, str(path), request.channel_names))
 
 
 def companions(path: Path) -> list[Path]:
@@ -114,14 +116,28 @@ def companions(path: Path) -> list[Path]:
     return files
 
 
-def keep_eeg(signal: Signal, where: str) -> Signal:
+def keep_eeg(signal: Signal, where: str, channel_names: tuple[str, ...] | None = None) -> Signal:
     """Drop all other channels, and spell the names as the 10-05 system does (`Fc5.` becomes `FC5`)."""
+    if channel_names:
+        _rename(signal, where, channel_names)
     eeg = eeg_channels(signal, where)
     signal.pick([signal.ch_names.index(name) for name in eeg], verbose="error")
     names = competition_names(eeg)
     tidy = [_standard_names().get(channel_key(name), name) for name in names]
     unique = [new if tidy.count(new) == 1 else old for old, new in zip(names, tidy, strict=True)]
     return signal.rename_channels(dict(zip(eeg, unique, strict=True)), verbose="error")
+
+
+def _rename(signal: Signal, where: str, channel_names: tuple[str, ...]) -> None:
+    eeg = eeg_channels(signal, where)
+    old_names = eeg if len(eeg) == len(channel_names) else electrodes(eeg)
+    check_name_count(channel_names, len(old_names), where)
+    names = {old: new for old, new in zip(old_names, channel_names, strict=True) if new != UNUSED_CHANNEL}
+    known = [old for old in names if channel_key(old) in _standard_names()]
+    if changed := [f"{old} to {names[old]}" for old in known if channel_key(old) != channel_key(names[old])]:
+        logger.warning("%s names its channels itself, and `channel_names=` changes %s.", where, ", ".join(changed))
+    signal.pick(list(map(signal.ch_names.index, names)), verbose="error")
+    signal.rename_channels(names, verbose="error")
 
 
 @cache
@@ -195,6 +211,12 @@ def _open(path: Path, request: Request) -> Signal:
         return open_brainvision(path)
     if suffix == ".xdf":
         return open_xdf(path, request.eeg_stream, bool(request.events or request.classes))
+    if suffix == ".mat":
+        from bci_mtml.datasets.files.fieldtrip import open_fieldtrip  # it loads h5py
+
+        return open_fieldtrip(path, request.class_column)
+    if suffix in text_tables.SUFFIXES:
+        return _open_text(path)
     try:
         return mne.io.read_raw(path)
     except (TypeError, ValueError) as error:
@@ -203,6 +225,17 @@ def _open(path: Path, request: Request) -> Signal:
         if path.name.lower().endswith((".fif", ".fif.gz")) and "No raw data" in str(error):
             return _fif_epochs(path)
         raise
+
+
+def _open_text(path: Path) -> mne.io.BaseRaw:
+    if (header := text_tables.read_header(path)) is None:
+        raise InputError(
+            f"{path} is not a recording as BrainFlow, the OpenBCI GUI or OpenViBE write them. Give the file as the "
+            "program saved it, or export it as EDF, BrainVision or FIF."
+        )
+    return {"BrainFlow": open_brainflow, "OpenBCI": open_openbci, "OpenViBE": open_openvibe}[header.writer](
+        path, header
+    )
 
 
 def _fif_epochs(path: Path) -> mne.BaseEpochs:

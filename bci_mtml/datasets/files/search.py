@@ -11,13 +11,21 @@ from itertools import islice
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.datasets.files import text_tables
 from bci_mtml.datasets.names import counted, listing, natural_key
 
 logger = logging.getLogger(__name__)
 
 MAX_FILES = 200_000
 # Of one recording in several formats, the earliest here is read.
-SUFFIXES = (".vhdr", ".ahdr", ".bdf", ".edf", ".gdf", ".set", ".fif", ".fif.gz", ".cnt", ".cdt", ".mff", ".xdf", ".npz")
+SUFFIXES = (
+    *(".vhdr", ".ahdr", ".bdf", ".edf", ".gdf", ".set", ".fif", ".fif.gz", ".cnt", ".cdt", ".mff", ".xdf"),
+    *(".mat", ".txt", ".csv", ".tsv", ".npz"),
+)
+FORMATS = (
+    "EDF, BDF, GDF, BrainVision, EEGLAB, FIF, CNT, Curry, MFF, XDF, FieldTrip, or the text of BrainFlow, the OpenBCI "
+    "GUI or OpenViBE"
+)
 _HEADER_SUFFIXES = {".eeg": ".vhdr", ".vmrk": ".vhdr", ".dat": ".vhdr", ".fdt": ".set"}
 _NO_RECORDING = re.compile(r"[-_](annot|ave|bem|cov|eve|fwd|ica|inv|proj|sol|src|trans)\.fif(\.gz)?$", re.I)
 _LATER_PART = re.compile(r"(.*)-\d+(\.fif(?:\.gz)?)")
@@ -72,15 +80,21 @@ def is_folder(path: Path) -> bool:
 
 
 def is_recording(path: Path) -> bool:
-    """By its name, or for an `.npz`, by having trials. MNE reads a split FIF file from its first part."""
+    """By its name, or where that says too little, by its content. MNE reads a split FIF file from its first part."""
+    if path.name.startswith("."):
+        return False
+    if path.suffix.lower() in text_tables.SUFFIXES:
+        return text_tables.read_header(path) is not None
+    if path.suffix.lower() == ".mat":
+        from bci_mtml.datasets.files.fieldtrip import is_fieldtrip
+
+        return is_fieldtrip(path)
     if path.suffix.lower() == ".npz":
         with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
             return "x.npy" in map(str.lower, archive.namelist())
     if (part := _LATER_PART.fullmatch(path.name)) and path.with_name(part[1] + part[2]).is_file():
         return False
-    return (
-        path.name.lower().endswith(SUFFIXES) and not path.name.startswith(".") and not _NO_RECORDING.search(path.name)
-    )
+    return path.name.lower().endswith(SUFFIXES) and not _NO_RECORDING.search(path.name)
 
 
 def recordings_among(paths: Iterable[Path], where: str) -> list[Path]:
@@ -92,12 +106,13 @@ def recordings_among(paths: Iterable[Path], where: str) -> list[Path]:
     if not headers:
         others = f", only {listing(path.name for path in found)}" if found else ""
         raise InputError(
-            f"{where} holds no recordings ({', '.join(SUFFIXES)}){others}. "
+            f"{where} holds no recordings ({FORMATS}){others}. "
             "Check the path. For another format, list the files in a manifest: a CSV with the columns file and subject."
         )
     kept: dict[object, Path] = {}
+    copies = _brainflow_copies(headers)
     for path in headers:
-        if path.suffix.lower() != ".npz" or headers[0].suffix.lower() == ".npz":
+        if path not in copies and (path.suffix.lower() != ".npz" or headers[0].suffix.lower() == ".npz"):
             kept.setdefault((os.path.realpath(path.parent), stem_of(path)), path)
     if twins := {os.path.realpath(path) for path in headers} - {os.path.realpath(path) for path in kept.values()}:
         logger.warning(
@@ -105,6 +120,13 @@ def recordings_among(paths: Iterable[Path], where: str) -> list[Path]:
             *(where, counted(len(twins), "file"), listing(map(os.path.basename, twins))),
         )
     return sorted(kept.values(), key=lambda path: [*map(natural_key, path.parent.parts), natural_key(stem_of(path))])
+
+
+def _brainflow_copies(paths: list[Path]) -> set[Path]:
+    """The OpenBCI GUI saves a recording twice, in its own format and under another name in BrainFlow's."""
+    headers = {path: header for path in paths if (header := text_tables.read_header(path))}
+    known = {mark for header in headers.values() if header.writer == "OpenBCI" for mark in header.fingerprints()}
+    return {path for path, header in headers.items() if header.writer == "BrainFlow" and known & header.fingerprints()}
 
 
 def _preference(path: Path) -> tuple[int, str]:

@@ -29,7 +29,7 @@ from bci_mtml.datasets.cohort import gather
 from bci_mtml.datasets.cutting import Run, shrunk
 from bci_mtml.datasets.events import cue_classes, is_artefact
 from bci_mtml.datasets.files.recordings import keep_eeg
-from bci_mtml.datasets.files.search import SUFFIXES
+from bci_mtml.datasets.files.search import FORMATS
 from bci_mtml.datasets.files.truncation import check_size
 from bci_mtml.datasets.names import choose, natural_key
 from bci_mtml.datasets.public.competition_iiia import BCICompetitionIIIa
@@ -71,7 +71,8 @@ def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
                         raw.annotations.onset[np.isin(raw.annotations.description.tolist(), list(own))] -= min(
                             dataset.interval[0], 0
                         )
-                        yield Run(keep_eeg(raw, where), where, subject, session, run, own, imagery_seconds=seconds)
+                        eeg = keep_eeg(raw, where, request.channel_names)
+                        yield Run(eeg, where, subject, session, run, own, imagery_seconds=seconds)
 
     trials = gather(read_runs, request, name)
     if request.drop_artefacts and not marks and not isinstance(dataset, BCICompetitionIIIa):
@@ -119,7 +120,7 @@ def _find(name: str, drop_artefacts: bool) -> tuple[str, BaseDataset]:
     if (title := spellings.get(_key(name))) is None:
         if os.path.isdir(name):
             raise InputError(
-                f"{name} is a folder that holds no recordings ({', '.join(SUFFIXES)}). For another format, list the "
+                f"{name} is a folder that holds no recordings ({FORMATS}). For another format, list the "
                 "files in a manifest: a CSV with the columns file and subject."
             )
         close = [spellings[key] for key in difflib.get_close_matches(_key(name), spellings)]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import array_header, note_inputs
+from bci_mtml.datasets.files.text_tables import read_header
 from bci_mtml.datasets.vectors.paper_tasks import BUILDERS
 from bci_mtml.datasets.vectors.record import VectorTasks
 from bci_mtml.datasets.vectors.table import is_manifest
@@ -15,7 +16,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def is_vector_source(source: str | Path) -> bool:
-    """Whether `source` names a benchmark set, an `.npz` whose X is 2-D, or a CSV that is no EEG manifest."""
+    """Whether `source` names a benchmark set, an `.npz` whose X is 2-D, or a CSV that is no recording or manifest."""
     if _is_benchmark(source):
         return True
     path = Path(source)
@@ -23,7 +24,7 @@ def is_vector_source(source: str | Path) -> bool:
         return False
     if path.suffix.lower() == ".npz":
         return _holds_vectors(path)
-    return path.suffix.lower() in _TABLE_SUFFIXES and not is_manifest(path)
+    return path.suffix.lower() in _TABLE_SUFFIXES and not read_header(path) and not is_manifest(path)
 
 
 def load_vectors(

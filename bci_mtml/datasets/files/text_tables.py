@@ -1,0 +1,161 @@
+"""Recordings as text, a line for each sample: telling which program wrote one, and reading its columns."""
+
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import check_memory
+from bci_mtml.core.types import Array
+from bci_mtml.datasets.csv_text import decoded, first_rows, read_text
+
+SUFFIXES = (".csv", ".tsv", ".txt")
+Writer = Literal["OpenBCI", "OpenViBE", "BrainFlow"]
+
+OPENVIBE_RATE = re.compile(r"Time:\s*(\d+\.?\d*)\s*Hz", re.IGNORECASE)
+_OPENBCI_HEADER = re.compile(r"%\s*(OpenBCI|OBCI)|EXG Channel \d", re.IGNORECASE)
+_HEADER_BYTES = 2**16
+_FEWEST_BRAINFLOW_COLUMNS = 7
+_UNIX_SECONDS = (1e9, 4e9)
+_BYTES_A_CHARACTER = 12
+
+
+@dataclass(frozen=True)
+class Header:
+    """The start of a recording. `above` are the rows before the samples, and `samples` the first of those."""
+
+    writer: Writer
+    delimiter: str
+    above: list[list[str]]
+    samples: list[list[str]]
+    first_line: int
+
+    def titles(self, sign: re.Pattern[str]) -> list[str]:
+        """The last row above the samples in which `sign` is found; empty if there is none."""
+        return next((row for row in reversed(self.above) if any(map(sign.search, row))), [])
+
+    def fingerprints(self) -> set[tuple[float, ...]]:
+        """What the OpenBCI GUI's two files of one recording share: the first values of the signal, and their times."""
+        rows = [[number for cell in row if (number := as_number(cell)) is not None] for row in self.samples]
+        return {
+            tuple(round(number, 1) for number in (*row[1:3], *filter(is_unix_time, row[-2:])))
+            for row in rows
+            if any(row[1:3])
+        }
+
+
+def read_header(path: Path) -> Header | None:
+    """None for any other file, such as a manifest."""
+    if path.suffix.lower() not in SUFFIXES:
+        return None
+    try:
+        with path.open("rb") as file:
+            text = decoded(file.read(_HEADER_BYTES), "utf_16", "cp1252")
+        headers = (_header(first_rows(text, delimiter, path), delimiter) for delimiter in ",\t;")
+        return next(filter(None, headers), None)
+    except (InputError, OSError):  # a stray table is no reason to stop
+        return None
+
+
+def _header(rows: list[tuple[int, list[str]]], delimiter: str) -> Header | None:
+    cells = [row for _, row in rows]
+    first = next((index for index, row in enumerate(cells) if _is_sample(row)), len(rows))
+    above, samples = cells[:first], cells[first:]
+    writer: Writer
+    if any(OPENVIBE_RATE.fullmatch(row[0]) for row in above if len(row) > 2):
+        writer = "OpenViBE"
+    elif samples and any(_OPENBCI_HEADER.match(cell) for row in above for cell in row):
+        writer = "OpenBCI"
+    elif samples and _is_brainflow(samples[0]) and all(map(_names_no_columns, above)):
+        writer = "BrainFlow"
+    else:
+        return None
+    first_line = rows[first][0] if samples else rows[-1][0] + 1
+    return Header(writer=writer, delimiter=delimiter, above=above, samples=samples, first_line=first_line)
+
+
+def _is_sample(row: list[str]) -> bool:
+    return len(row) > 3 and all(as_number(cell) is not None for cell in row[:3]) and not _counts_columns(row)
+
+
+def _counts_columns(row: list[str]) -> bool:
+    """pandas headers an array's columns with their numbers."""
+    titles = list(filter(None, row))
+    return titles == list(map(str, range(len(titles))))
+
+
+def _names_no_columns(row: list[str]) -> bool:
+    return _counts_columns(row) or sum(map(bool, row)) < _FEWEST_BRAINFLOW_COLUMNS
+
+
+def _is_brainflow(row: list[str]) -> bool:
+    numbers = [as_number(cell) for cell in row if cell]
+    return len(numbers) >= _FEWEST_BRAINFLOW_COLUMNS and None not in numbers and any(map(is_unix_time, numbers[-2:]))
+
+
+def is_unix_time(number: float | None) -> bool:
+    return number is not None and _UNIX_SECONDS[0] < number < _UNIX_SECONDS[1]
+
+
+def as_number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+class Table:
+    """All the samples of a text recording. A last line that the recorder did not finish is left out."""
+
+    def __init__(self, path: Path, header: Header, n_columns: int = 0) -> None:
+        import pandas as pd
+
+        check_memory(_BYTES_A_CHARACTER * path.stat().st_size, f"{path}: its samples", "Split the recording.")
+        if not header.samples:
+            raise InputError(f"{path} has a header but no samples. Record it again.")
+        self._path, self._header = path, header
+        text, width = read_text(path).rstrip("\r\n \0\x1a"), len(header.samples[0])
+        last_line = max(text.rfind("\n"), text.rfind("\r")) + 1
+        if text.count(header.delimiter, last_line) < width - 1:
+            text = text[:last_line]
+        try:
+            self._cells: pd.DataFrame = pd.read_csv(
+                io.StringIO(text, newline=None),
+                sep=header.delimiter,
+                names=range(max(width, n_columns)),
+                skiprows=header.first_line - 1,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                low_memory=False,
+            ).dropna(how="all")
+        except ValueError as error:
+            cause = str(error).rpartition("error: ")[2].strip()
+            raise InputError(f"{path} is damaged ({cause}). Mend or remove that line.") from error
+
+    def numbers(self, column: int, may_be_blank: bool = False) -> Array:
+        import pandas as pd
+
+        cells = values = self._cells[column]
+        if cells.dtype.kind not in "fiu":
+            texts = cells.astype(str).str.strip()
+            values = pd.to_numeric(texts if self._header.delimiter == "," else texts.str.replace(",", "."), "coerce")
+        if (wrong := cells.notna() & values.isna() if may_be_blank else ~np.isfinite(values)).any():
+            row = wrong.idxmax()
+            found = "nothing" if pd.isna(cells[row]) else repr(str(cells[row]))
+            raise InputError(
+                f"{self.line_of(int(wrong.argmax()))}: column {column + 1} has {found} in place of a number. Mend or "
+                "remove that line. If two recordings were joined there, keep each in a file of its own."
+            )
+        return values.to_numpy(float)
+
+    def texts(self, column: int) -> dict[int, str]:
+        """The cells that are not blank, by their sample."""
+        cells = self._cells[column].reset_index(drop=True).dropna()
+        return {sample: text for sample, cell in cells.items() if (text := str(cell).strip())}
+
+    def line_of(self, sample: int) -> str:
+        return f"{self._path}, line {self._header.first_line + self._cells.index[sample]}"
