@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bci_mtml.cohorts.cohort import Cohort
-    from bci_mtml.comparison import evaluate
+    from bci_mtml.comparison.main import evaluate
     from bci_mtml.contract.scoring import subject_scorer
     from bci_mtml.core.errors import InputError
     from bci_mtml.estimators.multitask import MultitaskDecoder, load
@@ -32,7 +32,7 @@ _HOMES = {
     "MultitaskDecoder": "estimators.multitask",
     "ReferenceDecoder": "methods.reference",
     "SignalWarning": "preprocessing.findings",
-    "evaluate": "comparison",
+    "evaluate": "comparison.main",
     "load": "estimators.multitask",
     "public_cohort": "estimators.public",
     "subject_scorer": "contract.scoring",

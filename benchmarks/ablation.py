@@ -15,10 +15,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bci_mtml import Cohort, MultitaskDecoder
+from bci_mtml.comparison.no_calibration import EIGHT_CHANNELS
 from bci_mtml.core.types import Array
 from bci_mtml.datasets import Preparation, Trials, load_trials
 from bci_mtml.decoder.hyperparameters import Hyperparameters
-from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS
 
 OFF = {
     "global_power": 0,

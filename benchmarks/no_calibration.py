@@ -15,13 +15,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bci_mtml import MultitaskDecoder, SignalWarning, public_cohort
+from bci_mtml.comparison.no_calibration import EIGHT_CHANNELS, HANDS, tasks_of
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED
 from bci_mtml.datasets import Trials, load_trials
 from bci_mtml.estimators.multitask import decoder_of
-from bci_mtml.evaluation.cohorts import read_cohort
-from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS, HANDS, tasks_of
-from bci_mtml.evaluation.statistics import compare_gaps
+from bci_mtml.evaluation.analysis.statistics import compare_gaps
+from bci_mtml.evaluation.inputs.cohorts import read_cohort
 
 Decode = Callable[[Trials], Array]
 

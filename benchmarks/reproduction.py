@@ -26,10 +26,10 @@ from bci_mtml.core.spd import matrix_logs, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.vectors import is_vector_source, load_vectors
+from bci_mtml.evaluation.analysis.statistics import confidence_interval
+from bci_mtml.evaluation.methods.vector_methods import VECTOR_METHODS
 from bci_mtml.evaluation.protocols import random_splits
-from bci_mtml.evaluation.statistics import confidence_interval
-from bci_mtml.evaluation.vector_methods import VECTOR_METHODS
-from bci_mtml.evaluation.vector_study import Part, prepared_split
+from bci_mtml.evaluation.studies.vector_study import Part, prepared_split
 from bci_mtml.metric import MultitaskMetric
 from bci_mtml.metric.voting.heads import nearer_wins_ties
 from bci_mtml.preprocessing.recentring import Centre

@@ -16,14 +16,14 @@ from threadpoolctl import threadpool_limits
 
 from bci_mtml import SignalWarning
 from bci_mtml.baselines.adapters import for_a_stranger
+from bci_mtml.comparison.no_calibration import EIGHT_CHANNELS
 from bci_mtml.data.channels import match_channels
 from bci_mtml.datasets import Preparation, Trials
 from bci_mtml.datasets.files.competition import IV_IIA_CHANNELS
 from bci_mtml.datasets.public.physionet import TRIAL_SECONDS, PhysioNet
 from bci_mtml.evaluation import protocols
-from bci_mtml.evaluation.cohort_runner import CohortRunner
-from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS
-from bci_mtml.evaluation.statistics import compare_gaps
+from bci_mtml.evaluation.analysis.statistics import compare_gaps
+from bci_mtml.evaluation.studies.cohort_runner import CohortRunner
 from bci_mtml.methods.registry import METHODS
 
 

@@ -17,7 +17,7 @@ from bci_mtml.cli.wording import with_flags
 from bci_mtml.evaluation.protocols import SIZE_COLUMN
 
 if TYPE_CHECKING:
-    from bci_mtml.evaluation.data_sets import DataSet
+    from bci_mtml.evaluation.inputs.data_sets import DataSet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,9 +62,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bci_mtml.comparison import compare
-    from bci_mtml.evaluation.design import Design
-    from bci_mtml.evaluation.run_record import takes_whole_trials
+    from bci_mtml.comparison.design import Design
+    from bci_mtml.comparison.main import compare
+    from bci_mtml.evaluation.running.run_record import takes_whole_trials
 
     def read(source: str) -> "DataSet":
         own = argparse.Namespace(**vars(args) | {"data": source})

@@ -18,11 +18,11 @@ _DEFAULT_DATA, _DEFAULT_SUBJECTS = "PhysionetMI", list("12345678")  # the public
 
 
 def run(sources: list[str], args: argparse.Namespace) -> int:
-    from bci_mtml.comparison import compare
-    from bci_mtml.evaluation.data_sets import read_all
-    from bci_mtml.evaluation.design import Design
-    from bci_mtml.evaluation.no_calibration import plan_without_labels
-    from bci_mtml.evaluation.run_record import takes_whole_trials
+    from bci_mtml.comparison.design import Design
+    from bci_mtml.comparison.main import compare
+    from bci_mtml.comparison.no_calibration import plan_without_labels
+    from bci_mtml.evaluation.inputs.data_sets import read_all
+    from bci_mtml.evaluation.running.run_record import takes_whole_trials
     from bci_mtml.report.no_calibration import COLUMNS, lead_table, lead_text
 
     def read(source: str) -> Trials:

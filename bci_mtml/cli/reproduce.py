@@ -61,7 +61,7 @@ def _refuse(args: argparse.Namespace, options: list[str], owner: str) -> None:
 
 
 def _draw_figures(args: argparse.Namespace) -> int:
-    from bci_mtml.evaluation.paper_figures import PAPER_SETS, paper_studies, sets_in
+    from bci_mtml.comparison.paper_figures import PAPER_SETS, paper_studies, sets_in
     from bci_mtml.report.curves import rank_figure, size_figure
     from bci_mtml.report.drawing import save_figures
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bci_mtml.cli.data_options import at_least
 
 if TYPE_CHECKING:
-    from bci_mtml.evaluation.runner import Outcome
+    from bci_mtml.evaluation.running.runner import Outcome
     from bci_mtml.evaluation.study import Study
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def _count_or_all(text: str) -> int | str:
 
 
 def carry_out(study: "Study", folder: Path, args: argparse.Namespace) -> "Outcome":
-    from bci_mtml.evaluation.runner import run_study
+    from bci_mtml.evaluation.running.runner import run_study
 
     outcome = run_study(study, folder, jobs=args.jobs, scheduler=args.scheduler)
     show(outcome)

@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from bci_mtml.evaluation.meta_analysis import Combined, meta_analysis, persons_in
-from bci_mtml.evaluation.scores import Scores, parts_of, scores_by_size
+from bci_mtml.evaluation.analysis.meta_analysis import Combined, meta_analysis, persons_in
+from bci_mtml.evaluation.analysis.scores import Scores, parts_of, scores_by_size
 from bci_mtml.evaluation.study import part_name
 from bci_mtml.report import answer, wording
 from bci_mtml.report.colours import variant_looks

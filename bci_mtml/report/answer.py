@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bci_mtml.evaluation import statistics
-from bci_mtml.evaluation.scores import Scores
-from bci_mtml.evaluation.statistics import Comparison, Saving
+from bci_mtml.evaluation.analysis import statistics
+from bci_mtml.evaluation.analysis.scores import Scores
+from bci_mtml.evaluation.analysis.statistics import Comparison, Saving
 from bci_mtml.report import wording
 
 DECODER = "mtml"

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bci_mtml.evaluation.conditions import DATA_SETS, ConditionScores, compare_conditions
-from bci_mtml.evaluation.scores import scores_by_size
-from bci_mtml.evaluation.statistics import ALPHA, Comparison
+from bci_mtml.evaluation.analysis.conditions import ConditionScores, compare_conditions
+from bci_mtml.evaluation.analysis.scores import scores_by_size
+from bci_mtml.evaluation.analysis.statistics import ALPHA, Comparison
+from bci_mtml.evaluation.inputs.conditions import DATA_SETS
 from bci_mtml.report import answer, wording
 from bci_mtml.report.colours import variant_looks
 from bci_mtml.report.drawing import GREY, house_style, panels

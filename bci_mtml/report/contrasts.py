@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from bci_mtml.evaluation.scores import Scores, by_subject
-from bci_mtml.evaluation.statistics import Comparison, chance, confidence_interval
+from bci_mtml.evaluation.analysis.scores import Scores, by_subject
+from bci_mtml.evaluation.analysis.statistics import Comparison, chance, confidence_interval
 from bci_mtml.report import wording
 from bci_mtml.report.colours import variant_looks
 from bci_mtml.report.drawing import GREY, house_style, new_figure, panels

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bci_mtml.evaluation.scores import Scores, scores_by_size, variant_name
-from bci_mtml.evaluation.statistics import chance, within_subject_error
+from bci_mtml.evaluation.analysis.scores import Scores, scores_by_size, variant_name
+from bci_mtml.evaluation.analysis.statistics import chance, within_subject_error
 from bci_mtml.report import wording
 from bci_mtml.report.colours import method_looks, variant_looks
 from bci_mtml.report.drawing import GREY, house_style, new_figure, panels

@@ -5,11 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from bci_mtml.evaluation.no_calibration import ABLATIONS, DECODER, PEERS
-from bci_mtml.evaluation.scores import parts_of, scores_by_size
-from bci_mtml.evaluation.statistics import compare_gaps
+from bci_mtml.evaluation.analysis.scores import parts_of, scores_by_size
+from bci_mtml.evaluation.analysis.statistics import compare_gaps
 from bci_mtml.report import wording
 from bci_mtml.report.layout import lay_out
+
+DECODER = "mtml"
+ABLATIONS = ("mtml-recentring-only", "mtml-no-shared-metric")
+PEERS = ("ts-lr-pooled", "ts-lr-self-trained", "mdwm", "csp")
 
 _METHODS = (DECODER, *ABLATIONS, *PEERS)
 COLUMNS = ("data", "task", "session", "n_subjects", *_METHODS, "best_peer", "lead", "lead_low", "lead_high", "p")

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 
 from bci_mtml.core.files import atomic_path
 from bci_mtml.data.trials import Trials, in_order
-from bci_mtml.evaluation import statistics
-from bci_mtml.evaluation.run_record import read_versions
-from bci_mtml.evaluation.scores import parts_of, scores_by_size
+from bci_mtml.evaluation.analysis import statistics
+from bci_mtml.evaluation.analysis.scores import parts_of, scores_by_size
+from bci_mtml.evaluation.running.run_record import read_versions
 from bci_mtml.evaluation.study import part_name
 from bci_mtml.preprocessing.spectra import why_no_spectra
 from bci_mtml.report import across, answer, conditions, contrasts, curves, wording

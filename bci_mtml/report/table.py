@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from bci_mtml.evaluation.scores import Scores, parts_of, scores_by_size
-from bci_mtml.evaluation.statistics import chance
+from bci_mtml.evaluation.analysis.scores import Scores, parts_of, scores_by_size
+from bci_mtml.evaluation.analysis.statistics import chance
 from bci_mtml.evaluation.study import part_name
 from bci_mtml.report import across, conditions, wording
 from bci_mtml.report.layout import Column, lay_out

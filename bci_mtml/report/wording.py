@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from bci_mtml.evaluation.scores import Scores
+from bci_mtml.evaluation.analysis.scores import Scores
 from bci_mtml.evaluation.study import part_name
 
 SIZE_NAMES = {

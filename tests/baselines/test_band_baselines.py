@@ -10,8 +10,8 @@ from scipy import signal
 
 from bci_mtml import InputError, ReferenceDecoder, evaluate
 from bci_mtml.datasets import Trials
-from bci_mtml.evaluation.eeg_study import EEGStudy
-from bci_mtml.evaluation.run_record import claim, earlier_default_methods
+from bci_mtml.evaluation.running.run_record import claim, earlier_default_methods
+from bci_mtml.evaluation.studies.eeg_study import EEGStudy
 from bci_mtml.methods.registry import DEFAULT_METHODS
 from bci_mtml.preprocessing.features import BandFeatures
 from tests.cohorts import covariances

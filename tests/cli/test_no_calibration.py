@@ -8,9 +8,9 @@ import pytest
 
 from bci_mtml import MultitaskDecoder, report
 from bci_mtml.cli.main import main
-from bci_mtml.evaluation import cohorts
-from bci_mtml.evaluation.no_calibration import PEERS, tasks_of
-from tests.evaluation.studies import study
+from bci_mtml.comparison.no_calibration import PEERS, tasks_of
+from bci_mtml.evaluation.inputs import cohorts
+from tests.evaluation.simulated import study
 
 
 def with_hands(trials):

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.evaluation.own_methods import write_cohort, write_files
+from tests.evaluation.user_files import write_cohort, write_files
 
 
 @pytest.fixture

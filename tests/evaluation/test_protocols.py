@@ -11,8 +11,8 @@ from bci_mtml import InputError, MultitaskDecoder
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets import load_trials
 from bci_mtml.evaluation import protocols
-from bci_mtml.evaluation.eeg_study import EEGStudy
-from bci_mtml.evaluation.split_runner import SplitRunner
+from bci_mtml.evaluation.studies.eeg_study import EEGStudy
+from bci_mtml.evaluation.studies.split_runner import SplitRunner
 from bci_mtml.methods.registry import BASELINES, DEFAULT_METHODS, METHODS
 from bci_mtml.preprocessing.recentring import Centre
 from tests.cohorts import CLASSES, covariances, simulate

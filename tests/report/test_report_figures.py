@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bci_mtml.evaluation.scores import scores_by_size
-from bci_mtml.evaluation.vector_methods import VECTOR_METHODS
+from bci_mtml.evaluation.analysis.scores import scores_by_size
+from bci_mtml.evaluation.methods.vector_methods import VECTOR_METHODS
 from bci_mtml.methods.registry import METHODS
 from bci_mtml.report.colours import method_looks
 from bci_mtml.report.contrasts import confusion_figure

@@ -1,6 +1,6 @@
 import pytest
 
-from bci_mtml.evaluation.scores import scores_by_size
+from bci_mtml.evaluation.analysis.scores import scores_by_size
 from bci_mtml.report import answer
 from bci_mtml.report.layout import WIDTH
 from bci_mtml.report.table import summary_table

@@ -1,0 +1,1 @@
+"""What a table of results allows one to say."""

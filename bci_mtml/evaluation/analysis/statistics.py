@@ -1,0 +1,199 @@
+"""What the scores allow one to say. The subject is the unit of every test and interval."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from bci_mtml.core.types import Array
+from bci_mtml.evaluation.analysis.scores import Scores, by_subject
+
+ALPHA = 0.05
+MAX_EXACT_SUBJECTS = 16
+_TIE = 1e-10
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The accuracy of `first` minus that of `second`, over the subjects that have both."""
+
+    first: str
+    second: str
+    difference: float
+    interval: tuple[float, float] | None
+    wins: int
+    losses: int
+    n_subjects: int
+    p: float
+    corrected_p: float
+
+    @property
+    def significant(self) -> bool:
+        return self.corrected_p < ALPHA
+
+    def reversed(self) -> "Comparison":
+        interval = self.interval and (-self.interval[1], -self.interval[0])
+        swapped = replace(self, first=self.second, second=self.first, wins=self.losses, losses=self.wins)
+        return replace(swapped, difference=-self.difference, interval=interval)
+
+
+@dataclass(frozen=True)
+class Chance:
+    """`level` is what always naming the commonest class scores; one test set beats it from `threshold` up."""
+
+    level: float
+    threshold: float | None
+    n_test: int
+
+
+@dataclass(frozen=True)
+class Saving:
+    """With `used` trials a method scores what the baseline scores with `bound` `needed` trials."""
+
+    used: float
+    needed: float
+    bound: Literal["about", "more than", "at most"]
+
+    @property
+    def trials(self) -> float:
+        return self.needed - self.used
+
+
+def confidence_interval(values: ArrayLike) -> tuple[float, float] | None:
+    """Student's 95% interval for the mean; None for a single value."""
+    sample = np.asarray(values, dtype=float)
+    if len(sample) < 2:
+        return None
+    half = stats.t.ppf(1 - ALPHA / 2, len(sample) - 1) * sample.std(ddof=1) / np.sqrt(len(sample))
+    return float(sample.mean() - half), float(sample.mean() + half)
+
+
+def within_subject_error(table: pd.DataFrame) -> pd.Series:
+    """Each column's standard error over the rows, which are subjects, without their own levels (Cousineau, Morey).
+
+    Subjects differ far more than methods, and the plain error would hide what all subjects have in common.
+    """
+    if (count := table.shape[1]) < 2:
+        return table.sem()
+    return table.sub(table.mean(axis=1), axis=0).sem() * np.sqrt(count / (count - 1))
+
+
+def paired_p(differences: ArrayLike) -> float:
+    """Two-sided: every flip of signs for up to `MAX_EXACT_SUBJECTS` subjects, Wilcoxon's test for more."""
+    values = np.asarray(differences, dtype=float).round(12)  # Equal accuracies must tie.
+    if not values.any():
+        return 1.0
+    if len(values) > MAX_EXACT_SUBJECTS:
+        return float(stats.wilcoxon(values).pvalue)
+    return float(max_t(values[:, None])[0])
+
+
+def max_t(differences: Array) -> Array:
+    """Westfall and Young's step-down p for each column of (subjects, comparisons), over every flip of signs.
+
+    Holm's ignores that comparisons are correlated, and could confirm none of 13 with nine subjects.
+    """
+    # With the sum of squares fixed, as it is under flips, t rises with the sum.
+    scaled = differences / np.maximum(np.linalg.norm(differences, axis=0), _TIE)
+    # All sums at once: scipy's permutation_test enumerates them in Python, too slowly for a report.
+    sums = np.zeros((1, scaled.shape[1]))
+    for subject in scaled:
+        sums = np.concatenate([sums + subject, sums - subject])
+    weakest_first = np.argsort(np.abs(sums[0]))
+    sums = np.abs(sums[:, weakest_first])
+    exceeded = np.mean(np.maximum.accumulate(sums, axis=1) >= sums[0] - _TIE, axis=0)
+    corrected = np.empty_like(exceeded)
+    corrected[weakest_first] = np.maximum.accumulate(exceeded[::-1])[::-1]
+    return corrected
+
+
+def holm(p_values: ArrayLike) -> Array:
+    p = np.asarray(p_values, dtype=float)
+    order = np.argsort(p)
+    corrected = np.empty_like(p)
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(corrected, 1.0)
+
+
+def compare(scores: Scores, reference: str) -> list[Comparison]:
+    """`reference` against each other variant, and the leader against the runner-up, as one family.
+
+    The reference is fixed beforehand: testing whichever variant won against all the rest would flatter it.
+    """
+    others = [variant for variant in scores.ranking if variant != reference]
+    pairs = [(reference, other) for other in others] if reference in scores.variants else []
+    if len(scores.ranking) > 1 and reference not in scores.ranking[:2]:
+        pairs.insert(0, (scores.ranking[0], scores.ranking[1]))
+    gaps = [(first, second, gap) for first, second in pairs if len(gap := _gaps(scores, first, second))]
+    return compare_family(gaps)
+
+
+def compare_family(gaps: Sequence[tuple[str, str, pd.Series]]) -> list[Comparison]:
+    """From each pair's names and its differences by subject; corrected together."""
+    if not gaps:
+        return []
+    family = [compare_gaps(first, second, gap.to_numpy()) for first, second, gap in gaps]
+    table = pd.concat([gap for *_, gap in gaps], axis=1)
+    if len(table) <= MAX_EXACT_SUBJECTS:
+        corrected = max_t(table.fillna(0).to_numpy().round(12))
+    else:
+        corrected = holm([comparison.p for comparison in family])
+    return [replace(one, corrected_p=float(p)) for one, p in zip(family, corrected, strict=True)]
+
+
+def _gaps(scores: Scores, first: str, second: str) -> pd.Series:
+    """Each subject's mean difference, on the splits that both have."""
+    paired = by_subject(scores.cells[[first, second]].dropna())
+    return paired[first] - paired[second]
+
+
+def compare_gaps(first: str, second: str, gaps: Array) -> Comparison:
+    """From each subject's difference; uncorrected."""
+    p, interval = paired_p(gaps), confidence_interval(gaps)
+    wins, losses = int(np.sum(gaps > _TIE)), int(np.sum(gaps < -_TIE))
+    return Comparison(first, second, float(gaps.mean()), interval, wins, losses, len(gaps), p, p)
+
+
+def chance(scores: Scores) -> Chance | None:
+    """From the class counts of the test sets; None when no confusion matrices were kept."""
+    rows = scores.rows[scores.rows["confusion"].notna()].drop_duplicates(["subject", "split", "session"])
+    if rows.empty:
+        return None
+    counts = np.array(rows["confusion"].tolist()).sum(axis=2)
+    shares = rows.assign(share=counts.max(axis=1) / counts.sum(axis=1))
+    level = float(shares.groupby("subject")["share"].mean().mean())
+    n_test = int(np.median(counts.sum(axis=1)))
+    correct = stats.binom.ppf(1 - ALPHA, n_test, level) + 1
+    return Chance(level, float(correct / n_test) if correct <= n_test else None, n_test)
+
+
+def trials_saved(sizes: Sequence[Scores], at: Scores, variant: str, baseline: str) -> Saving | None:
+    """Where the baseline's curve, interpolated linearly, first reaches what `variant` scores in `at`.
+
+    Off the curve's ends the answer is a bound, never an extrapolation. None if there is no curve.
+    """
+    if variant not in at.variants or variant in at.incomplete:
+        return None
+    subjects = at.accuracy.index
+    curve = [
+        (scores.mean("n_train")[baseline], scores.accuracy[baseline].mean())
+        for scores in sizes
+        if baseline in scores.variants
+        and baseline not in scores.incomplete
+        and set(scores.accuracy.index) == set(subjects)
+    ]
+    if not curve:
+        return None
+    trials, accuracy = np.array(sorted(curve)).T
+    used, target = float(at.mean("n_train")[variant]), at.accuracy[variant].mean()
+    reached = np.flatnonzero(accuracy >= target)
+    if not len(reached):
+        return Saving(used, float(trials[-1]), "more than")
+    if reached[0] == 0:
+        return Saving(used, float(trials[0]), "at most")
+    step = slice(reached[0] - 1, reached[0] + 1)
+    return Saving(used, float(np.interp(target, accuracy[step], trials[step])), "about")

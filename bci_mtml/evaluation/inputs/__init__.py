@@ -1,0 +1,1 @@
+"""What is evaluated: data sets, their conditions and cohorts, and who is who among them."""

@@ -1,0 +1,213 @@
+"""`cohort=`: other people's trials, brought to the classes, channels and preparation of the data to be decoded."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bci_mtml.cohorts import sources
+from bci_mtml.cohorts.cohort import Cohort
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.limits import check_memory
+from bci_mtml.data.acquisition import Acquisition
+from bci_mtml.data.inputs import as_trials
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.data.trials import UNLABELLED, Trials, in_order
+from bci_mtml.datasets.loading import load_trials, load_within
+from bci_mtml.datasets.names import listing
+from bci_mtml.datasets.public.physionet import CLASSES, N_SUBJECTS, SFREQ, PhysioNet
+from bci_mtml.evaluation.inputs import data_sets
+from bci_mtml.evaluation.inputs.matching import of_one_kind, on_shared_channels
+from bci_mtml.evaluation.inputs.people import is_numbered, is_published, namesakes
+from bci_mtml.evaluation.inputs.recognition import with_shared_trials
+
+PUBLIC = "public"
+_PHYSIONET = "PhysionetMI"  # MOABB's name for the public cohort's recordings
+
+
+@dataclass(frozen=True, eq=False)
+class MatchedCohort:
+    """A cohort, and the data as its methods see it. `left_out` is who of the cohort each subject is."""
+
+    data: Trials
+    members: Trials
+    left_out: dict[str, list[str]]
+    notes: list[str] = field(default_factory=list)
+    is_public: bool = False
+    identity: dict[str, Any] = field(default_factory=dict)  # what the results depend on, for a run's settings
+
+    @cached_property
+    def of_one_kind(self) -> "MatchedCohort":
+        """For a user's estimator, which gets the trials as they are: the cohort's and the person's in one array."""
+        if self.data.kind != self.members.kind:
+            return replace(self, members=of_one_kind(self.data, self.members)[1])
+        if (length := self.members.X.shape[2]) < self.data.X.shape[2]:
+            return replace(self, data=replace(self.data, X=self.data.X[..., :length]))
+        return self
+
+
+class Cohorts:
+    """The cohorts of one data set, each read and matched once. `loading` and `people` are as for `evaluate`."""
+
+    def __init__(
+        self,
+        trials: Trials,
+        loading: Mapping[str, Any] | None = None,
+        public_subjects: Any = None,
+        people: str | None = None,
+    ) -> None:
+        self._trials = trials
+        self._loading = loading or {}
+        self._public_subjects = public_subjects
+        self._people = people
+        self._matched: dict[object, MatchedCohort] = {}
+
+    def get(self, source: Any) -> MatchedCohort:
+        key = source if isinstance(source, str) else id(source)
+        if key not in self._matched:
+            self._matched[key] = self._match(source)
+        return self._matched[key]
+
+    def _match(self, source: Any) -> MatchedCohort:
+        cohort = read_cohort(source, self._trials, self._loading, self._public_subjects)
+        identity: dict[str, Any] = {"data": cohort.source, "fingerprint": data_sets.fingerprint(cohort)}
+        data, members, notes = matched(as_trials(self._trials), as_trials(cohort))
+        left_out = same_people(data, members, self._people)
+        if self._people and left_out != same_people(data, members):
+            identity["people"] = self._people
+        notes += _notes_on_people(data, members, left_out, self._people, is_public(source))
+        return MatchedCohort(
+            data=data, members=members, left_out=left_out, notes=notes, is_public=is_public(source), identity=identity
+        )
+
+
+def is_public(source: Any) -> bool:
+    return sources.is_public(source.source if isinstance(source, Cohort) else source)
+
+
+def read_cohort(source: Any, trials: Trials, loading: Mapping[str, Any], public_subjects: Any = None) -> Trials:
+    """A cohort for `trials`, prepared as they were. What they do not say of that is as `loading` asks."""
+    if not isinstance(source, str | os.PathLike | Cohort):
+        return data_sets.in_memory(source)
+    asked, events = data_sets.preparation_of(loading), loading.get("events")
+    preparation = trials.preparation or replace(asked, band=trials.passband or asked.band)
+    classes = sorted(set(trials.y.tolist()) - {UNLABELLED})
+    if (is_public(source) or isinstance(source, Cohort)) and not trials.ch_names:
+        raise InputError(f"{trials.source} names no channels, and the cohort needs them. Add `ch_names`.")
+    if is_public(source):
+        source = _public_cohort(source if isinstance(source, Cohort) else Cohort(), public_subjects, classes)
+        _check_size(source, trials, classes, preparation)
+    if isinstance(source, Cohort):
+        cohort = source.trials(trials.ch_names, classes, preparation)
+        return cohort if isinstance(source.source, Trials) else _standing_for(source.preparation or preparation, cohort)
+    load = load_within if preparation.is_whole_trial and not data_sets.has_window(loading) else load_trials
+    options: dict[str, Any] = {"classes": classes or None, "optional_channels": trials.ch_names}
+    options |= {"preparation": preparation, "cache": loading.get("cache", True)}
+    try:
+        return _standing_for(preparation, load(source, **options))
+    except InputError:
+        if not events:
+            raise
+    # The cohort does not name these classes by itself, so it was recorded with the data's events.
+    return _standing_for(preparation, load(source, events=events, **options))
+
+
+def _standing_for(preparation: Preparation, cohort: Trials) -> Trials:
+    """Whole trials of the cohort serve longer ones of the data, and no method is to warn of the difference."""
+    return replace(cohort, preparation=preparation) if cohort.preparation and preparation.is_whole_trial else cohort
+
+
+def _check_size(cohort: Cohort, trials: Trials, classes: list[str], preparation: Preparation) -> None:
+    """Before any download. The epochs are held as read, and again at the data's rate or without a subject."""
+    subjects: Any = cohort.subjects
+    recordings = PhysioNet(subjects, classes, cohort.preparation or preparation)
+    copies = 1 + max(1, (trials.sfreq or SFREQ) / SFREQ)
+    check_memory(
+        copies * recordings.n_bytes(trials.X.shape[1]),
+        f"The trials of the public cohort's {len(recordings.people)} people on {trials.X.shape[1]} channels",
+        "Use fewer `public_subjects=` or `channels=`, or a shorter `window=`.",
+    )
+
+
+def _public_cohort(cohort: Cohort, subjects: Any, classes: list[str]) -> Cohort:
+    """`subjects` may be a count, and yields to the cohort's own."""
+    if unknown := set(classes) - set(CLASSES):
+        raise InputError(
+            f"The public cohort has the classes {', '.join(CLASSES)}, and not {listing(unknown)}. Rename them, as "
+            "in `events='T1=left_hand,T2=right_hand'`, or leave them out (`classes=`)."
+        )
+    if isinstance(subjects, Integral):
+        subjects = range(1, min(int(subjects), N_SUBJECTS + 1) + 1)
+    return replace(cohort, subjects=subjects) if cohort.subjects is None else cohort
+
+
+def matched(trials: Trials, cohort: Trials) -> tuple[Trials, Trials, list[str]]:
+    """Both with the same channels and rate, the cohort with the data's classes; and notes on that."""
+    classes, notes = np.setdiff1d(trials.y, [UNLABELLED]), []
+    if missing := ", ".join(np.setdiff1d(classes, cohort.y)):
+        raise InputError(
+            f"The cohort {cohort.source} has no class {missing}: it has {', '.join(np.unique(cohort.y))}. "
+            "Rename the class (`events=`), or leave it out (`classes=`)."
+        )
+    if not (wanted := np.isin(cohort.y, [*classes, UNLABELLED])).all():
+        cohort = cohort.select(wanted)
+    if not (trials.ch_names and cohort.ch_names):
+        notes.append("Without names on both sides, the cohort's channels are taken to be the data's, in order.")
+    trials, cohort = on_shared_channels(trials, cohort)
+    Acquisition.of(cohort).read(trials)  # refuses another band or number of channels now, not in every fit
+    if cohort.passband and not trials.passband:
+        notes.append(
+            "The data does not say how it was filtered and cut. The cohort has {:g} to {:g} Hz; give `band=` and "
+            "`window=` if the data's differed.".format(*cohort.passband)
+        )
+    if trials.kind == "covariances":  # The cohort keeps its epochs, of which the peers take shrunk covariances.
+        return trials, cohort, notes
+    return *of_one_kind(trials, cohort), notes
+
+
+def same_people(trials: Trials, cohort: Trials, people: str | None = None) -> dict[str, list[str]]:
+    """For each subject, who in the cohort is that person, by their trials or by their name.
+
+    A cohort is given as other people, so a mere number counts as a name only in the same source, or as `people` says.
+    """
+    subjects, members = in_order(trials.subject), in_order(cohort.subject)
+    named = namesakes(subjects, members)
+    if cohort.source != trials.source and people != "same":
+        names_tell = people is None and not (trials.named_after_files or cohort.named_after_files)
+        named = {name: others for name, others in named.items() if names_tell and not is_numbered(name)}
+    if trials.source == _PHYSIONET:
+        named |= {name: [f"{PUBLIC}-{name}"] for name in subjects if f"{PUBLIC}-{name}" in members}
+    by_trials = with_shared_trials(*of_one_kind(trials, cohort))
+    return {name: [other for other in members if other in by_trials[name] + named.get(name, [])] for name in subjects}
+
+
+def _notes_on_people(
+    data: Trials, members: Trials, left_out: dict[str, list[str]], people: str | None, is_physionet: bool
+) -> list[str]:
+    notes, where = [], "The public cohort" if is_physionet else "The cohort"
+    if found := [name for name, others in left_out.items() if others]:
+        notes.append(f"{where} holds the subject(s) {listing(found)} too: each is left out of their own.")
+    unknown = [name for name, others in left_out.items() if not others]
+    if not unknown or data.simulated or people == "different":
+        return notes
+    if is_published(data.source) and (is_physionet or is_published(members.source)):
+        return notes
+    if twins := namesakes(unknown, in_order(members.subject)):
+        return [
+            *notes,
+            f"The cohort's subject(s) {listing(twins)} are taken to be other people than the data's of that name. "
+            "If they are the same, give `people='same'`, which leaves each out of their own cohort.",
+        ]
+    if is_physionet:
+        doubt = "come from PhysioNet after all, with other runs, another window or few channels, that cannot be told"
+    else:
+        doubt = "are in it under other names and with other recordings, that cannot be told"
+    return [
+        *notes,
+        f"{where} holds no trials that are recognised as those of subject(s) {listing(unknown)}. If they {doubt}, "
+        "and their scores are too high.",
+    ]

@@ -1,0 +1,101 @@
+"""Who is the same person in two data sets: what their trials show, what their names suggest, and what the user says."""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.data.trials import Trials, in_order
+from bci_mtml.datasets.names import listing, natural_key
+from bci_mtml.datasets.vectors import VectorTasks
+from bci_mtml.evaluation.inputs.data_sets import DataSet
+from bci_mtml.evaluation.inputs.matching import of_one_kind, on_shared_channels
+from bci_mtml.evaluation.inputs.recognition import with_shared_trials
+
+Persons = dict[tuple[str, str], int]  # by data set and subject
+_NUMBERED = re.compile(r"(s|p|pp|vp|a|id|sub|subj|subject|participant|patient|user)?[\W_]*\d*", re.IGNORECASE)
+
+
+def namesakes(names: Sequence[str], others: Sequence[str]) -> dict[str, list[str]]:
+    """For each name that `others` have too, how they spell it. `1` is `01`, unless there is a `1` too."""
+    spellings = {
+        name: [name] if name in others else [other for other in others if natural_key(other) == natural_key(name)]
+        for name in names
+    }
+    return {name: found for name, found in spellings.items() if found}
+
+
+def is_numbered(name: str) -> bool:
+    """Unrelated studies all have a subject 1 or S01, but hardly both an `anna`."""
+    return bool(_NUMBERED.fullmatch(name))
+
+
+def is_published(source: str) -> bool:
+    """Whether this is a data set that is loaded by name, whose people are no other one's."""
+    if os.path.isfile(source) or not re.fullmatch(r"[A-Z][\w-]+", source):
+        return False
+    from moabb.datasets import dataset_dict
+
+    return source in ("IV-IIa", "III-IIIa", "BCICompetitionIIIa", *dataset_dict)
+
+
+def persons_of(data_sets: Sequence[DataSet], people: str | None) -> tuple[Persons, list[str]]:
+    """A number for each person, and notes on what was assumed."""
+    subjects = [(data.source, name) for data in data_sets for name in _subjects(data)]
+    same, notes = DisjointSet(subjects), []
+    for first, second in combinations(data_sets, 2):
+        matches, note = _matches(first, second, people)
+        notes += [f"{first.source} and {second.source} {note}"] * bool(note)
+        for name, others in matches.items():
+            for other in others:
+                same.merge((first.source, name), (second.source, other))
+    return {subject: subjects.index(same[subject]) for subject in subjects}, notes
+
+
+def _matches(first: DataSet, second: DataSet, people: str | None) -> tuple[dict[str, list[str]], str]:
+    ours, theirs = _subjects(first), _subjects(second)
+    named = namesakes(ours, theirs)
+    if people == "same":
+        if not named:
+            raise InputError(
+                f"{first.source} ({listing(ours)}) and {second.source} ({listing(theirs)}) have no subject in "
+                "common, so their people cannot be paired. Give each person the same name in both."
+            )
+        return named, f"have the same people under the names {listing(named)}. Each counts once."
+    if isinstance(first, VectorTasks) or isinstance(second, VectorTasks):
+        return {}, ""
+    copied = _with_shared_trials(first, second)
+    found = f"hold some of the same trials of {listing(copied)}, each of whom counts once." * bool(copied)
+    if people == "different" or is_published(first.source) or is_published(second.source):
+        return copied, found
+    if first.simulated != second.simulated or set(named) <= set(copied):
+        return copied, found
+    assumed = named if set(ours) == set(theirs) else {name: named[name] for name in named if not is_numbered(name)}
+    if assumed:
+        note = f"both have {listing(assumed)}, taken to be the same people, who count once. If they are not, give"
+        return assumed | copied, f"{note} `people='different'`."
+    note = f"both have {listing(set(named) - set(copied))}, taken to be different people, as their lists differ."
+    return copied, f"{found} They " * bool(found) + f"{note} If they are the same, give `people='same'`."
+
+
+def _with_shared_trials(first: Trials, second: Trials) -> dict[str, list[str]]:
+    if len(classes := np.intersect1d(first.y, second.y)) > 1:
+        first, second = (
+            trials if set(trials.y) == set(classes) else trials.select(np.isin(trials.y, classes))
+            for trials in (first, second)
+        )
+    try:
+        first, second = on_shared_channels(first, second)
+    except InputError:
+        return {}
+    if first.X.shape[1] != second.X.shape[1]:
+        return {}
+    return {name: others for name, others in with_shared_trials(*of_one_kind(first, second)).items() if others}
+
+
+def _subjects(data: DataSet) -> list[str]:
+    return in_order(data.task.astype(str) if isinstance(data, VectorTasks) else data.subject)

@@ -1,0 +1,169 @@
+"""`methods=`: names of ours, `file.py:name`, `module:name`, MOABB's YAML files and estimators, each under one name."""
+
+import difflib
+import importlib
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import sklearn
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from bci_mtml.cohorts.sources import is_public
+from bci_mtml.contract.classifier import TrialClassifier
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.files import note_inputs
+from bci_mtml.estimators.multitask import MultitaskDecoder
+from bci_mtml.evaluation.methods import moabb_files
+from bci_mtml.evaluation.methods.user_code import UserEstimator, seeded
+from bci_mtml.evaluation.user_errors import explain
+from bci_mtml.methods.reference import ReferenceDecoder
+from bci_mtml.methods.registry import METHODS, decoder_name
+
+Source = str | UserEstimator  # the name of one of our methods, or a user's
+_FORMS = "as file.py:name, module:name or a MOABB .yml file"
+
+
+def named_methods(methods: Any, seed: int) -> dict[str, Source]:
+    """From one method, a list of them, or a dict by name. Names that would clash are given as typed, or numbered."""
+    if isinstance(methods, Mapping):
+        named = {str(name): _resolve(method, seed)[1] for name, method in methods.items()}
+    else:
+        listed = _as_list(methods)
+        found = [(_typed(method), *_resolve(method, seed)) for method in listed]
+        named, ours = {}, {name for typed, name, _ in found if typed and typed.lower() == name}
+        for typed, name, source in found:
+            if typed and typed.lower() == name:
+                named[name] = source
+            elif typed:
+                named[typed if name in named or name in ours else name] = source
+            else:
+                numbered = (f"{name}-{number}" if number > 1 else name for number in range(1, len(found) + 2))
+                named[next(own for own in numbered if own not in named and own not in ours)] = source
+    if not named:
+        raise InputError("No method is given. Name one, or leave out `methods=`.")
+    return named
+
+
+def code_of(source: Source) -> str:
+    return source if isinstance(source, str) else source.code
+
+
+def check_known(methods: Mapping[str, Source], known: Collection[str]) -> None:
+    if unknown := [name for name in methods.values() if isinstance(name, str) and name not in known]:
+        raise InputError(
+            f"Unknown method {', '.join(unknown)}. Choose from {', '.join(known)}, or give your own {_FORMS}."
+        )
+
+
+def _as_list(methods: Any) -> list[Any]:
+    if isinstance(methods, str):
+        methods = [word.strip() for word in methods.split(",") if word.strip()]
+    listed = list(methods) if isinstance(methods, list | tuple) else [methods]
+    return list({_typed(method) or index: method for index, method in enumerate(listed)}.values())
+
+
+def _typed(method: Any) -> str | None:
+    return os.fspath(method) if isinstance(method, str | os.PathLike) else None
+
+
+def _is_yaml(text: str) -> bool:
+    return text.lower().endswith((".yml", ".yaml"))
+
+
+def _resolve(method: Any, seed: int) -> tuple[str, Source]:
+    """The method's own idea of its name, and the method."""
+    text = _typed(method)
+    if isinstance(method, UserEstimator):
+        return method.code, method
+    if text and not re.search(r"[:./\\]", text):
+        return text.lower(), text.lower()
+    where = text or getattr(method, "__name__", type(method).__name__)
+    with _loading(where, seed):
+        name, made = (None, method) if text is None else _read(text)
+        if isinstance(made, Mapping) and "pipeline" in made:
+            made = moabb_files.estimator_of(made, where, seed)
+        elif isinstance(made, type) or (callable(made) and not hasattr(made, "fit")):
+            name, made = name or where, made()
+        if not (hasattr(made, "fit") and hasattr(made, "predict")):
+            raise InputError(
+                f"{where} gives a {type(made).__name__}, which lacks fit or predict. Give a scikit-learn "
+                "classifier, or a function or class that makes one without arguments."
+            )
+        if isinstance(made, Pipeline) and len(made) == 1 and isinstance(made[0], TrialClassifier):
+            made = made[0]
+        if ours := _our_name(made):
+            return name or ours, ours
+        steps = [step for _, step in made.steps] if isinstance(made, Pipeline) else [made]
+        return name or "+".join(type(step).__name__ for step in steps), UserEstimator(made)
+
+
+def _our_name(estimator: Any) -> str | None:
+    """So that our own classifiers follow `rank=` and `seed=`, exactly as they do by name."""
+    if type(estimator) not in (ReferenceDecoder, MultitaskDecoder):
+        return None
+    estimator._validate_params()
+    if is_public(estimator.cohort):
+        name = f"{_our_name(clone(estimator).set_params(cohort=None, ch_names=None, classes=None))}-public"
+        return name if name in METHODS else None
+    if estimator.cohort is not None:
+        return None
+    if isinstance(estimator, ReferenceDecoder):
+        return estimator.method if estimator.rank is None and not estimator.seed else None
+    return decoder_name(estimator) if estimator.ch_names is None and estimator.classes is None else None
+
+
+@contextmanager
+def _loading(where: str, seed: int) -> Iterator[None]:
+    """Routing is on, so that a file can call `set_fit_request`. What it sets of scikit-learn ends with it."""
+    try:
+        with seeded(seed), sklearn.config_context(enable_metadata_routing=True):
+            yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as problem:
+        raise InputError(f"The method {where} cannot be loaded: {explain(problem)}") from problem
+
+
+def _read(text: str) -> tuple[str, Any]:
+    place, _, attribute = (text, "", "") if _is_yaml(text) else text.rpartition(":")
+    if not place or (not _is_yaml(text) and not attribute.isidentifier()):
+        raise InputError(f"{text} names no estimator. Give it {_FORMS}.")
+    path, is_file = Path(place).expanduser(), _is_yaml(text) or place.endswith(".py")
+    if is_file and not path.is_file():
+        raise InputError(f"{place}: no such file.")
+    note_inputs([path])
+    _make_importable(Path.cwd())
+    if _is_yaml(text):
+        config = moabb_files.read_config(path)
+        return str(config.get("name") or path.stem), config
+    module = _run_file(path) if is_file else importlib.import_module(place)
+    if not hasattr(module, attribute):
+        near = difflib.get_close_matches(attribute, dir(module), cutoff=0.5)
+        raise InputError(f"{place} defines no {attribute}." + f" Did you mean {' or '.join(near)}?" * bool(near))
+    return f"{path.name}:{attribute}", getattr(module, attribute)
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Compiled afresh: an edit within a second of the last import can get past the bytecode cache."""
+    _make_importable(path.resolve().parent)
+    module = ModuleType(f"{path.stem}_as_method")
+    module.__file__ = str(path.resolve())
+    sys.modules[module.__name__] = module  # Data classes look their module up.
+    try:
+        exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
+    finally:
+        del sys.modules[module.__name__]
+    return module

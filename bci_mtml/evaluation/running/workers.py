@@ -1,0 +1,133 @@
+"""Spreading jobs over this machine's cores, or over a Dask cluster."""
+
+import asyncio
+import logging
+import os
+import pickle
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Generator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+import cloudpickle
+from joblib import Parallel, delayed, effective_n_jobs, parallel_config
+
+import bci_mtml
+from bci_mtml.core.errors import InputError, import_extra
+from bci_mtml.evaluation.running.jobs import Attempt, Job, attempt_job, finish_job
+from bci_mtml.evaluation.study import Study
+
+logger = logging.getLogger(__name__)
+
+Attempts = Generator[Attempt, None, None]
+CONNECT_SECONDS = 5.0
+_RESUME = "Finished work is stored, and the same command resumes."
+# Warning filters and BLAS limits belong to the process, so a worker's threads take turns.
+_ONE_JOB_A_PROCESS = threading.Lock()
+
+
+def on_cores(study: Study, jobs: Sequence[Job], n_jobs: int) -> Attempts:
+    """Attempts in the order in which they finish. `n_jobs` counts as in joblib: -1 is every core."""
+    n_workers = min(effective_n_jobs(n_jobs), len(jobs))
+    if n_workers <= 1:
+        for job in jobs:
+            yield from attempt_job(study, job)
+        return
+    with parallel_config("loky", inner_max_num_threads=1, initializer=_serve, initargs=(os.getpid(),)):
+        parallel = Parallel(n_workers, return_as="generator_unordered", batch_size=1, mmap_mode="c")
+        finished = parallel(delayed(finish_job)(study, job) for job in jobs)
+    try:
+        for attempts in finished:
+            yield from attempts
+    except BrokenProcessPool as error:
+        raise ChildProcessError(
+            f"A worker process died, most often for lack of memory. {_RESUME} Try fewer `jobs=`."
+        ) from error
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # joblib warns of the jobs that Ctrl-C cancels.
+            finished.close()
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive a parent that was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
+    """Attempts in the order in which they finish, from the workers of the scheduler at `address`."""
+    distributed = import_extra("distributed", "cluster")
+    with _connect(distributed, address) as client:
+        _advise(client.nthreads(), address)
+        parcel = cloudpickle.dumps(study)
+        # A task, not scattered data: the scheduler can then restore it when the worker holding it dies.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            sent = client.submit(bytes, parcel, pure=False)
+        waiting = {client.submit(_finish_remotely, sent, job, _release(), pure=False): job for job in jobs}
+        for future in distributed.as_completed(waiting, loop=client.loop):
+            job = waiting.pop(future)
+            try:
+                attempts = future.result()
+            except (CancelledError, OSError) as error:
+                raise ConnectionError(f"The Dask scheduler at {address} was lost. {_RESUME}") from error
+            except distributed.KilledWorker:
+                message = "every worker that took this job died, most often for lack of memory"
+                attempts = [Attempt(unit, variant, error=message) for unit, variant in job.cells]
+            except ImportError as error:
+                raise InputError(
+                    f"The Dask workers lack a package ({error}). Start them in the same environment."
+                ) from error
+            yield from attempts
+
+
+def _connect(distributed: Any, address: str) -> Any:
+    async def greet() -> None:
+        security = distributed.Security().get_connection_args("client")
+        async with asyncio.timeout(CONNECT_SECONDS):
+            (await distributed.comm.connect(address, **security)).abort()
+
+    try:
+        # Client's timeout leaves out the handshake: on a port that is not Dask's it would wait for ever.
+        with ThreadPoolExecutor() as thread:  # A notebook's own thread already runs an event loop.
+            thread.submit(asyncio.run, greet()).result()
+        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, MemoryError) as error:  # Another protocol's greeting reads as a huge length.
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, and give the "
+            "address that it prints after 'Scheduler at', such as tcp://127.0.0.1:8786."
+        ) from error
+
+
+def _advise(threads: dict[str, int], address: str) -> None:
+    if not threads:
+        logger.warning("The scheduler at %s has no workers yet; waiting for them.", address)
+    elif max(threads.values()) > 1:
+        logger.warning("A worker runs one job at a time. To use every core: `dask worker --nthreads 1`.")
+
+
+def _release() -> tuple[str, dict[str, int]]:
+    from bci_mtml.methods.registry import METHODS  # Late, so that a worker process imports only what its study needs.
+
+    return bci_mtml.__version__, {name: method.revision for name, method in METHODS.items()}
+
+
+def _finish_remotely(parcel: bytes, job: Job, release: tuple[str, dict[str, int]]) -> list[Attempt]:
+    if release != _release():
+        raise InputError(
+            f"A Dask worker has another bci-mtml ({bci_mtml.__version__}) than this one ({release[0]}), or other "
+            "revisions of its methods. Start the workers in the same environment."
+        )
+    with _ONE_JOB_A_PROCESS:
+        return finish_job(pickle.loads(parcel), job)

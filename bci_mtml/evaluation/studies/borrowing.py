@@ -1,0 +1,89 @@
+"""Whom each method of a study borrows from: the cohort that it names, the study's, or else the other subjects."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bci_mtml.contract.classifier import TrialClassifier
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.types import Array
+from bci_mtml.data.trials import Trials, in_order
+from bci_mtml.evaluation.inputs import data_sets
+from bci_mtml.evaluation.inputs.cohorts import Cohorts, MatchedCohort
+from bci_mtml.evaluation.inputs.matching import on_channels
+from bci_mtml.evaluation.methods import eeg_methods
+from bci_mtml.evaluation.methods.method_names import Source
+from bci_mtml.evaluation.protocols import ONLINE
+from bci_mtml.evaluation.studies import eeg_notes
+from bci_mtml.evaluation.studies.cohort_runner import CohortRunner
+
+
+class Borrowing:
+    """`recorded` are the study's trials, at `positions` among those that `cohorts` was made for.
+
+    `trials` are those on the channels of the study's cohort, and `seen` are the trials as each method gets them.
+    A method that has one of the `runners` is fitted on a cohort and then taken to one subject at a time. The others
+    are fitted on all subjects together.
+    """
+
+    def __init__(
+        self,
+        recorded: Trials,
+        positions: Array,
+        methods: Mapping[str, Source],
+        cohort: Any,
+        cohorts: Cohorts,
+        protocol: str,
+        seed: int,
+    ) -> None:
+        named = {name: eeg_methods.cohort_of(source) for name, source in methods.items()}
+        self.given = None if cohort is None else cohorts.get(cohort)
+        self._named = {name: cohorts.get(source) for name, source in named.items() if source is not None}
+        self.cohorts = list(dict.fromkeys(filter(None, [self.given, *self._named.values()])))
+        self.trials = on_channels(recorded, self.given.data.ch_names) if self.given else recorded
+        self.notes = [note for one in self.cohorts for note in self._notes_on(one, recorded)]
+        self._protocol = protocol
+        left_out = {name: [name] for name in in_order(recorded.subject)}
+        self._other_subjects = MatchedCohort(data=self.trials, members=self.trials, left_out=left_out)
+
+        shared: dict[MatchedCohort, CohortRunner] = {}
+        self.runners: dict[str, CohortRunner] = {}
+        for name, source in methods.items():
+            if chosen := self._cohort_for(name, eeg_methods.build(source, None, seed, self.trials)):
+                if chosen not in shared:
+                    data = data_sets.at(chosen.data, positions)
+                    shared[chosen] = CohortRunner(data, chosen.members, chosen.left_out, np.unique(data.y), seed)
+                self.runners[name] = shared[chosen]
+        if cropped := [name for name, own in self.runners.items() if _is_shorter(own.trials, recorded)]:
+            self.notes.append(f"The trials are cut to the length of the cohort's for {', '.join(cropped)}.")
+        self.seen = {name: self.runners[name].trials if name in self.runners else self.trials for name in methods}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        named = {name: cohort.identity for name, cohort in self._named.items()}
+        return ({"cohort": self.given.identity} if self.given else {}) | ({"cohorts": named} if named else {})
+
+    def _cohort_for(self, name: str, method: TrialClassifier) -> MatchedCohort | None:
+        cohort = self._named.get(name, self.given)
+        is_alone = self._protocol == "new-subject" and len(self._other_subjects.left_out) == 1
+        if self._protocol == ONLINE:
+            cohort = cohort or self._other_subjects
+        elif not eeg_methods.borrows(method):
+            # It has no use for a cohort. But it calibrates only once it has been fitted on someone.
+            cohort = next(iter(self.cohorts), None) if is_alone else None
+        if cohort is None and is_alone:
+            raise InputError(
+                "The new-subject protocol needs two or more subjects. For one, give `cohort='public'`, or use "
+                "`protocol='by-run'`."
+            )
+        return cohort.of_one_kind if cohort and eeg_methods.takes_signal(method) else cohort
+
+    def _notes_on(self, cohort: MatchedCohort, recorded: Trials) -> list[str]:
+        methods = None if cohort is self.given else [name for name, one in self._named.items() if one is cohort]
+        whose = f"For {', '.join(methods)}: " if methods and len(self.cohorts) > 1 else ""
+        return [*eeg_notes.on_lost_channels(recorded, cohort.data, methods), *(whose + note for note in cohort.notes)]
+
+
+def _is_shorter(trials: Trials, recorded: Trials) -> bool:
+    return trials.kind == "epochs" and trials.X.shape[2] < recorded.X.shape[2]

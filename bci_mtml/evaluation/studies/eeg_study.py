@@ -1,0 +1,207 @@
+"""An evaluation of EEG methods under one protocol, as a grid of work for the runner."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from bci_mtml.baselines.adapters import for_a_stranger
+from bci_mtml.contract.classifier import Predictions, TrialClassifier
+from bci_mtml.core.errors import InputError
+from bci_mtml.data.trials import Trials, in_order
+from bci_mtml.decoder.patterns import Patterns
+from bci_mtml.estimators.multitask import MultitaskDecoder
+from bci_mtml.evaluation import metrics, protocols
+from bci_mtml.evaluation.inputs import data_sets
+from bci_mtml.evaluation.inputs.cohorts import Cohorts
+from bci_mtml.evaluation.inputs.conditions import Condition
+from bci_mtml.evaluation.methods import eeg_methods
+from bci_mtml.evaluation.methods.method_names import Source, check_known, named_methods
+from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, Split
+from bci_mtml.evaluation.studies import eeg_notes
+from bci_mtml.evaluation.studies.borrowing import Borrowing
+from bci_mtml.evaluation.studies.signal_check import signal_troubles
+from bci_mtml.evaluation.studies.split_runner import SplitResult, SplitRunner
+from bci_mtml.evaluation.study import Cell, Row, check_request, check_whole, common_settings, part_name, session_names
+from bci_mtml.methods.registry import DEFAULT_METHODS, METHODS
+from bci_mtml.preprocessing.findings import SignalWarning
+
+logger = logging.getLogger(__name__)
+
+
+class EEGStudy:
+    """`sizes` are training ratios, numbers of training runs or calibration trials, as the protocol has it.
+
+    A method borrows from the cohort that it names, or else from `cohort`, or else from the other subjects. `cohorts`
+    reads those, and may be shared by the studies of one data set, each of which keeps to its `condition`.
+    With `all_sessions`, the later sessions are tested too, and each session has rows of its own.
+    """
+
+    def __init__(
+        self,
+        trials: Trials,
+        methods: Any = None,
+        protocol: str = "random-split",
+        sizes: Sequence[float] | None = None,
+        ranks: Sequence[int | None] = (None,),
+        splits: int = 20,
+        seed: int = 0,
+        unlabelled: int = 48,
+        cohort: Any = None,
+        *,
+        cohorts: Cohorts | None = None,
+        condition: Condition | None = None,
+        all_sessions: bool = False,
+    ) -> None:
+        column = protocols.size_column(protocol)
+        self._protocol = protocol
+        self._seed = seed
+        self._all_sessions = all_sessions
+        self._condition = condition
+        self._positions = data_sets.scored_positions(trials, condition.rows if condition else None)
+        self._trials = recorded = data_sets.checked(trials, self._positions)
+        self._classes = np.unique(recorded.y)
+        sizes = sorted(set(sizes or protocols.usual_sizes(protocol, recorded)))
+        check_request(sizes if column == "train_ratio" else [], ranks, splits, seed)
+        check_whole("unlabelled", [unlabelled], 0)
+        if column in ("train_runs", "calibration"):
+            check_whole(column, sizes, 0)
+        cohorts = cohorts or Cohorts(trials)
+        if methods is None:
+            methods = self._default_methods(recorded if cohort is None else cohorts.get(cohort).data)
+        self._methods = named_methods(methods, seed)
+        check_known(self._methods, METHODS)
+        made = protocols.splits_of(recorded, protocol, sizes, splits, seed, unlabelled, all_sessions)
+
+        borrowing = Borrowing(recorded, self._positions, self._methods, cohort, cohorts, protocol, seed)
+        self._trials = borrowing.trials
+        self._seen = borrowing.seen
+        self._runners = borrowing.runners
+        self._users_cohorts = [one.members for one in borrowing.cohorts if not one.is_public]
+        self._split_runner: SplitRunner | None = None
+        self.variants = eeg_methods.variants_of(self._methods, ranks, self._seen)
+        if (given := borrowing.given) and given.members.kind != given.data.kind:
+            self.variants = eeg_methods.revised_for_shrunk_cohort(self.variants)
+        self._splits, self.cells = self._grid(made)
+        self.units = list(self._splits)
+
+        fingerprint, n_splits = data_sets.fingerprint(recorded), 1 + max(split.number for split in made)
+        self.settings: dict[str, Any] = {
+            **common_settings(trials.source, fingerprint, self._classes, protocol, self._methods, n_splits, seed),
+            "simulated": trials.simulated or any(one.members.simulated for one in borrowing.cohorts),
+            "preparation": trials.preparation and asdict(trials.preparation),
+            "subjects": in_order(recorded.subject),
+            "sessions": in_order(recorded.session),
+            **({column: sizes} if column else {}),
+            **({"unlabelled": unlabelled} if protocol == "new-subject" else {}),
+            **borrowing.settings,
+            **({"by": condition.column, "condition": condition.value} if condition else {}),
+            **({"test_sessions": "all"} if all_sessions else {}),
+            "rank": list(ranks),
+            "notes": [
+                *borrowing.notes,
+                *eeg_notes.on_splits(protocol, recorded, made),
+                *eeg_notes.on_methods(protocol, {name: self._build(one) for name, one in self._methods.items()}, sizes),
+                *eeg_methods.notes_on_steps(self._methods, self._seen),
+            ],
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_split_runner": None, "_users_cohorts": []}
+
+    def group(self, unit: str) -> str:
+        return self._splits[unit].target_subject or unit
+
+    def run(self, unit: str, variant: str) -> list[Row]:
+        split, own = self._splits[unit], self.variants[variant]
+        source, result = self._methods[own.method], self._predict(split, variant)
+        common = own.row(protocol=self._protocol, split=split.number, data=self._trials.source)
+        common["condition"] = self._condition and self._condition.value
+        if column := SIZE_COLUMN[self._protocol]:
+            common[column] = split.size
+        return [
+            common | {"fit_seconds": result.fit_seconds / len(result.predictions)} | row
+            for name, found in result.predictions.items()
+            for row in self._scores(split, name, found, isinstance(source, str) or source.gives_scores)
+        ]
+
+    def tested_sessions(self, unit: str, subject: str) -> str:
+        return session_names(self._trials.session[self._splits[unit].test[subject]])
+
+    @property
+    def trials(self) -> Trials:
+        return self._trials
+
+    def patterns(self) -> Patterns | None:
+        """What `mtml` finds in all the trials. No score depends on this fit."""
+        try:
+            with warnings.catch_warnings(action="ignore", category=SignalWarning):
+                return MultitaskDecoder().fit(self._trials).patterns()
+        except InputError as error:
+            logger.warning("The report has no scalp maps of %s: %s", self._trials.source, error)
+            return None
+
+    def signal_troubles(self) -> list[str]:
+        """Where the signal is often bad, a message for the data, and one for each cohort that is the user's to mend."""
+        data = replace(self._trials, source=part_name(self.settings))
+        return list(filter(None, map(signal_troubles, [data, *self._users_cohorts])))
+
+    def _default_methods(self, trials: Trials) -> list[str]:
+        has_bands = trials.kind == "epochs" and trials.sfreq
+        names = [name for name in DEFAULT_METHODS if has_bands or not METHODS[name].needs_epochs]
+        return [name for name in names if not (self._protocol == ONLINE and self._build(name).needs_labels)]
+
+    def _build(self, source: Source, rank: int | None = None, trials: Trials | None = None) -> TrialClassifier:
+        return eeg_methods.build(source, rank, self._seed, trials or self._trials)
+
+    def _grid(self, made: list[Split]) -> tuple[dict[str, Split], list[Cell]]:
+        """A method with a cohort has a unit for each subject, so that a worker needs but one fit of that cohort."""
+        splits, cells = dict[str, Split](), list[Cell]()
+        for split in made:
+            unit = f"{split.size}/{split.target_subject or split.number}"
+            apart = {unit: split} if split.target_subject else {f"{unit}/{name}": split.of(name) for name in split.test}
+            for name, variant in self.variants.items():
+                units = apart if variant.method in self._runners else {unit: split}
+                splits |= units
+                cells += [(own, name) for own in units]
+        return splits, cells
+
+    def _predict(self, split: Split, variant: str) -> SplitResult:
+        name = self.variants[variant].method
+        method = self._build(self._methods[name], self.variants[variant].rank, self._seen[name])
+        adapt = self._protocol.endswith("transductive")
+        if self._protocol == ONLINE:
+            learn = eeg_methods.learns_without_labels(self._methods[name])
+            return self._runners[name].online(split, for_a_stranger(method), variant, learn)
+        if name in self._runners:
+            return self._runners[name].calibrated(split, method, variant, adapt)
+        return self._runner_for(split, adapt).run(method, variant)
+
+    def _runner_for(self, split: Split, adapt: bool) -> SplitRunner:
+        runner = self._split_runner
+        if runner and runner.split is split:
+            return runner
+        if runner and split.target_subject is not None and split.target_subject == runner.split.target_subject:
+            runner.take(split)
+            return runner
+        self._split_runner = SplitRunner(self._trials, self._classes, split, adapt, self._seed)
+        return self._split_runner
+
+    def _scores(self, split: Split, subject: str, found: Predictions, has_scores: bool) -> list[Row]:
+        """One row, or one for each session."""
+        trials, tested, rows = self._trials, split.test[subject], []
+        sessions, labels = trials.session[tested], trials.y[trials.subject == subject]
+        for part in [sessions == name for name in in_order(sessions)] if self._all_sessions else [slice(None)]:
+            own, chosen = tested[part], found.chosen[part]
+            probabilities = found.probabilities[part] if has_scores else None
+            row = metrics.score(self._classes, labels, trials.y[own], chosen, probabilities)
+            row["predictions"] |= {"trial": self._positions[own], "session": sessions[part], "run": trials.run[own]}
+            row |= {"subject": subject, "session": session_names(sessions[part]), "n_train": len(split.train[subject])}
+            if self._protocol == ONLINE:
+                hits, n_labelled = (self._classes[chosen] == trials.y[own]).astype(int), int(split.size or 0)
+                row |= {"hits": hits, "n_train": n_labelled} | metrics.before_and_after(hits, n_labelled)
+            rows.append(row)
+        return rows

@@ -1,0 +1,184 @@
+"""Random splits of vector tasks, as a study for the runner."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import StandardScaler
+
+from bci_mtml.baselines.adapters import asks_for, fitted, head_of
+from bci_mtml.contract.classifier import Predictions
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.types import Array
+from bci_mtml.datasets.vectors import VectorTasks
+from bci_mtml.evaluation import metrics
+from bci_mtml.evaluation.methods.method_names import Source, check_known, code_of, named_methods
+from bci_mtml.evaluation.methods.user_code import seeded
+from bci_mtml.evaluation.methods.vector_methods import DEFAULT_RANK, DEFAULT_VECTOR_METHODS, VECTOR_METHODS
+from bci_mtml.evaluation.study import Row, Variant, check_request, common_settings
+from bci_mtml.metric.objective.triplets import has_triplets
+
+_REVISION = 2  # Raise it when our learners' results change, so that a resumed run never mixes the two.
+
+
+class Part(NamedTuple):
+    X: Array
+    y: Array
+    tasks: Array
+
+
+class VectorStudy:
+    """Every method on `splits` random splits at each training ratio; one result row a task.
+
+    `ranks` applies to the fixed-rank methods, where None stands for 10 or the dimension, if that is less.
+    A user's estimator is fitted for each task, unless it asks for `tasks` through metadata routing.
+    """
+
+    def __init__(
+        self,
+        data: VectorTasks,
+        methods: Any = None,
+        train_ratios: Sequence[float] = (0.1,),
+        ranks: Sequence[int | None] = (None,),
+        splits: int = 20,
+        seed: int = 0,
+    ) -> None:
+        check_request(train_ratios, ranks, splits, seed)
+        self.data, self.seed, self._classes = data, seed, np.unique(data.y.astype(str))
+        self._methods = named_methods(DEFAULT_VECTOR_METHODS if methods is None else methods, seed)
+        check_known(self._methods, VECTOR_METHODS)
+        ratios = list(dict.fromkeys(map(float, train_ratios)))
+        self._units = {f"ratio-{ratio}_split-{split}": (ratio, split) for ratio in ratios for split in range(splits)}
+        dimension = min(self._checked_dimension(*unit) for unit in self._units.values())
+        fixed = list(dict.fromkeys(int(rank or min(DEFAULT_RANK, dimension)) for rank in ranks))
+        if max(fixed) > dimension:
+            raise InputError(f"Rank {max(fixed)} is above the data's {dimension} dimensions. Lower it.")
+        self.units = list(self._units)
+        self.variants = {
+            name if rank is None else f"{name}_rank-{rank}": Variant(name, rank, code_of(source), _revision(source))
+            for name, source in self._methods.items()
+            for rank in (fixed if isinstance(source, str) and VECTOR_METHODS[source].ranked else [None])
+        }
+        self.cells = [(unit, variant) for unit in self.units for variant in self.variants]
+        shared = len(np.unique(data.row)) < len(data.row)
+        self.settings: dict[str, Any] = {
+            **common_settings(
+                data.source, _fingerprint(data), self._classes, "random-split", self._methods, splits, seed
+            ),
+            "notes": ["Tasks share rows; a row is training or test for all of them."] if shared else [],
+            "train_ratios": ratios,
+            "ranks": list(dict.fromkeys(variant.rank for variant in self.variants.values() if variant.rank)),
+            "n_components": data.n_components,
+            "standardise": data.standardise,
+        }
+
+    def group(self, unit: str) -> str:
+        return unit
+
+    def tested_sessions(self, unit: str, subject: str) -> None:
+        return None
+
+    def run(self, unit: str, variant: str) -> list[Row]:
+        """One row a task. `fit_seconds` is its share of the fit for all tasks, without the PCA."""
+        (ratio, split), own, data = self._units[unit], self.variants[variant], self.data
+        train, test = prepared_split(data, ratio, self.seed, split)
+        tested, source = np.flatnonzero(~training_mask(data, ratio, self.seed, split)), self._methods[own.method]
+        with seeded(self.seed):
+            if isinstance(source, str):
+                found, seconds = self._predict_ours(VECTOR_METHODS[source].build(own.rank), train, test)
+            else:
+                found, seconds = self._predict_users(source.build(self.seed), train, test)
+        rows = []
+        for task in np.unique(test.tasks):
+            mask = test.tasks == task
+            row = own.row(protocol="random-split", train_ratio=ratio, split=split, data=data.source, subject=str(task))
+            probabilities = found.probabilities[mask] if isinstance(source, str) or source.gives_scores else None
+            labels, y = data.y[data.task == task], test.y[mask].astype(str)
+            row |= metrics.score(self._classes, labels, y, found.chosen[mask], probabilities)
+            row["predictions"]["trial"] = tested[mask]
+            # Tasks need not share their classes, so the report adds up no confusion matrices.
+            row |= {"n_train": int((train.tasks == task).sum()), "confusion": None}
+            rows.append(row | {"fit_seconds": seconds / len(np.unique(test.tasks))})
+        return rows
+
+    def _predict_ours(self, model: Any, train: Part, test: Part) -> tuple[Predictions, float]:
+        start = time.perf_counter()
+        model.fit(train.X, train.y, train.tasks)
+        seconds = time.perf_counter() - start
+        columns = np.searchsorted(self._classes, model.classes_.astype(str))
+        shares = model.predict_proba(test.X, test.tasks)
+        return Predictions(columns[shares.argmax(axis=1)], shares @ np.eye(len(self._classes))[columns]), seconds
+
+    def _predict_users(self, estimator: Any, train: Part, test: Part) -> tuple[Predictions, float]:
+        found = Predictions(np.empty(len(test.X), int), np.empty((len(test.X), len(self._classes))))
+        is_pooled, model, seconds = asks_for(estimator, "tasks"), None, 0.0
+        for task in np.unique(test.tasks):
+            rows, asked = (train.tasks == task) | is_pooled, test.tasks == task
+            if model is None or not is_pooled:
+                start = time.perf_counter()
+                model = fitted(estimator, train.X[rows], train.y[rows], tasks=train.tasks[rows])
+                seconds += time.perf_counter() - start
+            head = head_of(model, "signal", train.y[rows], tasks=task)
+            found.chosen[asked], found.probabilities[asked], _ = head.classify(test.X[asked], self._classes)
+        return found, seconds
+
+    def _checked_dimension(self, ratio: float, split: int) -> int:
+        """The dimension after PCA, of a split on which every task can be fitted and scored."""
+        data, train = self.data, training_mask(self.data, ratio, self.seed, split)
+        for task in np.unique(data.task):
+            own = data.task == task
+            if not has_triplets(data.y[own & train]):
+                remedy = "Raise the ratio." if has_triplets(data.y[own]) else "Leave the task out."
+                raise InputError(
+                    f"At training ratio {ratio}, task {task} trains on {(own & train).sum()} of its "
+                    f"{own.sum()} rows, and needs two of one class and one of another. {remedy}"
+                )
+            if train[own].all():
+                raise InputError(f"At training ratio {ratio}, task {task} has no test row. Lower the ratio.")
+        return _dimension(data, len(np.unique(data.row[train])))
+
+
+def training_mask(data: VectorTasks, ratio: float, seed: int, split: int) -> Array:
+    """Evenly spaced picks from the rows in shuffled order within task and class, so each gets its share.
+
+    A row that tasks share is drawn once, and counts towards the first of them.
+    """
+    _, first, row_of = np.unique(data.row, return_index=True, return_inverse=True)
+    rng = np.random.default_rng([seed, split])
+    order = np.lexsort((rng.random(len(first)), data.y[first], data.task[first]))
+    picked = np.empty(len(first), bool)
+    picked[order] = np.diff(np.floor(rng.random() + ratio * np.arange(len(first) + 1))) > 0
+    return picked[row_of]
+
+
+@lru_cache(maxsize=1)
+def prepared_split(data: VectorTasks, ratio: float, seed: int, split: int) -> tuple[Part, Part]:
+    """The training and test parts, after the scaling and PCA that the distinct training rows give."""
+    train = training_mask(data, ratio, seed, split)
+    distinct = np.flatnonzero(train)[np.unique(data.row[train], return_index=True)[1]]
+    X = data.X
+    if data.standardise:
+        X = StandardScaler().fit(X[distinct]).transform(X)
+    if data.n_components:
+        X = PCA(_dimension(data, len(distinct)), svd_solver="full").fit(X[distinct]).transform(X)
+    return Part(X[train], data.y[train], data.task[train]), Part(X[~train], data.y[~train], data.task[~train])
+
+
+def _dimension(data: VectorTasks, n_rows: int) -> int:
+    return min(data.n_components, n_rows, data.X.shape[1]) if data.n_components else data.X.shape[1]
+
+
+def _revision(source: Source) -> int:
+    return _REVISION if isinstance(source, str) else source.revision
+
+
+def _fingerprint(data: VectorTasks) -> str:
+    digest = hashlib.sha256()
+    for array in (data.X, data.y.astype(str), data.task.astype(str), data.row):
+        digest.update(str(array.shape).encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
