@@ -67,8 +67,8 @@ def run(args: argparse.Namespace) -> int:
     from bci_mtml.evaluation.running.run_record import takes_whole_trials
 
     def read(source: str) -> "DataSet":
-        own = argparse.Namespace(**vars(args) | {"data": source})
-        return vectors_from(own) or trials_from(own, whole_trial=takes_whole_trials(args.out))
+        of_source = argparse.Namespace(**vars(args) | {"data": source})
+        return vectors_from(of_source) or trials_from(of_source, whole_trial=takes_whole_trials(args.out))
 
     sizes = {column: getattr(args, column) for column in SIZE_COLUMN.values() if column}
     design = Design(

@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> None:
     from bci_mtml.report.data_text import describe, describe_vectors
     from bci_mtml.report.signal_text import describe_signal
 
-    first, is_one = args.data[0], len(args.data) == 1
+    first = args.data[0]
+    is_one = len(args.data) == 1
     args.data = first if is_one else args.data
     if is_one and (is_public(args.data) or is_model_file(args.data)):
         _inspect_model(args)
@@ -52,7 +53,8 @@ def _inspect_model(args: argparse.Namespace) -> None:
     from bci_mtml.decoder.patterns import patterns_of
     from bci_mtml.report.model_text import describe_model
 
-    model, folder = model_from(args.data, args)._model, args.out
+    model = model_from(args.data, args)._model
+    folder = args.out
     patterns = patterns_of(model)
     print(describe_model(model, patterns))
     if folder:
@@ -61,7 +63,8 @@ def _inspect_model(args: argparse.Namespace) -> None:
         from bci_mtml.report.rhythm_figure import BANDS_ALONE, rhythm_figure
         from bci_mtml.report.rhythms import rhythms_of
 
-        simulated, bands = model.acquisition.simulated, {}
+        simulated = model.acquisition.simulated
+        bands = {}
         if patterns.bands:
             titles = {None: "shared"} | {name: f"subject {name}" for name in patterns.subjects[:MAX_SUBJECTS]}
             people = [rhythms_of(title, None, patterns, name) for name, title in titles.items()]

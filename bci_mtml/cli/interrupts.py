@@ -14,9 +14,9 @@ class Interrupts:
     If that takes over three seconds, another ends the process at once. A caller's process is left alone.
     """
 
-    def __init__(self, is_own_process: bool) -> None:
+    def __init__(self, is_main_program: bool) -> None:
         self._disarmed_at: float | None = None
-        if is_own_process and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        if is_main_program and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, self._handle)
             atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)  # Python drops its handlers as it shuts down
 

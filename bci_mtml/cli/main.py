@@ -26,7 +26,7 @@ COMMANDS = {
     "stream": "decode a live LSL stream",
     "live": "open a page with a signal check, cues, feedback and free control, and record",
     "replay": "play a recording as an LSL stream",
-    "reproduce": "draw the paper's figures for the data at hand",
+    "reproduce": "repeat the table without calibration, or the paper's figures, on the data at hand",
 }
 _NO_ROOM_TO_START = "Out of memory while loading the libraries. Raise the limit of the process (ulimit -v, ulimit -d)."
 _OUT_OF_MEMORY = (
@@ -37,11 +37,13 @@ _OUT_OF_MEMORY = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit with 0 on success, 1 if a method failed, 2 on bad input and 130 on Ctrl-C."""
-    interrupts = Interrupts(is_own_process=argv is None)
+    interrupts = Interrupts(is_main_program=argv is None)
     words = list(sys.argv[1:] if argv is None else argv)
-    logger, handler = logging.getLogger("bci_mtml"), logging.StreamHandler()
+    logger = logging.getLogger("bci_mtml")
+    handler = logging.StreamHandler()
     handler.setFormatter(FlagFormatter())
     logger.addHandler(handler)
+    level = logger.level
     logger.setLevel(logging.INFO)
     try:
         from bci_mtml.core.files import protecting_inputs  # loads NumPy, which Ctrl-C may interrupt
@@ -66,6 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         interrupts.disarm()
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def _message(error: Exception) -> str:

@@ -20,7 +20,7 @@ MODEL_HELP = "a model file, or public for a cohort from PhysioNet"
 logger = logging.getLogger(__name__)
 
 
-def add_public_options(parser: argparse.ArgumentParser) -> None:
+def add_public_options(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument(
         "--public-subjects",
         type=_cohort_size,
@@ -106,7 +106,8 @@ def _public(args: argparse.Namespace, trials: Trials | None, labels: Container[s
     from bci_mtml.estimators.public import CLASSES, DEFAULT_CLASSES, DEFAULT_SUBJECTS, public_cohort
 
     usual = Preparation()
-    names, classes = args.channels, args.classes or DEFAULT_CLASSES
+    names = args.channels
+    classes = args.classes or DEFAULT_CLASSES
     preparation = Preparation(args.band or usual.band, args.window or usual.window)
     if trials is not None:
         if not trials.ch_names:
@@ -115,7 +116,8 @@ def _public(args: argparse.Namespace, trials: Trials | None, labels: Container[s
                 "Add `ch_names` to it, or give `channel_names=`."
             )
         present = [name for name in CLASSES if name in labels]
-        names, classes = trials.ch_names, present if len(present) > 1 and not args.classes else classes
+        names = trials.ch_names
+        classes = present if len(present) > 1 and not args.classes else classes
         seconds = (trials.X.shape[2] + 1) / trials.sfreq if trials.kind == "epochs" and trials.sfreq else 0
         window = args.window or usual.lengthened(usual.window[0] + seconds).window
         preparation = trials.preparation or Preparation(trials.passband or preparation.band, window)

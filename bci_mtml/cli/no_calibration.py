@@ -14,7 +14,8 @@ from bci_mtml.datasets.vectors import is_vector_source
 logger = logging.getLogger(__name__)
 
 TABLE = "no-calibration.csv"
-_DEFAULT_DATA, _DEFAULT_SUBJECTS = "PhysionetMI", list("12345678")  # the public cohort downloads most of their files
+_DEFAULT_DATA = "PhysionetMI"  # the public cohort downloads most of their files
+_DEFAULT_SUBJECTS = list("12345678")
 
 
 def run(sources: list[str], args: argparse.Namespace) -> int:

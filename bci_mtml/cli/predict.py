@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from bci_mtml.cli.predict_study import Decoded
     from bci_mtml.report.prediction_scores import Answers, Result
 
-_SUMMARY, _PAGE = "summary.csv", "report.html"
+_SUMMARY = "summary.csv"
+_PAGE = "report.html"
 
 logger = logging.getLogger(__name__)
 

@@ -36,13 +36,14 @@ class Decoded(NamedTuple):
 
 def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespace) -> Decoded:
     """Each of a person's sessions starts afresh, and so does each cap or other lasting condition within it."""
-    study = Trials.joined([own.without_signal() for own in records])
+    study = Trials.joined([record.without_signal() for record in records])
     people = _people(model, study, args)
     method = _method(people, args)
     logger.info("%s", method)
     probabilities: dict[int, Array] = {}
     findings: dict[int, Findings] = {}
-    n_channels, one_sided = np.empty(len(study), int), []
+    n_channels = np.empty(len(study), int)
+    one_sided = []
     rhythms: dict[str, list[Rhythms]] = {}
     patterns_of = lru_cache(1)(lambda decoder: decoder.patterns())  # most people share their decoder
     with warnings.catch_warnings(record=True) as caught:  # the report has to show them too
@@ -50,7 +51,8 @@ def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespa
         warnings.simplefilter("ignore", SignalWarning)  # told once, for all the trials
         for positions, trials in _by_person_and_cap(records):
             subject = str(trials.subject[0])
-            decoder, name = model.decoder_for(trials), people[subject]
+            decoder = model.decoder_for(trials)
+            name = people[subject]
             adapt = args.learn or (name is None if args.adapt is None else args.adapt)
             n_channels[positions] = len(decoder.ch_names_ or ()) or trials.X.shape[1]
             if args.report and not why_no_spectra(trials):

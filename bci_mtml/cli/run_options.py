@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bci_mtml.cli.data_options import at_least
+from bci_mtml.cli.models import add_public_options
 
 if TYPE_CHECKING:
     from bci_mtml.evaluation.running.runner import Outcome
@@ -32,17 +33,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 def add_study_options(parser: "argparse._ActionsContainer") -> None:
     """Add the options on people and sessions that `evaluate` and `reproduce no-calibration` share."""
     add = parser.add_argument
-    add("--public-subjects", type=_count_or_all, metavar="N|all", help="people in the public cohort (default: 8)")
+    add_public_options(parser)
     add(
         "--people",
         choices=["same", "different"],
         help="whether subjects of one name in two data sets are one person (default: guessed, with a note)",
     )
     add("--test-sessions", choices=["all"], help="test every session that the protocol can, and score each apart")
-
-
-def _count_or_all(text: str) -> int | str:
-    return text if text == "all" else at_least(1)(text)
 
 
 def carry_out(study: "Study", folder: Path, args: argparse.Namespace) -> "Outcome":

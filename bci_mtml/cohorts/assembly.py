@@ -33,7 +33,8 @@ def fit_shared_part(
     source: Source, ch_names: Sequence[str] | None, classes: list[str], parameters: dict[str, Any]
 ) -> Entry:
     """One person at a time is in memory with all their covariances."""
-    left_out, means = list[str](), dict[str, Array]()
+    left_out = list[str]()
+    means = dict[str, Array]()
 
     def summaries() -> Iterator[tuple[str, Summary]]:
         for person in _counted(source):
@@ -94,7 +95,8 @@ def _recorded(summary: Summary, match: ChannelMatch, classes: list[str]) -> tupl
 
 
 def read_trials(source: Source, ch_names: Sequence[str] | None, classes: Sequence[str]) -> tuple[Trials, list[str]]:
-    parts, match = list[Trials](), None
+    parts = list[Trials]()
+    match = None
     for person in _counted(source):
         trials, notices = source.read(person)
         log_notices(notices)
@@ -103,7 +105,8 @@ def read_trials(source: Source, ch_names: Sequence[str] | None, classes: Sequenc
             parts.append(_matched_trials(trials, match, f"{source.prefix}-{person}", classes))
     _check_classes(classes, {name for part in parts for name in part.y}, source)
     trials = replace(Trials.joined([part.without_signal() for part in parts]), source=source.title)
-    X, stop = np.empty((len(trials), *parts[0].X.shape[1:])), len(trials)
+    X = np.empty((len(trials), *parts[0].X.shape[1:]))
+    stop = len(trials)
     while parts:  # letting go of each person keeps the peak near one copy of the trials
         signals = parts.pop().X
         X[stop - len(signals) : stop] = signals

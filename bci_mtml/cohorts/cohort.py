@@ -103,7 +103,8 @@ class Cohort:
                 f"These trials are of subject {', '.join(without)} of {source.title}, and it has no one else. "
                 "Give the cohort other subjects."
             )
-        names, classes = _names(ch_names), sorted(set(map(str, classes)))
+        names = _names(ch_names)
+        classes = sorted(set(map(str, classes)))
         shared = [np.array(parameters[name]).tolist() for name in COHORT_SETTINGS]
         key = ([(person, source.identity(person)) for person in source.people], names, classes, shared)
         header, arrays = cached("fit", key, lambda: fit_shared_part(source, names, classes, parameters))

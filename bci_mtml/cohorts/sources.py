@@ -48,7 +48,7 @@ class LoadedTrials:
         pass
 
     def n_bytes(self, n_channels: int | None) -> int:
-        return sum(own.X.nbytes * (n_channels or own.X.shape[1]) // own.X.shape[1] for own in self._trials.values())
+        return sum(part.X.nbytes * (n_channels or part.X.shape[1]) // part.X.shape[1] for part in self._trials.values())
 
     def identity(self, person: str) -> object:
         trials = self._trials[person]

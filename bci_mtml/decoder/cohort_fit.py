@@ -59,7 +59,8 @@ def fit_cohort(
     """The shared part, and each person's recentred trials. The people join the sources of `start`."""
     hyper = start.hyper if start else Hyperparameters(shrinkage=setup.parameters["shrinkage"])
     hyper = replace(hyper, alpha=setup.parameters["alpha"])
-    data, samples = dict[str, SubjectData](), list[_Sample]()
+    data = dict[str, SubjectData]()
+    samples = list[_Sample]()
     for name, recorded, source in people:
         screening = screened(recorded.covariances, montage_of(setup.acquisition, setup.features))
         if source:
@@ -104,7 +105,8 @@ def _fit(
     cohort: Sequence[SubjectData], samples: Sequence[_Sample], parameters: dict[str, Any], start: Shared | None
 ) -> tuple[Shared, SubjectModel]:
     shared = fit_shared(cohort, parameters["share_metric"], parameters["share_head"], start)
-    centre, hyper = shared.centre, cohort[0].hyper
+    centre = shared.centre
+    hyper = cohort[0].hyper
 
     def vectors(sample: _Sample) -> Array:
         if not len(sample.rows):
@@ -120,7 +122,9 @@ def _fit(
 
 def check_size(trial_counts: Sequence[int], n_classes: int, n_views: int, size: int) -> None:
     """By the broad band: the narrow ones are taken in a few components, and add little."""
-    matrix, trials, most = n_views * size**2, sum(trial_counts), max(trial_counts)
+    matrix = n_views * size**2
+    trials = sum(trial_counts)
+    most = max(trial_counts)
     batch = min(most, BATCH_TRIALS)
     kept = trials / 2 + (4 * n_classes + 3) * len(trial_counts)  # vectors, and each subject's metric and heads
     kept += 2 * sum(min(count, _POPULATION_TRIALS) for count in trial_counts)  # its sample, and their vectors

@@ -33,11 +33,11 @@ class Precision:
     def __init__(self, gram: Array, noise: Array) -> None:
         # Two classes have one metric between them. SciPy's wrappers would take as long as these calls do.
         distinct = gram[:1] if len(gram) == 2 else gram
-        self._factors = [lapack.dpotrf((own + noise).T, clean=False, overwrite_a=True)[0] for own in distinct]
+        self._factors = [lapack.dpotrf((kernel + noise).T, clean=False, overwrite_a=True)[0] for kernel in distinct]
 
     def __matmul__(self, right: Array) -> Array:
         return np.array(
-            [lapack.dpotrs(factor, own)[0] for factor, own in zip(cycle(self._factors), right, strict=False)]
+            [lapack.dpotrs(factor, column)[0] for factor, column in zip(cycle(self._factors), right, strict=False)]
         )
 
 
@@ -49,9 +49,9 @@ def targets_of(labels: Array, n_classes: int) -> Array:
 def noise_covariance(labels: Array, runs: Array, hyper: Hyperparameters) -> Array:
     """Of noise and run offsets, between trials. An unlabelled trial takes the mean offset."""
     known = labels >= 0
-    own = run_design(labels[known], runs[known])
-    design = np.tile(own.mean(axis=0) if len(own) else 1.0, (len(labels), 1))
-    design[known] = own
+    labelled_design = run_design(labels[known], runs[known])
+    design = np.tile(labelled_design.mean(axis=0) if len(labelled_design) else 1.0, (len(labels), 1))
+    design[known] = labelled_design
     covariance = hyper.run_offset * design @ design.T
     covariance[np.diag_indices(len(labels))] += hyper.noise
     return covariance
@@ -59,15 +59,19 @@ def noise_covariance(labels: Array, runs: Array, hyper: Hyperparameters) -> Arra
 
 def fit_head(gram: Array, votes: Array, labels: Array, runs: Array, hyper: Hyperparameters) -> Head:
     """From the labelled trials alone. A class that has none keeps the sources' score."""
-    n_classes, known = len(gram), np.flatnonzero(labels >= 0)
-    weights, dual = np.ones(votes.shape[-1]), np.zeros(gram.shape[:2])
+    n_classes = len(gram)
+    known = np.flatnonzero(labels >= 0)
+    weights = np.ones(votes.shape[-1])
+    dual = np.zeros(gram.shape[:2])
     memberships = np.full(dual.shape, 1 / n_classes)
     if len(known):
-        own, labels = votes[:, known], labels[known]
+        labelled_votes = votes[:, known]
+        labels = labels[known]
         precision = Precision(gram[:, known][:, :, known], noise_covariance(labels, runs[known], hyper))
-        targets, present = targets_of(labels, n_classes), np.isin(range(n_classes), labels)
-        weights = _source_weights(own * present[:, None, None], precision, targets, hyper)
-        dual[:, known] = (precision @ (targets - own @ weights)) * present[:, None]
+        targets = targets_of(labels, n_classes)
+        present = np.isin(range(n_classes), labels)
+        weights = _source_weights(labelled_votes * present[:, None, None], precision, targets, hyper)
+        dual[:, known] = (precision @ (targets - labelled_votes @ weights)) * present[:, None]
         memberships[:, known] = np.eye(n_classes)[:, labels]
     return Head(weights=weights, dual=dual, memberships=memberships)
 
@@ -76,7 +80,8 @@ def _source_weights(votes: Array, precision: Precision, targets: Array, hyper: H
     """The posterior mean of β: sources that mislead this subject lose weight."""
     if not (count := votes.shape[-1]):
         return np.zeros(0)
-    together, alone = hyper.common_weight_spread**2, hyper.source_weight_spread**2
+    together = hyper.common_weight_spread**2
+    alone = hyper.source_weight_spread**2
     prior = (np.eye(count) - together / (alone + count * together)) / alone  # (together + alone · I)⁻¹
     weighted = (precision @ votes).mT * (hyper.noise / hyper.residual)
     moments = (weighted @ targets[..., None]).sum(axis=(0, 2)) + prior.sum(axis=1)
@@ -94,7 +99,8 @@ def held_out_inverse_temperature(
     gram: Array, borrowed: Array, labels: Array, runs: Array, hyper: Hyperparameters
 ) -> Array:
     """From leave-one-out scores in closed form. `gram` (trials, trials) must not have seen the labels."""
-    precision, present = np.linalg.inv(gram + noise_covariance(labels, runs, hyper)), np.unique(labels)
+    precision = np.linalg.inv(gram + noise_covariance(labels, runs, hyper))
+    present = np.unique(labels)
     dual = (targets_of(labels, len(borrowed)) - borrowed) @ precision
     scores = borrowed + dual @ gram
     scores -= scores.mean(axis=1, keepdims=True) + dual * np.vecdot(gram, precision) / np.diag(precision)
@@ -105,10 +111,10 @@ def fit_inverse_temperature(scores: Array, labels: Array, n_classes: int, hyper:
     """The most probable one for held-out scores (trials, classes)."""
     usual = np.log(hyper.inverse_temperature * n_classes)
     margins = scores - scores.max(axis=1, keepdims=True)
-    own = margins[np.arange(len(labels)), labels].sum()
+    true_margin = margins[np.arange(len(labels)), labels].sum()
 
     def cost(log_value: float) -> float:
-        log_loss = np.log(np.exp(np.exp(log_value) * margins).sum(axis=1)).sum() - np.exp(log_value) * own
+        log_loss = np.log(np.exp(np.exp(log_value) * margins).sum(axis=1)).sum() - np.exp(log_value) * true_margin
         return log_loss + ((log_value - usual) / hyper.temperature_spread) ** 2 / 2
 
     return np.exp(minimize_scalar(cost, bounds=(usual - 5, usual + 2), options={"xatol": 1e-3}).x)

@@ -18,7 +18,9 @@ from bci_mtml.decoder.subject_data import cut_back, spread_under
 from bci_mtml.metric.solvers.scatter import Embedding
 from bci_mtml.preprocessing.recentring import Centre
 
-WINDOW_TRIALS, WINDOW_LABELLED, KEPT_LABELLED = 400, 300, 1000
+WINDOW_TRIALS = 400
+WINDOW_LABELLED = 300
+KEPT_LABELLED = 1000
 _SETTLING = (4, 8, 16, 24, 32, 48, 64)  # at these counts the first trials are recentred again, at a better centre
 _GROWTH = 0.03  # unlabelled trials change the head too little to refit it for each
 _LEVEL_TRIALS = 8  # the model's own intercept is worth this many
@@ -35,7 +37,8 @@ class Learner:
         self._known = None if subject is None else model.subjects[subject]
         self._start = self._known or model.population_model
         self.base = self._start  # what the session's head builds on; a session puts a refit here while channels are bad
-        self._heads, n_classes = model.heads_for(subject), len(model.classes)
+        self._heads = model.heads_for(subject)
+        n_classes = len(model.classes)
         self._window = replace(
             model.population_model, root=self._start.root, offset=self._start.offset
         )  # holds the window
@@ -46,7 +49,8 @@ class Learner:
         self._source_spread = np.ones((n_classes, 1, 1))
         self._retired: deque[tuple[KeptTrial, int]] = deque(maxlen=KEPT_LABELLED - WINDOW_LABELLED)
         self._weights: Array | None = None
-        self._labels_changed, self._unfitted = False, 0
+        self._labels_changed = False
+        self._unfitted = 0
 
     def probabilities(self, logs: Blocks, settled: float) -> Array:
         """`settled` says, from 0 to 1, how far the centre is the person's own."""
@@ -61,7 +65,9 @@ class Learner:
 
     def probabilities_of_one(self, logs: Blocks, settled: float) -> Array:
         """As `probabilities`. The person's head and the session's share a metric, so the trial is embedded once."""
-        start, window, weights = self._start, self._window, self._weights
+        start = self._start
+        window = self._window
+        weights = self._weights
         if self.base is not start or (weights is None and not self._known):
             return self.probabilities(logs, settled)[0]
         vector = tangent_vectors(logs, self._hyper)[0] - start.offset
@@ -99,7 +105,8 @@ class Learner:
         for index in np.flatnonzero(self._window.labels < 0)[::-1]:
             if self._trials[index].key == key:
                 labels = self._window.labels.copy()
-                labels[index], self._labels_changed = label, True
+                labels[index] = label
+                self._labels_changed = True
                 self._window = replace(self._window, labels=labels)
                 return True
         return False
@@ -109,8 +116,10 @@ class Learner:
         if len(self._trials) == WINDOW_TRIALS:
             self._drop_oldest()
         self._trials.append(KeptTrial.of(key, covariance, self._n_broad_views))
-        self._labels_changed, self._unfitted = self._labels_changed or label >= 0, self._unfitted + 1
-        window, hyper = self._window, self._hyper
+        self._labels_changed = self._labels_changed or label >= 0
+        self._unfitted = self._unfitted + 1
+        window = self._window
+        hyper = self._hyper
         self._window = replace(window, labels=np.r_[window.labels, label], dual=np.pad(window.dual, [(0, 0), (0, 1)]))
         if len(self._trials) in _SETTLING or len(self._trials) < _SETTLING[0]:
             self._recentre(centre)
@@ -125,7 +134,8 @@ class Learner:
         )
 
     def refit(self) -> None:
-        window, hyper = self._window, self._hyper
+        window = self._window
+        hyper = self._hyper
         due = self._labels_changed or len(window.labels) in _SETTLING or self._unfitted >= _GROWTH * len(window.labels)
         if len(window.labels) < _SETTLING[0] or not due:
             return
@@ -155,7 +165,8 @@ class Learner:
                 inverse_temperature=self._inverse_temperature(supervised),
             ),
         )
-        self._labels_changed, self._unfitted = False, 0
+        self._labels_changed = False
+        self._unfitted = 0
 
     def _inverse_temperature(self, head: Head) -> Array:
         labels = self._window.labels
@@ -163,7 +174,8 @@ class Learner:
             return (self._known or self._shared).inverse_temperature
         if not self._labels_changed:
             return self._window.inverse_temperature
-        gram, borrowed = self._gram[:, rows][:, :, rows].mean(axis=0), self._votes[:, rows] @ head.weights
+        gram = self._gram[:, rows][:, :, rows].mean(axis=0)
+        borrowed = self._votes[:, rows] @ head.weights
         return held_out_inverse_temperature(gram, borrowed, labels[rows], np.zeros(len(rows)), self._hyper)
 
     def _votes_on(self, vectors: Array) -> Array:
@@ -184,7 +196,8 @@ class Learner:
         return head.linear @ vector + head.intercept + np.vecdot(similarity, head.dual)
 
     def _recentre(self, centre: Centre) -> None:
-        hyper, root = self._hyper, self._start.root
+        hyper = self._hyper
+        root = self._start.root
         logs = (centre.log_blocks(trial.covariance[None], hyper.shrinkage) for trial in self._trials)
         vectors = np.concatenate([tangent_vectors(blocks, hyper) for blocks in logs])
         vectors = cut_back(vectors, vectors, centre.layout, hyper) - self._start.offset
@@ -199,10 +212,12 @@ class Learner:
         window = self._window
         labelled = window.labels >= 0
         index = int(np.argmax(labelled if labelled.sum() > WINDOW_LABELLED else ~labelled))
-        trial, kept = self._trials.pop(index), np.arange(len(labelled)) != index
+        trial = self._trials.pop(index)
+        kept = np.arange(len(labelled)) != index
         if labelled[index]:
             self._retired.append((trial, window.labels[index]))
-        self._gram, self._votes = self._gram[:, kept][:, :, kept], self._votes[:, kept]
+        self._gram = self._gram[:, kept][:, :, kept]
+        self._votes = self._votes[:, kept]
         self._window = replace(
             window,
             support=window.support[kept],

@@ -75,7 +75,8 @@ class SubjectModel:
 
     def scores(self, vectors: Array, hyper: Hyperparameters) -> Array:
         """(trials, classes), for tangent vectors from which `offset` has been subtracted."""
-        scores, step = vectors @ self.linear.T + self.intercept, max(1, _CHUNK // self.linear.size)
+        scores = vectors @ self.linear.T + self.intercept
+        step = max(1, _CHUNK // self.linear.size)
         for start in range(0, len(vectors) if self.dual.any() else 0, step):
             similarity, _ = self.similarity(vectors[start : start + step], hyper)
             scores[start : start + step] += (similarity @ self.dual[..., None])[..., 0].T

@@ -198,21 +198,26 @@ def _from_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Model:
     unstored = {"band": band, "average_reference": False, "array_channels": None}
     model = model_from_archive(header | unstored, arrays | added)
 
-    def with_labels(own: SubjectModel) -> SubjectModel:
+    def with_labels(subject: SubjectModel) -> SubjectModel:
         """Version 1 kept no labels, but a head's targets are its scores plus noise times its dual weights."""
-        targets = own.scores(own.support, model.hyper) - own.intercept + model.hyper.noise * own.dual.T
-        return replace(own, labels=np.where(own.dual.any(axis=1), targets, -np.inf).argmax(axis=1))
+        targets = subject.scores(subject.support, model.hyper) - subject.intercept + model.hyper.noise * subject.dual.T
+        return replace(subject, labels=np.where(subject.dual.any(axis=1), targets, -np.inf).argmax(axis=1))
 
-    return replace(model, subjects={name: with_labels(own) for name, own in model.subjects.items()})
+    return replace(model, subjects={name: with_labels(subject) for name, subject in model.subjects.items()})
 
 
 def _checked(model: Model) -> Model:
     """Arrays that do not fit together fail here, not in use."""
-    for own in [model.population_model, *model.subjects.values()]:
-        vector = tangent_vectors(own.centre.log_blocks(own.centre.all_views.mean[None], 0), model.hyper) - own.offset
-        own.probabilities(vector, model.hyper).reshape(len(model.classes))
-        np.broadcast(own.dual, own.support_norms, model.classes[own.labels], own.runs, own.support[:, 0])
-        np.broadcast(model.heads_for(None)[:, 0], own.linear, model.shared.contrasts)
+    for subject in [model.population_model, *model.subjects.values()]:
+        vector = (
+            tangent_vectors(subject.centre.log_blocks(subject.centre.all_views.mean[None], 0), model.hyper)
+            - subject.offset
+        )
+        subject.probabilities(vector, model.hyper).reshape(len(model.classes))
+        np.broadcast(
+            subject.dual, subject.support_norms, model.classes[subject.labels], subject.runs, subject.support[:, 0]
+        )
+        np.broadcast(model.heads_for(None)[:, 0], subject.linear, model.shared.contrasts)
     if model.broadband:
         _checked(without_bands(model.shared_part()))
     if model.default_subject not in (None, *model.subjects):

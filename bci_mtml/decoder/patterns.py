@@ -33,11 +33,12 @@ class Patterns:
 
 
 def patterns_of(model: Model) -> Patterns:
-    shared, subjects = _power_changes(model, model.shared.contrasts, model.shared.centre), model.subjects.values()
-    personal = [_power_changes(model, own.contrasts, own.centre) for own in subjects]
+    shared = _power_changes(model, model.shared.contrasts, model.shared.centre)
+    subjects = model.subjects.values()
+    personal = [_power_changes(model, subject.contrasts, subject.centre) for subject in subjects]
     embedding = Embedding(model.shared.root, model.hyper.diagonal_weight)
     contrasts = np.reshape(
-        [embedding.embed(own.contrasts[:, None]) for own in subjects], (-1, model.shared.contrasts.size)
+        [embedding.embed(subject.contrasts[:, None]) for subject in subjects], (-1, model.shared.contrasts.size)
     )
     contrasts /= np.maximum(np.linalg.norm(contrasts, axis=1, keepdims=True), 1e-300)
     return Patterns(

@@ -11,11 +11,15 @@ _BALANCING_STEPS = 8
 
 def self_trained(head: Head, gram: Array, votes: Array, labels: Array, runs: Array, hyper: Hyperparameters) -> Head:
     """Always from the head of the labelled trials, and for a few rounds only, so that errors do not pile up."""
-    unknown, start = labels < 0, _centred(head.scores(gram, votes))
+    unknown = labels < 0
+    start = _centred(head.scores(gram, votes))
     if len(labels) < hyper.self_training_trials or unknown.sum() < 2 or not start.any():
         return head
-    precision, borrowed = Precision(gram, noise_covariance(labels, runs, hyper)), votes @ head.weights
-    scores, memberships, dual = start, head.memberships.copy(), head.dual
+    precision = Precision(gram, noise_covariance(labels, runs, hyper))
+    borrowed = votes @ head.weights
+    scores = start
+    memberships = head.memberships.copy()
+    dual = head.dual
     for _ in range(hyper.self_training_rounds):
         memberships[:, unknown] = soft_labels(scores / _centred(scores).std(), head.memberships, unknown, hyper)
         dual = precision @ (memberships - memberships.mean(axis=1, keepdims=True) - borrowed)
@@ -30,7 +34,8 @@ def self_trained(head: Head, gram: Array, votes: Array, labels: Array, runs: Arr
 def soft_labels(scores: Array, memberships: Array, unknown: Array, hyper: Hyperparameters) -> Array:
     """A softmax, partly balanced: left alone, one class swallows its neighbours, and real classes may be unequal."""
     odds = np.exp(hyper.soft_label_inverse_temperature * (scores - scores.max(axis=0)))[:, unknown] + 1e-12
-    known, boosts = memberships[:, ~unknown].sum(axis=1, keepdims=True), np.ones((len(scores), 1))
+    known = memberships[:, ~unknown].sum(axis=1, keepdims=True)
+    boosts = np.ones((len(scores), 1))
     for _ in range(_BALANCING_STEPS):
         soft = boosts * odds / (boosts * odds).sum(axis=0)
         boosts = (boosts / (soft.sum(axis=1, keepdims=True) + np.minimum(known, known.mean()))) ** hyper.balance

@@ -25,11 +25,14 @@ def fit_subject(data: SubjectData, shared: Shared, heads: Array, rank: int) -> S
     lighter = replace(hyper, noise=hyper.alpha * hyper.noise / np.sqrt(len(batches)))
     for rows in batches:
         points = Embedding(root, hyper.diagonal_weight).embed(data.vectors[rows])
-        gram, votes = gram_matrix(points, hyper), data.vectors[rows] @ heads.mT
+        gram = gram_matrix(points, hyper)
+        votes = data.vectors[rows] @ heads.mT
         problem = gram, votes, data.labels[rows], data.runs[rows], lighter
         head = self_trained(fit_head(*problem), *problem)
-        norms[:, rows], scores[:, rows] = np.vecdot(points, points), head.scores(gram, votes)
-        dual[:, rows], memberships[:, rows] = head.dual / len(batches), head.memberships
+        norms[:, rows] = np.vecdot(points, points)
+        scores[:, rows] = head.scores(gram, votes)
+        dual[:, rows] = head.dual / len(batches)
+        memberships[:, rows] = head.memberships
         weights += head.weights / len(batches)
     linear = weights @ heads
     return SubjectModel(
@@ -52,8 +55,6 @@ def fit_subject(data: SubjectData, shared: Shared, heads: Array, rank: int) -> S
 def _inverse_temperature(data: SubjectData, linear: Array) -> Array:
     """Under the plain metric: the learned one has seen the labels."""
     rows = data.labelled_batches[0]
-    gram, borrowed = (
-        gram_matrix(data.vectors[rows] / spread_of(data.vectors), data.hyper),
-        linear @ data.vectors[rows].T,
-    )
+    gram = gram_matrix(data.vectors[rows] / spread_of(data.vectors), data.hyper)
+    borrowed = linear @ data.vectors[rows].T
     return held_out_inverse_temperature(gram, borrowed, data.labels[rows], data.runs[rows], data.hyper)

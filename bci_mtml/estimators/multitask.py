@@ -273,7 +273,8 @@ class MultitaskDecoder(CohortEstimator):
                 f"`cohort=` is {given!r}, which holds no fitted model. Give 'public', a Cohort, a model file or a "
                 "fitted decoder. A search unfits the decoders in its grid: list their files there."
             )
-        usual, stored = MultitaskDecoder()._settings(), decoder._settings()
+        usual = MultitaskDecoder()._settings()
+        stored = decoder._settings()
         for name in COHORT_SETTINGS:
             if not any(np.array_equal(getattr(self, name), value) for value in (usual[name], stored[name])):
                 raise InputError(f"The cohort was fitted with {name}={stored[name]!r}. Leave `{name}=` out.")
@@ -315,8 +316,11 @@ class MultitaskDecoder(CohortEstimator):
         return models
 
     def _adopt(self, model: Model) -> None:
-        self._model, self._acquisition, self.classes_ = model, model.acquisition, model.classes
-        self.subjects_, self.subject_ = list(model.subjects), model.default_subject
+        self._model = model
+        self._acquisition = model.acquisition
+        self.classes_ = model.classes
+        self.subjects_ = list(model.subjects)
+        self.subject_ = model.default_subject
         self.ch_names_, self.sfreq_ = model.acquisition.ch_names, model.acquisition.sfreq
         self.preparation_, self.simulated_ = model.acquisition.preparation, model.acquisition.simulated
 

@@ -63,7 +63,8 @@ class AnswerWatch:
             self._unchecked = np.c_[self._unchecked, answers]
             if self._unchecked.shape[1] < _STRETCH:
                 return
-            answers, self._unchecked = self._unchecked, np.empty((2, 0), int)
+            answers = self._unchecked
+            self._unchecked = np.empty((2, 0), int)
         for kind, message in doubts(answers[0], answers[1], self._classes).items():
             if kind not in self._told:
                 self._told.add(kind)

@@ -25,9 +25,11 @@ class Features:
     """Each form is computed when first read. Training trials are centred at their own mean, labelled or not."""
 
     def __init__(self, trials: Trials, centre: Centre | None = None) -> None:
-        self.trials, self._centre = trials, centre
+        self.trials = trials
+        self._centre = centre
         self._labelled = trials.y != UNLABELLED
-        self.y, self.runs = trials.y[self._labelled], trials.session_runs()[self._labelled]
+        self.y = trials.y[self._labelled]
+        self.runs = trials.session_runs()[self._labelled]
 
     def like(self, trials: Trials, centre: Centre | None = None) -> "Features":
         """Other trials in the same forms."""
@@ -83,7 +85,8 @@ class BandFeatures(Features):
         sfreq = None if unstated is None else nominal_rate(unstated)
         specs = [features_for("auto", None, replace(trials, sfreq=trials.sfreq or sfreq)) for trials in people]
         spec = COVARIANCE if COVARIANCE in specs else specs[0]
-        n_trials, size = sum(map(len, people)), next(iter(people)).X.shape[1]
+        n_trials = sum(map(len, people))
+        size = next(iter(people)).X.shape[1]
         n_bytes = _BAND_COPIES * 8 * n_trials * (1 + len(spec.bands)) * size**2
         check_memory(n_bytes, f"The bands of {n_trials} trials", "Use fewer `channels=` or `subjects=`.")
         return [cls(trials, None, spec, sfreq) for trials in people]

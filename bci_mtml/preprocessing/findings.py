@@ -52,8 +52,8 @@ Findings = tuple[Finding, ...]
 def tally(findings: Iterable[Findings]) -> dict[Finding, list[int]]:
     """The trials that have each trouble, commonest first. Gains are pooled, those up and those down."""
     groups: dict[tuple[object, ...], list[tuple[int, Finding]]] = {}
-    for trial, own in enumerate(findings):
-        for finding in own:
+    for trial, found in enumerate(findings):
+        for finding in found:
             groups.setdefault((finding.trouble, finding.channels, finding.factor > 1), []).append((trial, finding))
     return {
         replace(pairs[0][1], factor=median(finding.factor for _, finding in pairs)): [trial for trial, _ in pairs]
@@ -65,8 +65,8 @@ def summary(findings: Sequence[Findings]) -> str:
     """Such as "C3 flat in 12 of 40 trials (first: 28)". Trials count from 0."""
     found = list(tally(findings).items())
     parts = [
-        f"{own.describe('the usual')} in {len(rows)} of {len(findings)} trials (first: {rows[0]})"
-        for own, rows in found[:_MOST_TOLD]
+        f"{finding.describe('the usual')} in {len(rows)} of {len(findings)} trials (first: {rows[0]})"
+        for finding, rows in found[:_MOST_TOLD]
     ]
     return "; ".join(parts) + (f"; and {len(found) - _MOST_TOLD} rarer troubles" if len(found) > _MOST_TOLD else "")
 
@@ -74,6 +74,6 @@ def summary(findings: Sequence[Findings]) -> str:
 def warn_of(findings: Sequence[Findings], source: str, outcome: str) -> None:
     """One warning for all the trials, if any has a trouble. `outcome` says what was done about it."""
     if any(findings):
-        remedies = dict.fromkeys(_REMEDIES.get(own.trouble, "") for own in list(tally(findings))[:2])
+        remedies = dict.fromkeys(_REMEDIES.get(finding.trouble, "") for finding in list(tally(findings))[:2])
         told = filter(None, [f"{source}: {summary(findings)}.", outcome, *remedies])
         warnings.warn(" ".join(told), SignalWarning, stacklevel=4)

@@ -29,7 +29,8 @@ class Checked(NamedTuple):
 class Monitor:
     def __init__(self, start: Centre, montage: Montage, known: bool) -> None:
         """`known` says that `start` is the person's own centre."""
-        self._montage, self._known = montage, known
+        self._montage = montage
+        self._known = known
         self.start_at(start)
         self.gain = 1.0  # of power; trials are divided by it
         self._powers: deque[float] = deque(maxlen=_RECENT)
@@ -52,10 +53,10 @@ class Monitor:
                 cleaned, found = again.covariance, again.findings
         spoilt = Finding("artefact") in found
         if follow:
-            self._streaks = {own: self._streaks.get(own, 0) + 1 for own in found}
+            self._streaks = {finding: self._streaks.get(finding, 0) + 1 for finding in found}
             if not spoilt:
                 self._follow_gain(power)
-        sound = not spoilt and all(self._streaks.get(own, 0) >= _LASTING for own in found)
+        sound = not spoilt and all(self._streaks.get(finding, 0) >= _LASTING for finding in found)
         if _beyond(power / self.gain, limits.gain):
             return Checked(cleaned / power, (*found, Finding.of_gain(power)), False, power)
         if _beyond(self.gain, _GAIN_CHANGE if self._known else STRANGER.gain):
@@ -68,12 +69,12 @@ class Monitor:
         checked = [self.check(covariance, running, False) for covariance in covariances]
         if not self._known or len(checked) < _FEWEST:
             return checked
-        levels = median_filter([own.power for own in checked], min(_RECENT, len(checked)), mode="reflect")
+        levels = median_filter([trial.power for trial in checked], min(_RECENT, len(checked)), mode="reflect")
         return [
-            own._replace(findings=(*own.findings, Finding.of_gain(level)))
-            if _beyond(level, _GAIN_CHANGE) and all(finding.trouble != "gain" for finding in own.findings)
-            else own
-            for own, level in zip(checked, levels, strict=True)
+            trial._replace(findings=(*trial.findings, Finding.of_gain(level)))
+            if _beyond(level, _GAIN_CHANGE) and all(finding.trouble != "gain" for finding in trial.findings)
+            else trial
+            for trial, level in zip(checked, levels, strict=True)
         ]
 
     def _follow_gain(self, power: float) -> None:

@@ -65,8 +65,8 @@ class Montage:
 
     def directions(self, channels: Sequence[int], size: int) -> Array:
         """(size, directions). Time-delay features hold every channel twice."""
-        own = np.eye(len(self.names))[:, list(channels)]
-        return np.kron(np.eye(size // len(own)), own - self.average_reference * own.mean(axis=0))
+        axes = np.eye(len(self.names))[:, list(channels)]
+        return np.kron(np.eye(size // len(axes)), axes - self.average_reference * axes.mean(axis=0))
 
     def swapped(self, covariances: Array, pair: Sequence[int]) -> Array:
         order = np.arange(covariances.shape[-1]).reshape(-1, len(self.names))
@@ -75,7 +75,7 @@ class Montage:
 
     def lost(self, findings: Findings) -> tuple[int, ...]:
         """The positions of the channels that these troubles cost."""
-        names = {name for own in findings if own.trouble != "swapped" for name in own.channels}
+        names = {name for finding in findings if finding.trouble != "swapped" for name in finding.channels}
         return tuple(sorted(map(self.names.index, names)))
 
     def finding(self, trouble: Trouble, *channels: int) -> Finding:
@@ -86,11 +86,13 @@ class Standard:
     """What trials should look like, given a centre."""
 
     def __init__(self, centre: Centre, montage: Montage) -> None:
-        self.centre, self._montage = centre, montage
+        self.centre = centre
+        self._montage = montage
         self._mean = montage.broadband(centre.mean)
         plain = centre.root.shape == (1, *self._mean.shape)
         self._whitener = centre.whitener[0] if plain else Centre.at(self._mean).whitener
-        self._precision, powers = self._whitener @ self._whitener, np.diag(self._mean)
+        self._precision = self._whitener @ self._whitener
+        powers = np.diag(self._mean)
         self._live = powers > _SILENT * _middle(powers)
         self._powers = np.where(self._live, powers, np.inf)
         self._residuals = np.where(self._live, np.diag(self._precision), np.inf)
@@ -106,7 +108,8 @@ class Standard:
 
         `without` are channels known to be bad. Those that were bad `lately` have to be clearly better to come back.
         """
-        montage, bad = self._montage, list(without)
+        montage = self._montage
+        bad = list(without)
         found = [montage.finding("unusable", index) for index in bad]
         if bad:
             lost = np.isin(np.arange(covariance.shape[-1]) % len(montage.names), bad)
@@ -157,12 +160,15 @@ class Standard:
                 found += [Finding("artefact")] if level > limits.residual and limits is OWN else []
                 break
         else:
-            cleaned, residuals = self._without(covariance, bad), np.ones(len(powers))
-            found = [*(own for own in found if own.trouble in ("flat", "unusable")), Finding("artefact")]
+            cleaned = self._without(covariance, bad)
+            residuals = np.ones(len(powers))
+            found = [*(finding for finding in found if finding.trouble in ("flat", "unusable")), Finding("artefact")]
         step = MICROVOLTS_PER_VOLT**2
         unit = step if power < step**-0.75 else 1 / step if power > step**0.75 else 1
         # Rhythms and muscles change one of these measures a lot. Only the amplifier changes both.
-        measures = [unit * own for own in (_middle(differences) or power, power * _middle(residuals[self._live]))]
+        measures = [
+            unit * measure for measure in (_middle(differences) or power, power * _middle(residuals[self._live]))
+        ]
         return Examined(cleaned * unit if unit != 1 else cleaned, sorted([*measures, 1])[1], tuple(found))
 
     def _residuals_of(self, broadband: Array) -> Array:
@@ -170,9 +176,12 @@ class Standard:
 
     def _swapped_with(self, channel: int, broadband: Array, residual: float) -> int | None:
         """The channel whose exchange with this one makes the trial usual, if there is one."""
-        precision, product = self._precision, self._precision @ broadband
+        precision = self._precision
+        product = self._precision @ broadband
         # tr(G⁻¹ P C P) − tr(G⁻¹ C), for each exchange P = I − u uᵀ with u = e_channel − e_other.
-        of_precision, of_trial, of_product = (_differences(own)[channel] for own in (precision, broadband, product))
+        of_precision, of_trial, of_product = (
+            _differences(matrix)[channel] for matrix in (precision, broadband, product)
+        )
         change = of_precision * of_trial - 2 * of_product
         partner = int(change.argmin())
         after = self._residuals_of(self._montage.swapped(broadband, (channel, partner)))

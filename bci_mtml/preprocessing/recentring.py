@@ -14,7 +14,8 @@ SHRINKAGE = 0.05  # towards the subject's own mean, which unlike the identity ke
 _NULL = 1e-7  # of the top eigenvalue: below this is rounding, even in single precision
 _MEAN_STEPS = 2
 # The weight of a session's first centre, in trials. The cohort's is a poor guess at an unknown person's.
-_KNOWN_WEIGHT, _UNKNOWN_WEIGHT = 8, 0.5
+_KNOWN_WEIGHT = 8
+_UNKNOWN_WEIGHT = 0.5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,7 +38,7 @@ class Centre:
         kept = values > _NULL * np.where(typical > 1e-12 * top, np.minimum(top, 1e3 * typical), top)
         roots = np.sqrt(np.where(kept, values, 1))
         root, whitener, null = (
-            (vectors * own[..., None, :]) @ vectors.mT for own in (kept * roots, kept / roots, ~kept)
+            (vectors * scale[..., None, :]) @ vectors.mT for scale in (kept * roots, kept / roots, ~kept)
         )
         return Centre(root=root, whitener=whitener, null=null)
 
@@ -129,7 +130,8 @@ class RunningCentre:
 
     def transports(self, covariances: Array, home: Centre, adapt: bool) -> tuple[Array, "RunningCentre"]:
         """For each trial, the map from the centre of the trials before it to `home`; and the centre after them."""
-        running, whiteners = self, []
+        running = self
+        whiteners = []
         for covariance in covariances:
             whiteners.append(running.centre.whitener)
             running = running.follow(covariance)[1] if adapt else running

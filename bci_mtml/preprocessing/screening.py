@@ -30,26 +30,30 @@ def screened(covariances: Array, montage: Montage, centre: Centre | None = None,
 
     A channel that is bad throughout shows only against that centre, and a bad trial best against the other trials.
     """
-    count, size = len(covariances), covariances.shape[-1]
+    count = len(covariances)
+    size = covariances.shape[-1]
     sample = np.linspace(0, count - 1, min(count, _SAMPLE)).astype(int)
     # With no centre, channels are expected to be alike and unrelated, which still shows gross faults.
     standard = Standard(centre or Centre.at(montage.referenced(np.eye(size)[None])), montage)
-    examined = [standard.examine(own, OWN if known else STRANGER) for own in covariances[sample]]
+    examined = [standard.examine(covariance, OWN if known else STRANGER) for covariance in covariances[sample]]
     lasting = _lasting(examined, montage)
     findings = [lasting] * count
     kept = np.ones(count, bool)
     mixing = _mending(lasting, montage)
-    recorded, covariances = covariances, mixed(covariances, mixing) if lasting else covariances
+    recorded = covariances
+    covariances = mixed(covariances, mixing) if lasting else covariances
     reference = np.eye(len(mixing)) - montage.average_reference / len(mixing)
     if count >= _FEWEST:
-        examined = _against_their_own(covariances, sample, montage)
-        findings = [(*lasting, *own.findings) for own in examined]
-        if more := [own for own in _lasting(examined, montage) if own.trouble != "swapped"]:
+        examined = _against_their_centre(covariances, sample, montage)
+        findings = [(*lasting, *trial.findings) for trial in examined]
+        if more := [finding for finding in _lasting(examined, montage) if finding.trouble != "swapped"]:
             mixing = _mending((*lasting, *more), montage)
             covariances = mixed(recorded, mixing)
-            examined = _against_their_own(covariances, sample, montage)
-        kept = np.array([not own.findings for own in examined])
-        findings = [tuple(dict.fromkeys([*told, *own.findings])) for told, own in zip(findings, examined, strict=True)]
+            examined = _against_their_centre(covariances, sample, montage)
+        kept = np.array([not trial.findings for trial in examined])
+        findings = [
+            tuple(dict.fromkeys([*told, *trial.findings])) for told, trial in zip(findings, examined, strict=True)
+        ]
         if kept.mean() < 1 - _LASTING_SHARE:  # no exception any more, as when runs differ in gain
             gains = np.array([trial.power if _has_gain(trial) else 1 for trial in examined])
             mended = np.stack([trial.covariance / gain for trial, gain in zip(examined, gains, strict=True)])
@@ -58,9 +62,9 @@ def screened(covariances: Array, montage: Montage, centre: Centre | None = None,
     return Screened(sound, kept, findings, reference @ mixing, np.ones(count))
 
 
-def _against_their_own(covariances: Array, sample: Array, montage: Montage) -> list[Examined]:
+def _against_their_centre(covariances: Array, sample: Array, montage: Montage) -> list[Examined]:
     standard = Standard(Centre.of(montage.referenced(covariances[sample])), montage)
-    return [_with_gain(standard.examine(own), OWN) for own in covariances]
+    return [_with_gain(standard.examine(covariance), OWN) for covariance in covariances]
 
 
 def _with_gain(examined: Examined, limits: Limits) -> Examined:
@@ -70,11 +74,11 @@ def _with_gain(examined: Examined, limits: Limits) -> Examined:
 
 
 def _has_gain(examined: Examined) -> bool:
-    return any(own.trouble == "gain" for own in examined.findings)
+    return any(finding.trouble == "gain" for finding in examined.findings)
 
 
 def _lasting(examined: list[Examined], montage: Montage) -> Findings:
-    counts = Counter(finding for own in examined for finding in own.findings if finding.channels)
+    counts = Counter(finding for trial in examined for finding in trial.findings if finding.channels)
     lasting = tuple(finding for finding, count in counts.items() if count > _LASTING_SHARE * len(examined))
     return lasting if len(montage.names) - len(montage.lost(lasting)) > montage.average_reference else ()
 

@@ -15,7 +15,8 @@ from bci_mtml.preprocessing.bands import occupied_band
 
 MOTOR_ELECTRODES = ("C3", "Cz", "C4")
 _FEWEST_TO_AVERAGE = 8  # channels; the mean of fewer would hold much of each one's own rhythm
-_SEGMENT_SECONDS, _SHORTEST_SECONDS = 1.0, 0.25
+_SEGMENT_SECONDS = 1.0
+_SHORTEST_SECONDS = 0.25
 _STEP, _LOWEST, _WIDEST = 0.5, 1.0, 100.0  # Hz
 _FLAT, _NOISY = 1e-4, 25.0  # times the power of the trial's median channel
 _BATCH = 32  # trials
@@ -64,7 +65,8 @@ def why_no_spectra(trials: Trials) -> str:
 
 def trial_spectra(trials: Trials) -> TrialSpectra:
     """For trials in microvolts or volts, against which `why_no_spectra` has nothing."""
-    sfreq, (_, n_channels, n_samples) = float(trials.sfreq or 0), trials.X.shape
+    sfreq = float(trials.sfreq or 0)
+    (_, n_channels, n_samples) = trials.X.shape
     low, high = _shown_band(trials, sfreq)
     frequencies = np.linspace(low, high, max(3, round((high - low) / _STEP) + 1))
     segment = min(n_samples, round(_SEGMENT_SECONDS * sfreq))
