@@ -88,7 +88,9 @@ def vectors_from(args: argparse.Namespace) -> "VectorTasks | None":
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that `trials_from` reads, apart from the positional `data`."""
-    add, names, usual = parser.add_argument_group("data").add_argument, comma_list(str), Preparation()
+    add = parser.add_argument_group("data").add_argument
+    names = comma_list(str)
+    usual = Preparation()
     add("--subjects", type=names, metavar="1,2", help="subjects to use (default: all)")
     add("--sessions", type=names, metavar="A,B", help="sessions to use (default: all)")
     add("--classes", type=names, metavar="A,B", help="classes to use (default: all but MOABB's rest)")
@@ -158,7 +160,8 @@ def window_text(args: argparse.Namespace, preparation: Preparation, is_models: b
 
 
 def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
-    usual, causal = Preparation(), getattr(args, "causal", False)
+    usual = Preparation()
+    causal = getattr(args, "causal", False)
     asked = Preparation(args.band or usual.band, args.window or usual.window, causal)
     names = ("subjects", "sessions", "classes", "channels", "resample", "events", "drop_artefacts")
     settings = {name: getattr(args, name) for name in (*names, "channel_names", "class_column", "eeg_stream")}

@@ -62,7 +62,8 @@ def _checked(trials: Trials) -> Trials:
 
 
 def _from_epochs(parts: list[Any], channels: Sequence[str] | None) -> Trials:
-    where, info = "The epochs", parts[0].info
+    where = "The epochs"
+    info = parts[0].info
     wanted = set(map(channel_key, channels or ()))
     names = [name for name in info.ch_names if channel_key(name) in wanted]
     if len(names) < max(len(wanted), 1):

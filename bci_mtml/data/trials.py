@@ -93,7 +93,8 @@ class Trials:
 
     def pick(self, channels: Sequence[int]) -> "Trials":
         """The channels at the given positions."""
-        X, names = self.X[:, channels], self.ch_names and tuple(self.ch_names[index] for index in channels)
+        X = self.X[:, channels]
+        names = self.ch_names and tuple(self.ch_names[index] for index in channels)
         return replace(self, X=X[:, :, channels] if self.kind == "covariances" else X, ch_names=names)
 
     def by_subject(self) -> dict[str, "Trials"]:
@@ -108,7 +109,8 @@ class Trials:
 
     def codes(self, classes: Array) -> Array:
         """Each trial's position among `classes`, or −1 where it has no label."""
-        codes, labelled = np.full(len(self), -1), self.y != UNLABELLED
+        codes = np.full(len(self), -1)
+        labelled = self.y != UNLABELLED
         if labelled.any():
             remedy = "Rename it (`events=`), or leave it out (`classes=`)."
             codes[labelled] = positions_in(self.y[labelled], classes, "class", remedy)

@@ -105,7 +105,8 @@ def _recorded_messages() -> Iterator[list[str]]:
             if logging.lastResort and package.handlers == [self] and not logging.root.handlers:
                 logging.lastResort.handle(record)
 
-    package, recorder = logging.getLogger("bci_mtml"), Recorder(logging.WARNING)
+    package = logging.getLogger("bci_mtml")
+    recorder = Recorder(logging.WARNING)
     package.addHandler(recorder)
     try:
         yield messages

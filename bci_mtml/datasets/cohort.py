@@ -64,7 +64,8 @@ def _each_warning_once() -> Iterator[None]:
 
 def _cut_alike(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Part]:
     """At the lowest rate and with the shortest whole trial. Only files that differ in these are read twice."""
-    parts, common = _cut_all(read_runs(), request, source), request
+    parts = _cut_all(read_runs(), request, source)
+    common = request
     ends = {trials.preparation.window[1] for trials, _ in parts if trials.preparation}
     if request.whole_trial and len(ends) > 1:
         common = replace(common, preparation=request.preparation.lengthened(min(ends)), whole_trial=False)

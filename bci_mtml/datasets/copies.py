@@ -24,7 +24,8 @@ def find_copy(X: Array, sources: Array) -> tuple[str, str, int] | None:
     pairs = np.unique(np.sort(live[nearest[nearest[:, 1] < len(live)]]), axis=0)
     shared: Counter[tuple[str, str]] = Counter()
     for first, second in pairs[sources[pairs[:, 0]] != sources[pairs[:, 1]]]:
-        distances, own = np.linalg.norm(sketches - sketches[first], axis=1), sources == sources[first]
+        distances = np.linalg.norm(sketches - sketches[first], axis=1)
+        own = sources == sources[first]
         own[first] = False
         if _NEARER * distances[second] <= distances[own].min(initial=np.inf):
             shared[sources[first], sources[second]] += 1

@@ -101,9 +101,11 @@ def cut(run: Run, request: Request) -> Trials | None:
 
 
 def _pick_channels(run: Run, request: Request) -> tuple[list[int], tuple[str, ...]]:
-    found, channels = run.signal.ch_names, request.channels
+    found = run.signal.ch_names
+    channels = request.channels
     if request.optional_channels:
-        wanted, bads = set(map(channel_key, request.optional_channels)), run.signal.info["bads"]
+        wanted = set(map(channel_key, request.optional_channels))
+        bads = run.signal.info["bads"]
         if lost := [name for name in bads if channel_key(name) in wanted]:
             logger.warning("%s: leaving out %s, marked as bad.", run.where, ", ".join(lost))
         channels = present_channels(request.optional_channels, [own for own in found if own not in bads], run.where)
@@ -133,8 +135,11 @@ def _cut_continuous(
 
     Each unbroken piece is filtered alone, so that nothing rings across a join or out of a frozen stretch.
     """
-    raw, preparation, rate = run.signal, request.preparation, run.signal.info["sfreq"]
-    data, marks = raw.get_data(picks), Marks(raw, run.events, picks)
+    raw = run.signal
+    preparation = request.preparation
+    rate = run.signal.info["sfreq"]
+    data = raw.get_data(picks)
+    marks = Marks(raw, run.events, picks)
     invalid = _bridge_gaps(data, run, picks, request.drop_artefacts)
     frozen = _frozen(run, data) & ~invalid
     samples = marks.starts[cues]
@@ -150,7 +155,8 @@ def _cut_continuous(
         }
         reasons["cued twice"] = _repeats(run, samples, y, np.any(list(reasons.values()), axis=0))
         if request.drop_artefacts:
-            missing, rejected = np.r_[marks.filled_in, spans(invalid)], np.isin(samples, marks.rejected)
+            missing = np.r_[marks.filled_in, spans(invalid)]
+            rejected = np.isin(samples, marks.rejected)
             reasons["with NaN or infinite samples"] = overlapping(starts, stops, missing)
             reasons["marked as artefacts"] = overlapping(starts, stops, marks.artefacts) | rejected
         return reasons
@@ -168,11 +174,13 @@ def _cut_continuous(
     if count := int(overlapping(starts, stops, marks.filled_in)[kept].sum()):
         advice = "They were interpolated; `drop_artefacts=True` drops these trials."
         logger.warning("%s: samples are missing (NaN) in %s. %s", run.where, counted(count, "trial"), advice)
-    first, length = round(preparation.window[0] * sfreq), preparation.n_samples(sfreq)
+    first = round(preparation.window[0] * sfreq)
+    length = preparation.n_samples(sfreq)
     X = _room_for_trials(run, len(kept), len(picks), length)
     unbroken = pieces(frozen, np.r_[marks.joins, marks.pauses].ravel())
     # Padding that cannot ring into a trial stays in: version 1 output folders know their data to the last bit.
-    padding, clear = raw.n_times - unbroken[-1, 1], unbroken[-1, 1] - stops[kept].max()
+    padding = raw.n_times - unbroken[-1, 1]
+    clear = unbroken[-1, 1] - stops[kept].max()
     if padding <= _PADDING_SECONDS * rate and clear > _RINGING_CYCLES * rate / preparation.band[0]:
         unbroken[-1, 1] = raw.n_times
     homes = np.searchsorted(unbroken[:, 0], starts[kept], side="right") - 1
@@ -280,7 +288,8 @@ def shrunk(preparation: Preparation, start: float, stop: float, span: str) -> Pr
 
 
 def _cut_epochs(run: Run, cues: Array, picks: list[int], preparation: Preparation, sfreq: float) -> tuple[Array, Array]:
-    epochs, rate = run.signal, run.signal.info["sfreq"]
+    epochs = run.signal
+    rate = run.signal.info["sfreq"]
     names = [epochs.ch_names[index] for index in picks]
     data = check_trials(epochs.get_data(picks, verbose="error"), run.where, names, "epochs")[0]
     first = max(0, round((preparation.window[0] - epochs.tmin) * rate))

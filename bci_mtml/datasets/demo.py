@@ -18,7 +18,9 @@ from bci_mtml.datasets.names import choose
 from bci_mtml.datasets.request import Request
 
 SOURCE = "demo (simulated)"
-SUBJECTS, SESSIONS, RUNS = ("1", "2", "3", "4", "5"), ("1", "2"), ("1", "2", "3")
+SUBJECTS = ("1", "2", "3", "4", "5")
+SESSIONS = ("1", "2")
+RUNS = ("1", "2", "3")
 SFREQ = 128.0
 # Places on the scalp in steps of the 10-10 grid: (to the right, to the front).
 ELECTRODES = {
@@ -35,7 +37,9 @@ MOTOR_SOURCES = {
 }
 _BACKGROUND_SOURCES = [(-1.0, -2.5), (1.0, -2.5), (-1.5, 1.8), (1.5, 1.8), (-2.5, -1.5), (2.5, -1.5)]
 _TRIALS_PER_CLASS = 12
-_TRIAL_SECONDS, _IMAGERY_SECONDS, _LEAD_SECONDS = 4, 3, 2
+_TRIAL_SECONDS = 4
+_IMAGERY_SECONDS = 3
+_LEAD_SECONDS = 2
 _SEED = 2024
 
 

@@ -17,7 +17,8 @@ GDF_REJECTED_TRIAL = "1023"
 GDF_NEW_RUN = "32766"
 
 # Marks that the readers add: where a recording paused, under MNE's name, and where they filled samples in.
-PAUSE, FILLED_IN = "BAD_ACQ_SKIP", "BAD_missing"
+PAUSE = "BAD_ACQ_SKIP"
+FILLED_IN = "BAD_missing"
 NAME_EVENTS = "Name the cues as in `events='T1=left_hand T2=right_hand'`, or in a manifest's events column."
 
 # `BAD_blink`, `BadSegment` and `BADblink`, but not `badminton`.

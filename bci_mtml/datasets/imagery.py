@@ -37,7 +37,8 @@ def _run_through_pauses(annotations: mne.Annotations, classes: Mapping[str, str]
     texts = [str(marker["description"]) for marker in markers]
     movements = {text for text, name in classes.items() if not _REST.search(text) and not _REST.search(name)}
     cues = [marker for marker in markers if marker["description"] in movements]
-    durations, n_to_next_trial = [], 0
+    durations = []
+    n_to_next_trial = 0
     for cue in cues:
         later = onsets - cue["onset"]
         met = np.flatnonzero((later > SLACK_SECONDS) & (np.abs(later - cue["duration"]) < SLACK_SECONDS))

@@ -65,7 +65,8 @@ def _join_first(count: int, files: list[Trials], ch_names: tuple[str, ...], sour
     columns = Trials.joined([own.without_signal() for own in files[:count]])
     sources = np.repeat(np.array([own.source for own in files[:count]], object), list(map(len, files[:count])))
     n_channels = len(ch_names) or files[0].X.shape[1]
-    X, filled = np.empty((len(columns), n_channels, files[0].X.shape[2] if columns.kind == "epochs" else n_channels)), 0
+    X = np.empty((len(columns), n_channels, files[0].X.shape[2] if columns.kind == "epochs" else n_channels))
+    filled = 0
     for _ in range(count):
         own = files.pop(0)
         own = own.pick(match_channels(ch_names, own.ch_names or (), own.source)) if ch_names else own

@@ -18,8 +18,10 @@ class Marks:
     """
 
     def __init__(self, raw: mne.io.BaseRaw, events: Mapping[str, str] | None, picks: list[int]) -> None:
-        annotations, rate = raw.annotations, raw.info["sfreq"]
-        descriptions, picked = annotations.description.tolist(), {raw.ch_names[index] for index in picks}
+        annotations = raw.annotations
+        rate = raw.info["sfreq"]
+        descriptions = annotations.description.tolist()
+        picked = {raw.ch_names[index] for index in picks}
         classes = cue_classes(descriptions, events)
         applies = np.array([not own or not picked.isdisjoint(own) for own in annotations.ch_names], bool)
         applies &= np.array([text not in classes for text in descriptions], bool)
@@ -31,7 +33,8 @@ class Marks:
             return np.column_stack([starts, stops])[applies & np.array(list(map(is_meant, descriptions)), bool)]
 
         self.joins = where(is_join, *[np.round(exact + _HALFWAY)] * 2)
-        self.pauses, self.filled_in = where(lambda text: text == PAUSE), where(lambda text: text == FILLED_IN)
+        self.pauses = where(lambda text: text == PAUSE)
+        self.filled_in = where(lambda text: text == FILLED_IN)
         self.artefacts = where(is_artefact)
         classes |= cue_classes(descriptions, None)
         cues = self.starts[[text in classes and text != GDF_REJECTED_TRIAL for text in descriptions]]

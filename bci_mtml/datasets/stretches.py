@@ -17,7 +17,8 @@ def spans(mask: ArrayLike) -> Array:
 
 def frozen_samples(data: Array, sfreq: float) -> Array:
     """Where all of (channels, samples) stand still for a while, or drop to zero from far off."""
-    frozen, steps = np.zeros(data.shape[1], bool), np.zeros(data.shape[1] - 1)
+    frozen = np.zeros(data.shape[1], bool)
+    steps = np.zeros(data.shape[1] - 1)
     for channel in data:
         np.maximum(steps, np.abs(np.diff(channel)), out=steps)
     usual = np.quantile(steps, 0.9) if steps.size else 0

@@ -48,14 +48,18 @@ BRAINFLOW_LAYOUTS = {
     92: (range(1, 65), (2000, 16000)),
     129: (range(1, 129), (256,)),
 }
-_GANGLION_STAMPS, _UNICORN_STAMPS, _UNICORN_COUNTER = 13, 17, 15
+_GANGLION_STAMPS = 13
+_UNICORN_STAMPS = 17
+_UNICORN_COUNTER = 15
 _RATE_TOLERANCE = 0.1
 _STRIDE = 4000  # samples over which the rate is measured
 _EXG = re.compile(r"EXG Channel \d", re.IGNORECASE)
 _DIGITAL = re.compile(r"Digital Channel.*\((D\d+)\)", re.IGNORECASE)
-_OPENBCI_CHANNELS, _OPENBCI_AUX = (4, 8, 16), 3
+_OPENBCI_CHANNELS = (4, 8, 16)
+_OPENBCI_AUX = 3
 _LONGEST_FILLED = 0.1  # seconds
-_CATCH_UP_SECONDS, _SHORTEST_PAUSE = 1.5, 0.3  # the dongle may hold samples back for half a second
+_CATCH_UP_SECONDS = 1.5  # the dongle may hold samples back for half a second
+_SHORTEST_PAUSE = 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +72,8 @@ class _Samples:
 
 
 def open_brainflow(path: Path, header: Header) -> mne.io.BaseRaw:
-    table, first = Table(path, header), [cell for cell in header.samples[0] if cell]
+    table = Table(path, header)
+    first = [cell for cell in header.samples[0] if cell]
     has_index = any(row[:2] == ["", "0"] for row in header.above)  # as pandas writes it
     has_markers = is_unix_time(as_number(first[-2]))  # early versions had none
     stamp_column = len(first) - 1 - has_markers - has_index
@@ -96,7 +101,8 @@ def open_brainflow(path: Path, header: Header) -> mne.io.BaseRaw:
 
 
 def _rate(stamps: Array, n_lost: Array, usual_rates: tuple[int, ...], path: Path) -> float:
-    stride, positions = max(1, min(_STRIDE, len(stamps) // 4)), np.cumsum(1 + n_lost)
+    stride = max(1, min(_STRIDE, len(stamps) // 4))
+    positions = np.cumsum(1 + n_lost)
     periods = (stamps[stride:] - stamps[:-stride]) / (positions[stride:] - positions[:-stride])
     if not (periods.size and 0 < (period := np.median(periods)) < 1):
         raise InputError(
@@ -135,7 +141,8 @@ def open_openbci(path: Path, header: Header) -> mne.io.BaseRaw:
 
 def _by_titles(table: Table, titles: list[str]) -> tuple[list[int], Array | None, list[tuple[int, str]]]:
     """From version 5 on. That calls the markers' column Other, and it follows the time stamps."""
-    stamps, markers = None, []
+    stamps = None
+    markers = []
     for column, title in enumerate(titles):
         if title.casefold() == "timestamp":
             stamps = table.numbers(column)
@@ -176,7 +183,8 @@ def _as_raw(samples: _Samples, path: Path) -> mne.io.BaseRaw:
     signals = [np.interp(np.arange(positions[-1] + 1), positions, signal) for signal in samples.microvolts]
     info = mne.create_info([f"Channel {number}" for number in range(1, len(signals) + 1)], sfreq, "eeg")
     raw = mne.io.RawArray(np.array(signals) / MICROVOLTS_PER_VOLT, info)
-    marked, filled = [sample for sample, _ in samples.markers], n_filled > 0
+    marked = [sample for sample, _ in samples.markers]
+    filled = n_filled > 0
     annotate(raw, positions[marked] / sfreq, [text for _, text in samples.markers])
     annotate(raw, positions[is_pause] / sfreq, [PAUSE] * is_pause.sum())
     annotate(raw, (positions - n_filled)[filled] / sfreq, [FILLED_IN] * filled.sum(), n_filled[filled] / sfreq)

@@ -41,7 +41,8 @@ def read_header(path: Path) -> Header:
     """Raises `ValueError` if there is none."""
     with path.open("rb") as file:
         fixed = file.read(256).replace(b"\0", b" ")
-        count, is_bdf = int(fixed[252:]), fixed.startswith(b"\xffBIOSEMI")
+        count = int(fixed[252:])
+        is_bdf = fixed.startswith(b"\xffBIOSEMI")
         signals = file.read(256 * max(count, 0))
     width = 3 if path.suffix.lower() == ".bdf" or is_bdf else 2
     return Header(
@@ -74,7 +75,8 @@ def open_edf(path: Path) -> mne.io.BaseRaw:
 
 def fill_in_units(raw: mne.io.BaseRaw, path: Path) -> None:
     """Electrodes that name no unit get that of the others. They would otherwise be a million times too large."""
-    header, names = read_header(path), electrodes(list(filter(is_eeg, raw.ch_names)))
+    header = read_header(path)
+    names = electrodes(list(filter(is_eeg, raw.ch_names)))
     units = {label: unit for label, unit in zip(header.labels, header.units, strict=True) if label in names}
     lacking = [label for label, unit in units.items() if unit not in _VOLTS]
     if 0 < len(lacking) < len(units):
@@ -89,7 +91,8 @@ def fill_in_units(raw: mne.io.BaseRaw, path: Path) -> None:
 
 def edf_triggers(path: Path) -> list[Trigger]:
     """Each read alone, and so at its own rate."""
-    triggers, is_bdf = [], path.suffix.lower() == ".bdf"
+    triggers = []
+    is_bdf = path.suffix.lower() == ".bdf"
     for label in dict.fromkeys(filter(is_stimulus, read_header(path).labels)):
         # As a stimulus channel, MNE would round 0.99999 down to 0; but BioSemi's has to be read as stored.
         raw = _read(path, include=[label], stim_channel="auto" if is_bdf else None)
@@ -109,11 +112,13 @@ def _note(text: bytes) -> str:
 
 def _place_notes(raw: mne.io.BaseRaw, path: Path, header: Header) -> None:
     """In EDF+D, each record's first note says when the record began, and all notes are on that clock."""
-    edges, sfreq = np.cumsum([0, *header.sizes]), raw.info["sfreq"]
+    edges = np.cumsum([0, *header.sizes])
+    sfreq = raw.info["sfreq"]
     n_records = (path.stat().st_size - header.n_bytes) // edges[-1]
     records = np.memmap(path, np.uint8, "r", header.n_bytes, (n_records, edges[-1]))
     places = [slice(*edges[index : index + 2]) for index, label in enumerate(header.labels) if label in _NOTES]
-    length, notes = raw.n_times // n_records, []
+    length = raw.n_times // n_records
+    notes = []
     starts = [-length / sfreq]
     for record in records:
         found = _TIMED_NOTES.findall(b"\0".join(record[place].tobytes() for place in places))

@@ -39,7 +39,8 @@ def open_fieldtrip(path: Path, class_column: str | None) -> mne.io.BaseRaw | mne
     variables = _variables(path)
     struct = _raw_data(variables, path)
     labels = [str(label).strip() for label in np.atleast_1d(struct["label"])]
-    trials, times = _cells(struct["trial"], 1 + (len(labels) > 1)), _cells(struct["time"], 1)
+    trials = _cells(struct["trial"], 1 + (len(labels) > 1))
+    times = _cells(struct["time"], 1)
     trials = [np.atleast_2d(trial) for trial in trials]
     if not trials or [trial.shape for trial in trials] != [(len(labels), len(time)) for time in times]:
         raise InputError(
@@ -106,7 +107,8 @@ def _classes(struct: Struct, n_trials: int, class_column: str | None, path: Path
         return [GDF_HIDDEN_CUE] * n_trials
     if (table := np.atleast_1d(table)).dtype.kind not in "fiubU" or len(table) != n_trials:
         raise InputError(f"{path}: `trialinfo` must be a matrix with a row for each trial. Convert it by table2array.")
-    table, column = table.reshape(n_trials, -1), class_column or "1"
+    table = table.reshape(n_trials, -1)
+    column = class_column or "1"
     if not (column.isdecimal() and 0 < int(column) <= table.shape[1]):
         raise InputError(f"{path}: `class_column=` must be a column of `trialinfo`, from 1 to {table.shape[1]}.")
     if table.shape[1] > 1 and not class_column:

@@ -12,7 +12,8 @@ _EXTREMES = 2  # where the range was fitted to the data, so many samples may tru
 
 def fill_in_missing(raw: mne.io.BaseRaw) -> None:
     """Interpolate over them, and mark them. A long stretch on all channels, as between runs, stays frozen."""
-    header, sfreq = raw._raw_extras[0], raw.info["sfreq"]  # MNE has no public way to the ranges
+    header = raw._raw_extras[0]  # MNE has no public way to the ranges
+    sfreq = raw.info["sfreq"]
     if not (picks := [index for index, name in enumerate(raw.ch_names) if is_eeg(name)]):
         return
     frozen = frozen_samples(np.nan_to_num(raw.get_data(picks), copy=False), sfreq)

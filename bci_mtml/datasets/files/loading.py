@@ -30,7 +30,8 @@ _SIDECARS = (".tsv", ".json")
 
 
 def load_files(found: Listing, request: Request, files: SourceFiles) -> list[Trials]:
-    source, entries = found.source, found.entries
+    source = found.source
+    entries = found.entries
     for root in found.bids_roots:
         files.watch([root, *root.glob("sub-*"), *root.glob("sub-*/**/*")])
         files.add(file for pattern in ("*", "sub-*/**/*") for file in root.glob(pattern) if file.suffix in _SIDECARS)
@@ -92,7 +93,9 @@ def _by_metadata(run: Run, entry: Entry) -> list[Run]:
 
 def _with_cues(runs: Iterable[Run]) -> Iterator[Run]:
     """A folder also holds other tasks, such as rest; nobody listed those, so they are no error."""
-    skipped, example, any_cues = [], None, False
+    skipped = []
+    example = None
+    any_cues = False
     for run in runs:
         if cue_classes(run.descriptions(), run.events):
             any_cues = True

@@ -88,7 +88,8 @@ def _columns(header: list[str], path: Path) -> list[str]:
 
 
 def _by_column(cells: list[str], columns: list[str], where: str) -> dict[str, str]:
-    row, last = dict(zip(columns, cells, strict=False)), columns[-1]
+    row = dict(zip(columns, cells, strict=False))
+    last = columns[-1]
     if surplus := list(filter(None, cells[len(columns) :])):
         if last in SPELLINGS and not (last == "events" and "=" in surplus[-1]):
             raise InputError(f"{where} has more cells than the header. Put quotes around a cell with commas.")

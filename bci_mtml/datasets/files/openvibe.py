@@ -18,7 +18,8 @@ _SHORTEST_PAUSE = 0.05  # seconds
 def open_openvibe(path: Path, header: Header) -> mne.io.BaseRaw:
     """Its columns are the time, the number of the buffer, the channels, and three for the events."""
     titles = header.titles(OPENVIBE_RATE)
-    table, keys = Table(path, header, len(titles)), folded(titles)
+    table = Table(path, header, len(titles))
+    keys = folded(titles)
     sfreq = float(OPENVIBE_RATE.findall(titles[0])[0])
     end = keys.index(_EVENT_COLUMNS[0]) if _EVENT_COLUMNS[0] in keys else len(keys)
     columns = [column for column in range(1, end) if keys[column] != "epoch"]

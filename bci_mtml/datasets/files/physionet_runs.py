@@ -28,7 +28,8 @@ def with_physionet_events(entries: list[Entry], request: Request) -> list[Entry]
     if not runs or (not request.events and not set(request.classes or ()) <= _CLASSES):
         return entries
     if request.events:
-        kept, events = _runs_for_events(present, " ".join(request.events.values())), {}
+        kept = _runs_for_events(present, " ".join(request.events.values()))
+        events = {}
     else:
         kept = _runs_for_classes(present, set(request.classes or _LEFT_RIGHT.values()))
         rest = {"T0": "rest"} if "rest" in (request.classes or ()) else {}

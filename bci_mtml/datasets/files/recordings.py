@@ -79,7 +79,8 @@ def read_signal(path: Path, label_file: Path | None = None, request: Request | N
     """
     if not path.exists():
         raise InputError(f"{path}: no such file.")
-    path, request = header_of(path), request or Request()
+    path = header_of(path)
+    request = request or Request()
     signal = _load(path, request)
     if (channels := sidecar(path, "channels")) and channels.is_file():
         apply_channels(signal, channels)

@@ -43,10 +43,13 @@ def sidecar(recording: Path, kind: str) -> Path | None:
 
 
 def apply_channels(signal: mne.io.BaseRaw | mne.BaseEpochs, table: Path) -> None:
-    names, bads, absent = {channel_key(name): name for name in signal.ch_names}, [], []
+    names = {channel_key(name): name for name in signal.ch_names}
+    bads = []
+    absent = []
     types: dict[str, str] = {}
     for line, row in table_rows(table, "name"):
-        given, stated = row.get("name", ""), row.get("type", "eeg").casefold()
+        given = row.get("name", "")
+        stated = row.get("type", "eeg").casefold()
         kind = _TYPES.get(stated, "misc")
         if not _KNOWN_TYPE.fullmatch(stated) and is_eeg(given):
             logger.warning(
@@ -99,7 +102,8 @@ def table_rows(table: Path, required: str) -> list[tuple[int, Row]]:
         if not read_text(table).strip():
             return []
         raise InputError(f"{table} has no header with the column '{required}'. Add it.")
-    columns, rows = [title.replace(" ", "_") for title in folded(found[0])], []
+    columns = [title.replace(" ", "_") for title in folded(found[0])]
+    rows = []
     for line, cells in found[1]:
         if any(cells[len(columns) :]):
             raise InputError(f"{table}, line {line} has more cells than the header. Part the cells by single tabs.")

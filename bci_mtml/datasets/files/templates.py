@@ -52,7 +52,9 @@ def no_match(text: str, pattern: str, nearest: list[str] | None = None) -> Input
 
 def _translate(template: str) -> tuple[str, str, list[str]]:
     """As a glob, and as a regular expression with a group for each of the names. Fields take as little as they can."""
-    pattern, expression, names = "", "", list[str]()
+    pattern = ""
+    expression = ""
+    names = list[str]()
     is_open = False  # whether the last piece was a field of any length
     for index, piece in enumerate(_PIECE.split(template)):
         if index % 2 and piece.startswith("{") and (field := _FIELD.fullmatch(piece)):

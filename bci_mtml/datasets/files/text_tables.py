@@ -117,8 +117,10 @@ class Table:
         check_memory(_BYTES_A_CHARACTER * path.stat().st_size, f"{path}: its samples", "Split the recording.")
         if not header.samples:
             raise InputError(f"{path} has a header but no samples. Record it again.")
-        self._path, self._header = path, header
-        text, width = read_text(path).rstrip("\r\n \0\x1a"), len(header.samples[0])
+        self._path = path
+        self._header = header
+        text = read_text(path).rstrip("\r\n \0\x1a")
+        width = len(header.samples[0])
         last_line = max(text.rfind("\n"), text.rfind("\r")) + 1
         if text.count(header.delimiter, last_line) < width - 1:
             text = text[:last_line]

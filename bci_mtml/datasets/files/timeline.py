@@ -21,7 +21,8 @@ def annotate(raw: mne.io.BaseRaw, seconds: ArrayLike, texts: Sequence[str], dura
 def annotate_new(raw: mne.io.BaseRaw, seconds: Array, texts: Sequence[str], same_time: float = -1) -> None:
     """Leave out the events that are there already: under their name and near, or under any within `same_time`."""
     marks = raw.annotations
-    known, names = marks.onset - raw.first_time, marks.description.tolist()
+    known = marks.onset - raw.first_time
+    names = marks.description.tolist()
     taken = known[np.array(list(map(is_event, names)), bool)]
     distinct = set(names)
     alike = {text: known[np.isin(names, find_event(text, distinct))] for text in set(texts)}

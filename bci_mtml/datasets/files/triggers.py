@@ -19,7 +19,8 @@ logger = logging.getLogger(__name__)
 
 _SUMMED_LINES = ("STI101", "STI 014")  # such a channel makes the single lines redundant
 _IDLE_SHARE = 2 / 3
-_PLATEAU_SAMPLES, _RINGING_SECONDS = 5, 0.25
+_PLATEAU_SAMPLES = 5
+_RINGING_SECONDS = 0.25
 
 
 class Trigger(NamedTuple):
@@ -52,7 +53,8 @@ def _whole_codes(trigger: Trigger, place: str) -> Array:
     if 0 < np.abs(levels).max() < 0.5:  # read as if it were EEG in microvolts
         levels = levels * MICROVOLTS_PER_VOLT
     codes = np.round(levels).astype(np.int64)
-    off, moves = np.abs(levels - codes) > 0.2, np.abs(np.diff(levels)) > 0.05
+    off = np.abs(levels - codes) > 0.2
+    moves = np.abs(np.diff(levels)) > 0.05
     if not (off[1:-1] & moves[:-1] & moves[1:]).any():
         return codes
     idle = round(np.median(levels))

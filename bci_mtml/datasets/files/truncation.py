@@ -12,7 +12,8 @@ def truncated(path: Path, evidence: str) -> InputError:
 
 def check_size(path: Path) -> None:
     """Refuse an empty file, and an EDF, BDF or XDF file that is shorter than it says itself."""
-    size, suffix = path.stat().st_size, path.suffix.lower()
+    size = path.stat().st_size
+    suffix = path.suffix.lower()
     if path.is_file() and not size:
         raise truncated(path, "it is empty")
     if suffix == ".xdf" and not _ends_with_a_whole_chunk(path, size):

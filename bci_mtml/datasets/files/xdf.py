@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 logging.getLogger("pyxdf").addHandler(logging.NullHandler())  # its warnings are about its own workings
 
 _MARKER_TYPE = re.compile(r"marker|annotation|event|stim|trig", re.IGNORECASE)
-_SHORTEST_PAUSE, _CATCH_UP_SECONDS = 0.1, 1.0
+_SHORTEST_PAUSE = 0.1
+_CATCH_UP_SECONDS = 1.0
 _RATE_TOLERANCE = 0.05
 
 
@@ -32,12 +33,12 @@ class _Stream:
     def __init__(self, parsed: dict[str, Any]) -> None:
         info = parsed["info"]
         self.name, self.kind, self.source_id = (_text(info, key) for key in ("name", "type", "source_id"))
-        self.sfreq, self.is_text = float(_text(info, "nominal_srate")), _text(info, "channel_format") == "string"
-        self.stamps, self.samples = (
-            parsed["time_stamps"],
-            np.array(parsed["time_series"], object if self.is_text else None),
-        )
-        count, listed = int(_text(info, "channel_count")), _child(_child(info, "desc"), "channels").get("channel", [])
+        self.sfreq = float(_text(info, "nominal_srate"))
+        self.is_text = _text(info, "channel_format") == "string"
+        self.stamps = parsed["time_stamps"]
+        self.samples = np.array(parsed["time_series"], object if self.is_text else None)
+        count = int(_text(info, "channel_count"))
+        listed = _child(_child(info, "desc"), "channels").get("channel", [])
         self.channels = [own or {} for own in listed] if len(listed) == count else [{}] * count
         self.labels = [_text(own, "label") or str(number) for number, own in enumerate(self.channels, 1)]
         self.is_sampled = self.sfreq > 0 and not self.is_text
@@ -95,7 +96,8 @@ def _eeg_stream(streams: list[_Stream], wanted: str | None, path: Path) -> _Stre
 
 
 def _as_raw(eeg: _Stream, sfreq: float) -> mne.io.BaseRaw:
-    data, types = eeg.samples.T.astype(float), []
+    data = eeg.samples.T.astype(float)
+    types = []
     kinds = [_text(channel, "type").lower() for channel in eeg.channels]
     for kind, label in zip(kinds, eeg.labels, strict=True):
         if is_stimulus(label) or _MARKER_TYPE.search(kind):
@@ -109,7 +111,8 @@ def _as_raw(eeg: _Stream, sfreq: float) -> mne.io.BaseRaw:
 
 def _sample_times(eeg: _Stream, path: Path) -> tuple[float, Array]:
     """The rate, and when each sample was taken. Packets come late and catch up, so the least delay ahead is true."""
-    sfreq, stamps = eeg.sfreq, eeg.stamps
+    sfreq = eeg.sfreq
+    stamps = eeg.stamps
     if (back := np.flatnonzero(np.diff(stamps) < -_CATCH_UP_SECONDS)).size:
         raise InputError(
             f"{path}: the time stamps of {eeg.name!r} jump back after {back[0] / sfreq:.0f} s, so its markers cannot "
@@ -120,13 +123,15 @@ def _sample_times(eeg: _Stream, path: Path) -> tuple[float, Array]:
     if seconds > 0 and abs(stride / seconds / sfreq - 1) > _RATE_TOLERANCE:
         sfreq = float(round(stride / seconds))
         logger.warning("%s: %r declares %g Hz, but its time stamps say %g Hz.", path, eeg.name, eeg.sfreq, sfreq)
-    regular, ahead = np.arange(len(stamps)) / sfreq, max(1, round(_CATCH_UP_SECONDS * sfreq))
+    regular = np.arange(len(stamps)) / sfreq
+    ahead = max(1, round(_CATCH_UP_SECONDS * sfreq))
     return sfreq, regular + minimum_filter1d(stamps - regular, ahead, origin=-(ahead // 2), mode="nearest")
 
 
 def _markers(stream: _Stream) -> tuple[Array, list[str]] | None:
     """Where several channels carry values, a marker is called `channel:value`."""
-    values, is_lone = stream.samples, len(stream.labels) == 1
+    values = stream.samples
+    is_lone = len(stream.labels) == 1
     if not stream.is_markers and (stream.is_sampled or not is_lone or (values % 1).any()):
         return None
     present = values != ("" if stream.is_text else 0)

@@ -85,7 +85,8 @@ class BCICompetitionIIIa(BaseDataset):
     def _get_single_subject_data(self, subject: int) -> dict[str, dict[str, mne.io.BaseRaw]]:
         recording, label_file = map(Path, self.data_path(subject))
         raw = read_signal(recording, label_file)
-        sfreq, descriptions = raw.info["sfreq"], raw.annotations.description.tolist()
+        sfreq = raw.info["sfreq"]
+        descriptions = raw.annotations.description.tolist()
         samples = np.round(raw.annotations.onset * sfreq).astype(int)
         cues = samples[[event in GDF_CUES for event in descriptions]]
         codes = np.array([self.event_id[GDF_CUES[event]] for event in descriptions if event in GDF_CUES])

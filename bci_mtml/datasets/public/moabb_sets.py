@@ -182,7 +182,8 @@ def _own_downloads() -> Iterator[list[Path]]:
         check_size(used[-1])
         return str(used[-1])
 
-    original, download.retrieve = download.retrieve, retrieve
+    original = download.retrieve
+    download.retrieve = retrieve
     if unset := mne.get_config(_PROVIDER_VARIABLE) is None:
         os.environ[_PROVIDER_VARIABLE] = "upstream"
     try:

@@ -120,7 +120,8 @@ class PhysioNet:
         )
 
     def read(self, person: str) -> tuple[Trials | None, list[str]]:
-        runs, misfits = [], dict[str, list[str]]()
+        runs = []
+        misfits = dict[str, list[str]]()
         for number in self._runs:
             path = self._path(person, number)
             try:
@@ -152,7 +153,9 @@ def _is_whole(path: Path) -> bool:
 
 def _misfit(raw: mne.io.BaseRaw) -> str | None:
     """How a run differs from the published protocol. A few of the 109 people have such runs."""
-    rate, onsets, durations = raw.info["sfreq"], raw.annotations.onset, raw.annotations.duration
+    rate = raw.info["sfreq"]
+    onsets = raw.annotations.onset
+    durations = raw.annotations.duration
     if rate != SFREQ:
         return f"sampled at {rate:g} Hz, not {SFREQ:g}"
     if len(raw.ch_names) != _N_CHANNELS:

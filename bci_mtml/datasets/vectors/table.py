@@ -38,7 +38,9 @@ def read_table(path: Path, label: str) -> Table:
             f"{path} has no header with a column '{label}' beside the features. "
             f"Name the column of classes '{label}'; in an EEG manifest, name the column of recordings 'file'."
         )
-    header, rows, delimiter = folded(found[0]), list(found[1]), found[2]
+    header = folded(found[0])
+    rows = list(found[1])
+    delimiter = found[2]
     if not rows:
         raise InputError(f"{path} has a header but no rows. Add one row for each sample.")
     table = [header, *(cells for _, cells in rows)]

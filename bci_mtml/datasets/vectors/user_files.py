@@ -27,12 +27,15 @@ def read_csv(path: Path, label: str, task: str) -> VectorTasks:
     """One sample a row. Every column but the label and the task is a feature."""
     label, task = folded([label.strip(), task.strip()])
     table = read_table(path, label)
-    columns, lines, decimal_comma = table.columns, table.lines, table.delimiter != ","
+    columns = table.columns
+    lines = table.lines
+    decimal_comma = table.delimiter != ","
     names = Counter(name for name, _ in columns)
     for name in (label, task):
         if names[name] > 1:
             raise InputError(f"{path} has {names[name]} columns named '{name}'. Keep one.")
-    words, features = {}, []
+    words = {}
+    features = []
     for name, cells in columns:
         if name in (label, task):
             words[name] = _names(cells, lines, path, name)
