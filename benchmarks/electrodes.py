@@ -2,22 +2,22 @@
 
 The public cohort tells the imagined left hand from the right with no label, on 0.5-2.5 s after the cue. Each trial is
 scored in recording order, and the centre then follows it. The best positions for each count are chosen on IV-2a's first
-session. Its second session checks that choice. So does PhysioNet 1-8, with each person left out of the cohort, which has
-the headsets' positions too.
+session. Its second session checks that choice. So does PhysioNet 1-8, with each person left out of the cohort, which
+has the headsets' positions too.
 """
 
 import argparse
 import warnings
 
 import numpy as np
+from bci_mtml.evaluation.no_calibration import HANDS
+from bci_mtml.evaluation.statistics import compare_gaps
 from threadpoolctl import threadpool_limits
 
 from bci_mtml import SignalWarning, public_cohort
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets import load_trials
-from bci_mtml.evaluation.no_calibration import HANDS
-from bci_mtml.evaluation.statistics import compare_gaps
 
 PEOPLE = range(1, 9)
 MONTAGES = {

@@ -19,7 +19,7 @@ from bci_mtml.baselines.adapters import for_a_stranger
 from bci_mtml.comparison.no_calibration import EIGHT_CHANNELS
 from bci_mtml.data.channels import match_channels
 from bci_mtml.datasets import Preparation, Trials
-from bci_mtml.datasets.files.competition import IV_IIA_CHANNELS
+from bci_mtml.datasets.formats.competition import IV_IIA_CHANNELS
 from bci_mtml.datasets.public.physionet import TRIAL_SECONDS, PhysioNet
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.analysis.statistics import compare_gaps

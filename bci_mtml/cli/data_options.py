@@ -179,7 +179,7 @@ def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
     if used := overrides.get("preparation"):
         for name in given:
             if getattr(used, name) != getattr(asked, name):
-                logger.warning("--%s is ignored: the model's own, %s, is used.", name, getattr(used, name))
+                logger.warning("--%s is ignored: the model's, %s, is used.", name, getattr(used, name))
     return records
 
 

@@ -108,15 +108,15 @@ class Acquisition:
         """A band that mostly misses the model's holds other rhythms, and is refused. Other differences cost less."""
         ours, theirs = self.preparation, trials.preparation
         remedy = "Prepare them as the model's were (its `preparation_`), or fit a model on trials like these."
-        for what, unit, own, other in (
+        for what, unit, expected, found in (
             ("band", "Hz", self.band, trials.passband),
             ("window", "s", ours and ours.window, theirs and theirs.window),
         ):
-            if own and other and tuple(own) != tuple(other) and (theirs or not is_near(own, other)):
-                spans = [f"{low:g} to {high:g} {unit}" for low, high in (other, own)]
+            if expected and found and tuple(expected) != tuple(found) and (theirs or not is_near(expected, found)):
+                spans = [f"{low:g} to {high:g} {unit}" for low, high in (found, expected)]
                 problem = f"{trials.source}: the trials' {what} is {spans[0]}, and the model's is {spans[1]}."
-                overlap = min(own[1], other[1]) - max(own[0], other[0])
-                if what == "band" and overlap < min(own[1] - own[0], other[1] - other[0]) / 2:
+                overlap = min(expected[1], found[1]) - max(expected[0], found[0])
+                if what == "band" and overlap < min(expected[1] - expected[0], found[1] - found[0]) / 2:
                     raise InputError(f"{problem} {remedy}")
                 warnings.warn(f"{problem} {remedy}", stacklevel=5)
         if ours and theirs and ours.causal != theirs.causal:

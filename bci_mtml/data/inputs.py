@@ -32,7 +32,7 @@ def as_trials(
     channels: Sequence[str] | None = None,
     band: Band | None = None,
 ) -> Trials:
-    """`y`, `subjects` and `runs` replace the container's own.
+    """`y`, `subjects` and `runs` replace those in the container.
 
     Of `mne.Epochs`, a model's `channels` are read even if they are marked as bad, and its `band` is kept.
     """
@@ -72,7 +72,7 @@ def _from_epochs(parts: list[Any], channels: Sequence[str] | None) -> Trials:
     signals = np.concatenate([part.get_data(picks, verbose="error") for part in parts])
     X, kind = check_trials(MICROVOLTS_PER_VOLT * signals, where, names, "epochs")
     groups = [{"y": event_names(part), **metadata_groups(part, where)} for part in parts]
-    columns = {name: np.concatenate([own[name] for own in groups]) for name in groups[0]}
+    columns = {name: np.concatenate([group[name] for group in groups]) for name in groups[0]}
     band = (info["highpass"], info["lowpass"]) if info["highpass"] else None
     conditions = metadata_conditions(parts[0]) if len(parts) == 1 else {}
     return Trials.of(

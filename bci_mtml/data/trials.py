@@ -72,10 +72,10 @@ class Trials:
     @staticmethod
     def joined(parts: Sequence["Trials"]) -> "Trials":
         """Trials with the same channels and length, one part after another."""
-        columns: dict[str, Any] = {name: np.concatenate([getattr(own, name) for own in parts]) for name in _COLUMNS}
+        columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
         conditions = {
-            name: np.concatenate([own.conditions.get(name, np.full(len(own), UNNAMED)) for own in parts])
-            for name in dict.fromkeys(name for own in parts for name in own.conditions)
+            name: np.concatenate([part.conditions.get(name, np.full(len(part), UNNAMED)) for part in parts])
+            for name in dict.fromkeys(name for part in parts for name in part.conditions)
         }
         return replace(parts[0], conditions=conditions, **columns)
 
@@ -103,8 +103,8 @@ class Trials:
             return {names[0]: self}
         rows = {name: np.flatnonzero(self.subject == name) for name in names}
         return {
-            name: self.select(slice(own[0], own[-1] + 1) if own[-1] - own[0] < len(own) else own)
-            for name, own in rows.items()
+            name: self.select(slice(index[0], index[-1] + 1) if index[-1] - index[0] < len(index) else index)
+            for name, index in rows.items()
         }
 
     def codes(self, classes: Array) -> Array:

@@ -11,8 +11,8 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT
-from bci_mtml.datasets.cohort import gather
-from bci_mtml.datasets.cutting import Run
+from bci_mtml.datasets.epoching.cutting import Recording
+from bci_mtml.datasets.epoching.gathering import gather
 from bci_mtml.datasets.files.recordings import keep_eeg
 from bci_mtml.datasets.names import choose
 from bci_mtml.datasets.request import Request
@@ -47,12 +47,12 @@ def load_demo(request: Request) -> Trials:
     subjects = sorted(choose(request.subjects, SUBJECTS, "subject", SOURCE))
     sessions = sorted(choose(request.sessions, SESSIONS, "session", SOURCE))
 
-    def read_runs() -> Iterator[Run]:
+    def read_runs() -> Iterator[Recording]:
         for subject in subjects:
             for session in sessions:
                 for run in RUNS:
                     raw = simulate_recording(subject, session, run)
-                    yield Run(
+                    yield Recording(
                         keep_eeg(raw, SOURCE, request.channel_names) if request.channel_names else raw,
                         f"{SOURCE}, subject {subject}, session {session}, run {run}",
                         subject,
@@ -95,7 +95,7 @@ def simulate_recording(subject: int | str = 1, session: int | str = 1, run: int 
 
 def mixing_matrix(person: np.random.Generator, day: np.random.Generator) -> Array:
     """(channels, sources): everyone has the same layout, shifted by anatomy and by the day's cap."""
-    places = np.array([*(place for own in MOTOR_SOURCES.values() for place in own), *_BACKGROUND_SOURCES])
+    places = np.array([*(place for sources in MOTOR_SOURCES.values() for place in sources), *_BACKGROUND_SOURCES])
     places = places + person.normal(0, 0.35, places.shape) + day.normal(0, 0.1, 2)
     distances = np.linalg.norm(np.array(list(ELECTRODES.values()))[:, None] - places, axis=2)
     spread = np.exp(-((distances / 1.6) ** 2)) + person.normal(0, 0.08, distances.shape)
@@ -112,7 +112,7 @@ def _noise(rng: np.random.Generator, n_signals: int, spectrum: Array) -> Array:
 
 def _envelopes(rng: np.random.Generator, labels: Array, onsets: Array, shape: tuple[int, ...], depth: float) -> Array:
     """Each source's amplitude over time: it varies by trial, and dips while its class is imagined."""
-    owners = np.array([name for name, own in MOTOR_SOURCES.items() for _ in own])
+    owners = np.array([name for name, sources in MOTOR_SOURCES.items() for _ in sources])
     variation = np.where(np.arange(shape[0]) < len(owners), 0.12, 0.35)
     envelopes = np.ones(shape)
     for label, onset in zip(labels, onsets, strict=True):

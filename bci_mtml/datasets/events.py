@@ -58,7 +58,7 @@ def _split_class(text: str, spaced_classes: bool) -> tuple[str, str]:
     name, *later = re.split(f"[{_SEPARATORS}]", text)
     if "=" in name and spaced_classes and not later:
         return "", ""  # in `a=left hand b=right hand`, is the second event `hand b`?
-    # In `a,1,2=left b,1,2=right`, the commas are the events' own.
+    # In `a,1,2=left b,1,2=right`, the commas belong to the events.
     next_has_commas = bool(later) and "=" not in later[0] and later[0].strip() and not spaced_classes
     if "=" in name or next_has_commas or re.search(r"""\s["']""", name):
         name = re.split(r"[\s=]", name)[0]
@@ -83,7 +83,7 @@ def is_join(description: str) -> bool:
 
 
 def is_event(description: str) -> bool:
-    """False for the marks that recorders and MNE add for their own use."""
+    """False for the marks that recorders and MNE add for internal use."""
     return not (is_artefact(description) or is_join(description) or _BOOKKEEPING.match(description))
 
 

@@ -60,7 +60,7 @@ def load_trials(
         In place of `channels`: those of these that all files have and none marks as bad, two at least.
     channel_names
         A name for each EEG channel of the files, in their order, with "none" for an unused input. They replace the
-        files' own, and `channels` picks among them.
+        names in the files, and `channels` picks among them.
     preparation
         The band and the window; 8-30 Hz and 0.5-2.5 s by default. It is not applied to an `.npz`.
     whole_trial
@@ -99,7 +99,7 @@ def load_trials(
 
 
 def load_within(source: Source, preparation: Preparation, cache: bool = True, **options: Any) -> Trials:
-    """A cohort for trials that were cut whole: with their window, or its own whole trials where those are shorter."""
+    """A cohort for trials that were cut whole. It gets their window, or less if its imagery ends sooner."""
     shortest = replace(preparation, window=Preparation().window)
     request = Request.of(preparation=shortest, whole_trial=True, latest_end=preparation.window[1], **options)
     return load_records(source, request, cache)[0]
@@ -113,7 +113,7 @@ def load_records(source: Source, request: Request, cache: bool) -> list[Trials]:
     if len(sources) == 1 and isinstance(name := sources[0], str) and _names_data_set(name):
         _note_unused(request, name)
         return [_load_named(name, replace(request, by_cap=False), cache)]
-    found = list_recordings([os.fspath(own) for own in sources], request)
+    found = list_recordings([os.fspath(path) for path in sources], request)
     if archives := [entry for entry in found.entries if entry.file.suffix.lower() == ".npz"]:
         if len(archives) < len(found.entries):
             raise InputError(

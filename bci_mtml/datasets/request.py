@@ -32,7 +32,7 @@ class Request:
     drop_artefacts: bool = False
     class_column: str | None = None
     eeg_stream: str | None = None
-    by_cap: bool = False  # each person's session and condition keeps its own channels
+    by_cap: bool = False  # each person's session and condition keeps all of its channels
 
     @classmethod
     def of(

@@ -6,8 +6,8 @@ from scipy.io import savemat
 from bci_mtml.cli.main import main
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets import UNLABELLED, load_trials
-from bci_mtml.datasets.files.boards import BRAINFLOW_LAYOUTS
 from bci_mtml.datasets.files.recordings import read_recording
+from bci_mtml.datasets.formats.boards import BRAINFLOW_LAYOUTS
 from bci_mtml.datasets.request import Request
 from tests.datasets import board_files as files
 from tests.datasets.board_files import CUES, NAMES, ROWS, board_table, write_brainflow, write_openbci

@@ -18,7 +18,8 @@ from moabb.paradigms import MotorImagery
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets import BCICompetitionIIIa, Preparation, load_trials
-from bci_mtml.datasets.public import competition_iiia, downloads, moabb_sets
+from bci_mtml.datasets.public import competition_iiia, downloads
+from bci_mtml.datasets.public.moabb_patches import checked_downloads
 from tests.datasets import eeg_files
 from tests.datasets.eeg_files import CLASSES, assert_bursts
 
@@ -143,7 +144,7 @@ def test_error_pages_are_not_kept_as_data(site, tmp_path):
 def test_a_known_hash_holds_for_downloads_and_for_files_that_are_there(site, tmp_path, form):
     known = form.format(**{name: hashlib.new(name, b"right").hexdigest().upper() for name in ("sha256", "md5", "sha1")})
     served, path = site.folder / "a.mat", tmp_path / "a.mat"
-    with moabb_sets._own_downloads():
+    with checked_downloads():
         retrieve = partial(download.retrieve, site.url + "a.mat", known, fname="a.mat", path=tmp_path)
         served.write_bytes(b"wrong")
         with pytest.raises(InputError, match="a.mat: the server sent a file whose checksum is not"):

@@ -8,7 +8,8 @@ import pytest
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import MEMORY_VARIABLE
-from bci_mtml.datasets import cutting, load_trials
+from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.epoching import cutting
 from tests.datasets.eeg_files import save, small_raw, write_gdf
 
 NAMES = [f"E{number}" for number in range(16)]

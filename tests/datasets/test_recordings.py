@@ -1,3 +1,6 @@
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import mne
 import mne_bids
 import numpy as np
@@ -40,6 +43,27 @@ def test_truncated_files_are_refused(tmp_path, name, cut, share):
     (tmp_path / cut).write_bytes(whole[: int(len(whole) * share)])
     with pytest.raises(InputError, match=f"{name} is truncated"):
         read_recording(tmp_path / name)
+
+
+@pytest.mark.parametrize(("name", "cut"), [("a.fif.gz", "a.fif.gz"), ("a.fif", "a-1.fif")])
+def test_a_compressed_or_split_fif_is_refused_if_truncated(tmp_path, name, cut):
+    small_raw().save(
+        tmp_path / name, fmt="double", split_size="2GB" if name == cut else 2**20 + 40_000, verbose="error"
+    )
+    assert read_recording(tmp_path / name).n_times == small_raw().n_times
+    whole = (tmp_path / cut).read_bytes()
+    (tmp_path / cut).write_bytes(whole[: len(whole) * 2 // 3])
+    with pytest.raises(InputError, match="is truncated"):
+        read_recording(tmp_path / name)
+
+
+@pytest.mark.filterwarnings("error")
+def test_reading_on_a_thread_is_quiet_and_leaves_the_warning_filters_alone(fif, monkeypatch):
+    filters, seen, read_raw = warnings.filters, [], mne.io.read_raw
+    monkeypatch.setattr(mne.io, "read_raw", lambda path: seen.append(warnings.filters is filters) or read_raw(path))
+    with ThreadPoolExecutor() as pool:  # MNE would warn of the file's name
+        assert pool.submit(read_recording, fif).result().ch_names == ["C3", "Cz", "C4"]
+    assert seen == [True]
 
 
 @pytest.mark.parametrize("lost", [4, 5000])

@@ -151,7 +151,7 @@ def test_a_file_whose_name_looks_like_a_pattern_is_that_file():
     ("source", "message"),
     [
         (
-            "data/{subject}/Run{run}.edf",
+            "data/{subject}/Recording{run}.edf",
             "no file fits this pattern. The nearest are data/P1/notes.txt, data/P1/run1.edf",
         ),
         ("data/*.edf", "no file fits this pattern. The nearest are data/P1"),

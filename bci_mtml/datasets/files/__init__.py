@@ -1,1 +1,1 @@
-"""People's own files: recordings, epochs, archives, manifests and BIDS roots."""
+"""A user's files: finding those that DATA names, telling whose they are, and reading them."""

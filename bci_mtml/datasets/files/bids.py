@@ -10,7 +10,7 @@ import pandas as pd
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets.files.entries import Entry, in_recording_order
-from bci_mtml.datasets.files.sidecars import table_rows
+from bci_mtml.datasets.formats.sidecars import table_rows
 from bci_mtml.datasets.names import natural_key
 
 logger = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _SUFFIXES = (".edf", ".bdf", ".vhdr", ".set", ".fif", ".gdf", ".xdf")
 
 
 def read_bids(root: Path) -> list[Entry]:
-    """The recordings in the order of their `acq_time` if each has one of its own, else of their names."""
+    """The recordings in the order of their `acq_time` if each has a different one, else of their names."""
     found = [*root.glob("sub-*/eeg/sub-*_eeg.*"), *root.glob("sub-*/ses-*/eeg/sub-*_eeg.*")]
     files = sorted((file for file in found if file.suffix.lower() in _SUFFIXES), key=lambda f: natural_key(f.name))
     # LabRecorder's original may lie beside its conversion, and MNE reads a split file from its first part.

@@ -23,7 +23,7 @@ SPELLINGS = {
 class Entry:
     """One recording to read. An empty `run` is filled in from the order of the session's files.
 
-    `unstated` are those of `GROUPS` that the user did not give, on which the file's own metadata has the last word.
+    `unstated` are those of `GROUPS` that the user did not give, on which the file's metadata has the last word.
     """
 
     file: Path

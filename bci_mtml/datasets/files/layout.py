@@ -43,7 +43,7 @@ class Clue(Enum):
 
 
 @dataclass
-class _Reading:
+class _ParsedPath:
     """One file's path below the study's folder. Each thing that is recognised in `names` is taken out of them."""
 
     file: Path
@@ -57,7 +57,7 @@ class _Reading:
         if matches:
             key = natural_key(matches[0][0])
             self.names = [
-                label.sub(lambda own: "_" if natural_key(own[0]) == key else own[0], name) for name in self.names
+                label.sub(lambda match: "_" if natural_key(match[0]) == key else match[0], name) for name in self.names
             ]
         return matches[0] if matches else None
 
@@ -68,10 +68,10 @@ def lay_out(files: Mapping[Path, Mapping[str, str]]) -> tuple[list[Entry], Clue]
     A template says all that there is to say, unless it leaves out the subject.
     """
     root = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))
-    readings = [_Reading(file, _names_below(root, file), stated) for file, stated in files.items()]
-    clue = Clue.STATED if all("subject" in stated for stated in files.values()) else _find_subjects(readings, root)
-    _find_sessions_and_runs([reading for reading in readings if not reading.stated])
-    entries = [_entry(reading) for reading in readings]
+    paths = [_ParsedPath(file, _names_below(root, file), stated) for file, stated in files.items()]
+    clue = Clue.STATED if all("subject" in stated for stated in files.values()) else _find_subjects(paths, root)
+    _find_sessions_and_runs([path for path in paths if not path.stated])
+    entries = [_entry(path) for path in paths]
     entries.sort(key=lambda entry: (natural_key(entry.subject), _session_key(entry.session)))
     return in_recording_order(_with_all_runs_or_none(entries)), clue
 
@@ -85,39 +85,39 @@ def _names_below(root: Path, file: Path) -> list[str]:
     return list(map(group_name, [*Path(os.path.abspath(file.parent)).relative_to(root).parts, stem_of(file)]))
 
 
-def _find_subjects(readings: list[_Reading], root: Path) -> Clue:
-    for reading in readings:
-        for value in reading.stated.values():  # a template's other fields are not people
-            reading.names = [re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", "", name) for name in reading.names]
+def _find_subjects(paths: list[_ParsedPath], root: Path) -> Clue:
+    for path in paths:
+        for value in path.stated.values():  # a template's other fields are not people
+            path.names = [re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", "", name) for name in path.names]
     # Under a person's folder, such as anna/s1.edf, s1 is a session.
-    has_named_folders = _first_varying([_folder_words(reading) for reading in readings]) is not None
+    has_named_folders = _first_varying([_folder_words(path) for path in paths]) is not None
     spellings: dict[tuple[object, ...], str] = {}
-    for reading in readings:
-        first = next(filter(None, map(_SUBJECT.search, reading.names)), None)
+    for path in paths:
+        first = next(filter(None, map(_SUBJECT.search, path.names)), None)
         if first and not (has_named_folders and re.fullmatch(r"[sS]\d", first[0])):
-            reading.take(_SUBJECT)
-            reading.found["subject"] = spellings.setdefault(tuple(natural_key(first[0])), first["name"] or first[0])
-    if not (others := [reading for reading in readings if not reading.found]):
+            path.take(_SUBJECT)
+            path.found["subject"] = spellings.setdefault(tuple(natural_key(first[0])), first["name"] or first[0])
+    if not (others := [path for path in paths if not path.found]):
         return Clue.LABEL
-    own_label = _SUBJECT.fullmatch(root.name)
-    for clue, words_of in ((Clue.FOLDER, _folder_words), (Clue.FILE, _file_words)) if not own_label else ():
-        words = [words_of(reading) for reading in others]
+    is_one_person = bool(_SUBJECT.fullmatch(root.name))
+    for clue, words_of in ((Clue.FOLDER, _folder_words), (Clue.FILE, _file_words)) if not is_one_person else ():
+        words = [words_of(path) for path in others]
         if (place := _first_varying(words)) is not None or (spellings and all(words)):
-            for reading, own in zip(others, words, strict=True):
-                name = reading.found["subject"] = own[place or 0] if len(own) > (place or 0) else stem_of(reading.file)
-                reading.names = [other.replace(name, "", 1) for other in reading.names]
+            for path, parts in zip(others, words, strict=True):
+                name = path.found["subject"] = parts[place or 0] if len(parts) > (place or 0) else stem_of(path.file)
+                path.names = [other.replace(name, "", 1) for other in path.names]
             return clue
-    for reading in others:
-        reading.found["subject"] = _lone_subject(root)
+    for path in others:
+        path.found["subject"] = _lone_subject(root)
     return Clue.FOLDER if spellings else Clue.NONE
 
 
-def _folder_words(reading: _Reading) -> list[str]:
-    return [name for name in reading.names[:-1] if _words(name) and not _SUBJECT.search(name)]
+def _folder_words(path: _ParsedPath) -> list[str]:
+    return [name for name in path.names[:-1] if _words(name) and not _SUBJECT.search(name)]
 
 
-def _file_words(reading: _Reading) -> list[str]:
-    return [] if reading.stated else _words(reading.names[-1])
+def _file_words(path: _ParsedPath) -> list[str]:
+    return [] if path.stated else _words(path.names[-1])
 
 
 def _words(name: str) -> list[str]:
@@ -138,23 +138,23 @@ def _lone_subject(root: Path) -> str:
     return next((name for name in names if _words(name) and name.casefold() not in ("eeg", "raw")), "0")
 
 
-def _find_sessions_and_runs(readings: list[_Reading]) -> None:
-    for reading in readings:
-        if session := reading.take(_SESSION):
-            reading.found["session"] = session["name"] or session[0]
-        elif occasion := reading.take(_DATE) or reading.take(_STAGE):
-            reading.found["session"] = occasion[1]
-        if run := reading.take(_RUN):
-            reading.found["run"] = (run["name"] or run["number"]).lstrip("0") or "0"
-    folders = _varying([list(filter(_WORD.search, reading.names[:-1])) for reading in readings])
-    for reading, own in zip(readings, folders, strict=True):
-        if own:
-            reading.found[CONDITION if "session" in reading.found else "session"] = "/".join(own).strip("_- ")
+def _find_sessions_and_runs(paths: list[_ParsedPath]) -> None:
+    for path in paths:
+        if session := path.take(_SESSION):
+            path.found["session"] = session["name"] or session[0]
+        elif occasion := path.take(_DATE) or path.take(_STAGE):
+            path.found["session"] = occasion[1]
+        if run := path.take(_RUN):
+            path.found["run"] = (run["name"] or run["number"]).lstrip("0") or "0"
+    folders = _varying([list(filter(_WORD.search, path.names[:-1])) for path in paths])
+    for path, parts in zip(paths, folders, strict=True):
+        if parts:
+            path.found[CONDITION if "session" in path.found else "session"] = "/".join(parts).strip("_- ")
     # As with P1_dry_run1 and P1_wet_run1.
-    twins = Counter(tuple(reading.found.items()) for reading in readings if "run" in reading.found)
+    twins = Counter(tuple(path.found.items()) for path in paths if "run" in path.found)
     if max(twins.values(), default=0) > 1:
-        for reading, own in zip(readings, _varying(_WORD.findall(own.names[-1]) for own in readings), strict=True):
-            reading.found[CONDITION] = "/".join(filter(None, [reading.found.get(CONDITION), "_".join(own)]))
+        for path, parts in zip(paths, _varying(_WORD.findall(each.names[-1]) for each in paths), strict=True):
+            path.found[CONDITION] = "/".join(filter(None, [path.found.get(CONDITION), "_".join(parts)]))
 
 
 def _varying(rows: Iterable[list[str]]) -> list[list[str]]:
@@ -163,15 +163,15 @@ def _varying(rows: Iterable[list[str]]) -> list[list[str]]:
     return [[word for word in row if not all(word in other for other in listed)] for row in listed]
 
 
-def _entry(reading: _Reading) -> Entry:
-    values = {**reading.found, **reading.stated}
+def _entry(path: _ParsedPath) -> Entry:
+    values = {**path.found, **path.stated}
     return Entry(
-        file=reading.file,
+        file=path.file,
         subject=values["subject"],
         session=values.get("session", "0"),
         run=values.get("run", ""),
         conditions={name: value for name, value in values.items() if name not in GROUPS and value},
-        unstated=tuple(name for name in GROUPS if name not in reading.stated),
+        unstated=tuple(name for name in GROUPS if name not in path.stated),
     )
 
 

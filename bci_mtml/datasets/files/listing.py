@@ -24,8 +24,8 @@ from bci_mtml.datasets.files.search import (
     stem_of,
 )
 from bci_mtml.datasets.files.templates import is_template, no_match, read_template
-from bci_mtml.datasets.files.text_tables import SUFFIXES as TABLES
-from bci_mtml.datasets.files.text_tables import read_header
+from bci_mtml.datasets.formats.text_tables import SUFFIXES as TABLES
+from bci_mtml.datasets.formats.text_tables import read_header
 from bci_mtml.datasets.names import listing
 from bci_mtml.datasets.request import Request
 
@@ -77,10 +77,10 @@ def list_recordings(names: Sequence[str], request: Request) -> Listing:
     if loose or not (found.entries or fields):
         recordings = recordings_among(loose, found.source)
         if skipped := set(paths) & set(loose) - set(recordings):
-            logger.info("Not read as recordings of their own: %s.", listing(path.name for path in skipped))
+            logger.info("Not read as separate recordings: %s.", listing(path.name for path in skipped))
         fields = {path: {} for path in recordings} | fields
     listed = {os.path.realpath(entry.file) for entry in found.entries}
-    if fields := {path: own for path, own in fields.items() if os.path.realpath(path) not in listed}:
+    if fields := {path: values for path, values in fields.items() if os.path.realpath(path) not in listed}:
         _add_found(found, fields, request)
     found.may_lack_cues = bool(fields or found.bids_roots)
     return found

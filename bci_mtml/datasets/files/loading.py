@@ -1,4 +1,4 @@
-"""People's own data: reading the recordings of a listing."""
+"""Reading the recordings of a listing."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -13,19 +13,19 @@ from tqdm import tqdm
 from bci_mtml.data.epochs import metadata_conditions, metadata_groups
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles
-from bci_mtml.datasets.cohort import cut_runs
-from bci_mtml.datasets.cutting import Run
+from bci_mtml.datasets.epoching.cutting import Recording
+from bci_mtml.datasets.epoching.gathering import cut_runs
+from bci_mtml.datasets.epoching.joining import join
 from bci_mtml.datasets.events import cue_classes
 from bci_mtml.datasets.files.entries import GROUPS, Entry
 from bci_mtml.datasets.files.listing import Listing
 from bci_mtml.datasets.files.recordings import companions, read_signal
-from bci_mtml.datasets.joining import join
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
 
-Item = TypeVar("Item", Entry, Run)
+Item = TypeVar("Item", Entry, Recording)
 _SIDECARS = (".tsv", ".json")
 
 
@@ -41,9 +41,11 @@ def load_files(found: Listing, request: Request, files: SourceFiles) -> list[Tri
     has_metadata = any(entry.unstated and (len(entries) == 1 or "epo.fif" in entry.file.name) for entry in entries)
     entries = entries if has_metadata else _chosen(entries, request, source)
 
-    def read_runs() -> Iterable[Run]:
+    def read_runs() -> Iterable[Recording]:
         progress = tqdm(entries, "Reading", unit="file", leave=False, disable=None, delay=1)
-        runs: Iterable[Run] = (run for entry in progress for run in _by_metadata(_read(entry, request, files), entry))
+        runs: Iterable[Recording] = (
+            run for entry in progress for run in _by_metadata(_read(entry, request, files), entry)
+        )
         if has_metadata and (request.subjects or request.sessions):
             runs = _chosen(list(runs), request, source)
         return _with_cues(runs) if found.may_lack_cues else runs
@@ -61,14 +63,14 @@ def _chosen(items: list[Item], request: Request, source: str) -> list[Item]:
     return items
 
 
-def _read(entry: Entry, request: Request, files: SourceFiles) -> Run:
+def _read(entry: Entry, request: Request, files: SourceFiles) -> Recording:
     events = entry.events or request.events
     signal = read_signal(entry.file, entry.label_file, replace(request, events=events))
     files.add(filter(None, getattr(signal, "filenames", ())))
-    return Run(signal, str(entry.file), entry.subject, entry.session, entry.run, events, entry.conditions)
+    return Recording(signal, str(entry.file), entry.subject, entry.session, entry.run, events, entry.conditions)
 
 
-def _by_metadata(run: Run, entry: Entry) -> list[Run]:
+def _by_metadata(run: Recording, entry: Entry) -> list[Recording]:
     """An epochs file may hold a whole cohort, with `subject`, `session`, `run` and conditions in its metadata."""
     if not isinstance(epochs := run.signal, mne.BaseEpochs) or epochs.metadata is None or not entry.unstated:
         return [run]
@@ -91,7 +93,7 @@ def _by_metadata(run: Run, entry: Entry) -> list[Run]:
     ]
 
 
-def _with_cues(runs: Iterable[Run]) -> Iterator[Run]:
+def _with_cues(runs: Iterable[Recording]) -> Iterator[Recording]:
     """A folder also holds other tasks, such as rest; nobody listed those, so they are no error."""
     skipped = []
     example = None

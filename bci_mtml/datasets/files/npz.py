@@ -15,12 +15,12 @@ from bci_mtml.data.channels import channel_key, is_eeg, match_channels, present_
 from bci_mtml.data.conditions import conditions_among
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
+from bci_mtml.datasets.epoching.joining import Part, join
+from bci_mtml.datasets.epoching.resampling import resampled
+from bci_mtml.datasets.epoching.stretches import frozen_samples
 from bci_mtml.datasets.files.entries import GROUPS, Entry
-from bci_mtml.datasets.joining import Part, join
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import UNUSED_CHANNEL, Request, check_name_count
-from bci_mtml.datasets.signals import resampled
-from bci_mtml.datasets.stretches import frozen_samples
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +33,10 @@ def load_archives(entries: list[Entry], request: Request, source: str) -> list[T
     """Read one archive or several, keeping the order of their rows."""
     note_inputs(entry.file for entry in entries)
     files = [_at_rate(_read(entry, request), request.resample) for entry in entries]
-    for own in files[1:]:
-        _check_alike(files[0], own)
+    for trials in files[1:]:
+        _check_alike(files[0], trials)
     if len(files) > 1:
-        parts = [Part(own, frozenset(map(channel_key, own.ch_names or ()))) for own in files]
+        parts = [Part(trials, frozenset(map(channel_key, trials.ch_names or ()))) for trials in files]
         files = join(parts, request, source, refuse_copies=True)
     return _chosen(files, request, source)
 
@@ -84,7 +84,9 @@ def _read(entry: Entry, request: Request) -> Trials:
     defaults = {"y": UNLABELLED} | {name: getattr(entry, name) for name in GROUPS}
     stored = {name: values for name, values in arrays.items() if name not in GROUPS or name in entry.unstated}
     y, subject, session, run = (_column(stored, name, default, path) for name, default in defaults.items())
-    conditions = _conditions(others, y, path) | {name: np.full(len(y), own) for name, own in entry.conditions.items()}
+    conditions = _conditions(others, y, path) | {
+        name: np.full(len(y), value) for name, value in entry.conditions.items()
+    }
     if kind == "epochs" and ch_names is None and X.shape[1] > 2 * X.shape[2]:
         logger.warning(
             "%s is read as %d channels of %d samples. If the epochs are transposed (trials, samples, "
@@ -213,9 +215,9 @@ def _checked_channels(
 def _in_microvolts(trials: Trials) -> Trials:
     scale = np.ones(len(trials))
     for subject in np.unique(trials.subject):
-        own = trials.subject == subject
-        if is_in_volts(trials.X[own], trials.kind, declared=False):
-            scale[own] = MICROVOLTS_PER_VOLT ** (2 if trials.kind == "covariances" else 1)
+        rows = trials.subject == subject
+        if is_in_volts(trials.X[rows], trials.kind, declared=False):
+            scale[rows] = MICROVOLTS_PER_VOLT ** (2 if trials.kind == "covariances" else 1)
     return trials if (scale == 1).all() else replace(trials, X=trials.X * scale[:, None, None])
 
 

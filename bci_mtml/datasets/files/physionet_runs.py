@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from bci_mtml.datasets.files.edf import read_header
 from bci_mtml.datasets.files.entries import Entry
+from bci_mtml.datasets.formats.edf import read_header
 from bci_mtml.datasets.names import counted, listing
 from bci_mtml.datasets.request import Request
 
@@ -22,7 +22,7 @@ _CLASSES = {"rest", *_LEFT_RIGHT.values(), *_HANDS_FEET.values()}
 
 
 def with_physionet_events(entries: list[Entry], request: Request) -> list[Entry]:
-    """PhysioNet's files get their own events, and those of another task are left out. Other files stay as they are."""
+    """PhysioNet's files get their run's events, and those of another task are left out. Others stay as they are."""
     runs = {entry.file: run for entry in entries if (run := _run_of(entry.file))}
     present = set(runs.values())
     if not runs or (not request.events and not set(request.classes or ()) <= _CLASSES):
@@ -77,4 +77,4 @@ def _described(runs: set[int]) -> str:
     for run in sorted(runs):
         movement = f"{'imagined' if run in _IMAGINED else 'executed'} {' or '.join(_CUES.get(run, {}).values())}"
         tasks.setdefault(movement if run in _CUES else "no cues", []).append(str(run))
-    return "; ".join(f"run{'s' * (len(own) > 1)} {listing(own)} ({task})" for task, own in tasks.items())
+    return "; ".join(f"run{'s' * (len(numbers) > 1)} {listing(numbers)} ({task})" for task, numbers in tasks.items())

@@ -3,7 +3,6 @@
 import glob
 import logging
 import os
-import warnings
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,18 +18,19 @@ from bci_mtml.data.channels import channel_key, electrodes
 from bci_mtml.data.epochs import eeg_channels, fif_text
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE
-from bci_mtml.datasets.files import edf, text_tables
-from bci_mtml.datasets.files.boards import open_brainflow, open_openbci
-from bci_mtml.datasets.files.brainvision import brainvision_parts, open_brainvision
-from bci_mtml.datasets.files.competition import competition_names, label_candidates, merge_labels, read_labels
-from bci_mtml.datasets.files.gdf import fill_in_missing
-from bci_mtml.datasets.files.openvibe import open_openvibe
 from bci_mtml.datasets.files.search import header_of
-from bci_mtml.datasets.files.sidecars import apply_channels, apply_events, sidecar
-from bci_mtml.datasets.files.triggers import annotate_triggers, triggers_of
-from bci_mtml.datasets.files.truncation import check_fif, check_size
-from bci_mtml.datasets.files.xdf import open_xdf
+from bci_mtml.datasets.formats import edf, text_tables
+from bci_mtml.datasets.formats.boards import open_brainflow, open_openbci
+from bci_mtml.datasets.formats.brainvision import brainvision_parts, open_brainvision
+from bci_mtml.datasets.formats.competition import competition_names, label_candidates, merge_labels, read_labels
+from bci_mtml.datasets.formats.gdf import fill_in_missing
+from bci_mtml.datasets.formats.openvibe import open_openvibe
+from bci_mtml.datasets.formats.sidecars import apply_channels, apply_events, sidecar
+from bci_mtml.datasets.formats.triggers import annotate_triggers, triggers_of
+from bci_mtml.datasets.formats.truncation import check_size
+from bci_mtml.datasets.formats.xdf import open_xdf
 from bci_mtml.datasets.names import listing
+from bci_mtml.datasets.quiet import quiet_libraries
 from bci_mtml.datasets.request import UNUSED_CHANNEL, Request, check_name_count
 
 logger = logging.getLogger(__name__)
@@ -40,30 +40,15 @@ Signal: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
 _BYTES_A_VALUE = 24  # at the peak: the recording, its chosen channels, and the trials
 # Of the formats that keep one recording in several files of one stem.
 _PART_SUFFIXES = {
-    *(
-        ".eeg",
-        ".vmrk",
-        ".dat",
-        ".fdt",
-        ".vhdr",
-        ".ahdr",
-        ".amrk",
-        ".set",
-        ".evt",
-        ".seg",
-        ".header",
-        ".lay",
-        ".21e",
-        ".pnt",
-    ),
-    *(".cdt", ".dap", ".dpa", ".dpo", ".rs3", ".cef", ".ceo"),
+    *(".eeg", ".vmrk", ".dat", ".fdt", ".vhdr", ".ahdr", ".amrk", ".set", ".evt", ".seg", ".head", ".lay"),
+    *(".21e", ".pnt", ".cdt", ".dap", ".dpa", ".dpo", ".rs3", ".cef", ".ceo"),
 }
 
 
 def read_recording(path: str | os.PathLike[str], request: Request | None = None) -> mne.io.BaseRaw:
     """A continuous recording, preloaded, in volts, with its EEG channels only and every event annotated.
 
-    Annotations keep the file's own names. Hidden competition cues (783) become 769-772 if their label file
+    Annotations are named as in the file. Hidden competition cues (783) become 769-772 if their label file
     lies beside the recording. `Request(channel_names=...)` names the channels.
     """
     signal = read_signal(Path(path), request=request)
@@ -91,7 +76,7 @@ def read_signal(path: Path, label_file: Path | None = None, request: Request | N
     ):
         if request.class_column:
             logger.warning("%s has no BIDS table of events, so `class_column=` cannot apply.", path)
-        with warnings.catch_warnings(action="ignore"), mne.use_log_level("error"):
+        with quiet_libraries():
             triggers = [*triggers_of(signal), *(edf.edf_triggers(path) if path.suffix.lower() in edf.SUFFIXES else ())]
         annotate_triggers(signal, triggers, request.events or (), str(path))
     if label_file is None and GDF_HIDDEN_CUE in signal.annotations.description:
@@ -124,7 +109,7 @@ def keep_eeg(signal: Signal, where: str, channel_names: tuple[str, ...] | None =
     eeg = eeg_channels(signal, where)
     signal.pick([signal.ch_names.index(name) for name in eeg], verbose="error")
     names = competition_names(eeg)
-    tidy = [_standard_names().get(channel_key(name), name) for name in names]
+    tidy = [_electrode_spellings().get(channel_key(name), name) for name in names]
     unique = [new if tidy.count(new) == 1 else old for old, new in zip(names, tidy, strict=True)]
     return signal.rename_channels(dict(zip(eeg, unique, strict=True)), verbose="error")
 
@@ -134,7 +119,7 @@ def _rename(signal: Signal, where: str, channel_names: tuple[str, ...]) -> None:
     old_names = eeg if len(eeg) == len(channel_names) else electrodes(eeg)
     check_name_count(channel_names, len(old_names), where)
     names = {old: new for old, new in zip(old_names, channel_names, strict=True) if new != UNUSED_CHANNEL}
-    known = [old for old in names if channel_key(old) in _standard_names()]
+    known = [old for old in names if channel_key(old) in _electrode_spellings()]
     if changed := [f"{old} to {names[old]}" for old in known if channel_key(old) != channel_key(names[old])]:
         logger.warning("%s names its channels itself, and `channel_names=` changes %s.", where, ", ".join(changed))
     signal.pick(list(map(signal.ch_names.index, names)), verbose="error")
@@ -142,8 +127,8 @@ def _rename(signal: Signal, where: str, channel_names: tuple[str, ...]) -> None:
 
 
 @cache
-def _standard_names() -> dict[str, str]:
-    with warnings.catch_warnings(action="ignore"), mne.use_log_level("error"):
+def _electrode_spellings() -> dict[str, str]:
+    with quiet_libraries():
         names = mne.channels.make_standard_montage("colin27_1005").ch_names
     return {name.upper(): name for name in names}
 
@@ -151,10 +136,10 @@ def _standard_names() -> dict[str, str]:
 def _load(path: Path, request: Request) -> Signal:
     check_size(path)
     try:
-        with warnings.catch_warnings(record=True) as caught, mne.use_log_level("warning"):
-            warnings.simplefilter("always")
+        with quiet_libraries():
             signal = _open(path, request)
-            check_fif(path, [str(warning.message) for warning in caught])
+            for part in signal.filenames[1:] if isinstance(signal, mne.io.BaseRaw) else ():
+                check_size(part)  # of a split FIF file
             n_values = len(signal.ch_names) * len(signal.times)
             n_values *= len(signal.events) if isinstance(signal, mne.BaseEpochs) else 1
             check_memory(_BYTES_A_VALUE * n_values, f"{path}: its samples", "Split the recording.")
@@ -163,8 +148,6 @@ def _load(path: Path, request: Request) -> Signal:
         raise
     except Exception as error:  # MNE's readers fail on damaged files with errors of every type
         raise InputError(_unreadable(path, error)) from error
-    for warning in caught:
-        logger.debug("%s: %s", path, warning.message)
     if path.suffix.lower() == ".gdf":
         fill_in_missing(signal)
     if path.suffix.lower() in edf.SUFFIXES:
@@ -180,7 +163,11 @@ def _load(path: Path, request: Request) -> Signal:
 def _note_projectors(signal: Signal, path: Path) -> None:
     """They are not applied, since the same amplifier's stream, which a model may decode later, has none."""
     eeg = {signal.ch_names[index] for index in mne.pick_types(signal.info, eeg=True, exclude=())}
-    if idle := [own["desc"] for own in signal.info["projs"] if not own["active"] and eeg & {*own["data"]["col_names"]}]:
+    if idle := [
+        projector["desc"]
+        for projector in signal.info["projs"]
+        if not projector["active"] and eeg & {*projector["data"]["col_names"]}
+    ]:
         logger.warning(
             "%s has projectors that are not applied (%s), and is read without them. To use them, save it after "
             "raw.apply_proj().",
@@ -196,7 +183,7 @@ def _unreadable(path: Path, error: Exception) -> str:
         return (
             f"{path} needs another file, which is missing ({error.filename or cause}). Put it there, under that name."
         )
-    if any(isinstance(own, ImportError) for own in (error, error.__cause__, error.__context__)):
+    if any(isinstance(link, ImportError) for link in (error, error.__cause__, error.__context__)):
         return f"{path} needs a package that is not installed ({cause}). Install it, or {export}"
     return (
         f"{path} is truncated, or else not a recording that MNE reads ({cause}). "
@@ -213,7 +200,7 @@ def _open(path: Path, request: Request) -> Signal:
     if suffix == ".xdf":
         return open_xdf(path, request.eeg_stream, bool(request.events or request.classes))
     if suffix == ".mat":
-        from bci_mtml.datasets.files.fieldtrip import open_fieldtrip  # it loads h5py
+        from bci_mtml.datasets.formats.fieldtrip import open_fieldtrip  # it loads h5py
 
         return open_fieldtrip(path, request.class_column)
     if suffix in text_tables.SUFFIXES:

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.datasets.files import text_tables
+from bci_mtml.datasets.formats import text_tables
 from bci_mtml.datasets.names import counted, listing, natural_key
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def is_recording(path: Path) -> bool:
     if path.suffix.lower() in text_tables.SUFFIXES:
         return text_tables.read_header(path) is not None
     if path.suffix.lower() == ".mat":
-        from bci_mtml.datasets.files.fieldtrip import is_fieldtrip
+        from bci_mtml.datasets.formats.fieldtrip import is_fieldtrip
 
         return is_fieldtrip(path)
     if path.suffix.lower() == ".npz":
@@ -101,7 +101,7 @@ def recordings_among(paths: Iterable[Path], where: str) -> list[Path]:
     """Each recording once, in natural order. Archives of trials count only where there is no recording."""
     found = list(islice(paths, MAX_FILES + 1))
     if len(found) > MAX_FILES:
-        raise InputError(f"{where} holds over {MAX_FILES:,} files. Give the study's own folder.")
+        raise InputError(f"{where} holds over {MAX_FILES:,} files. Give only the study's folder.")
     headers = sorted(filter(is_recording, dict.fromkeys(map(header_of, found))), key=_preference)
     if not headers:
         others = f", only {listing(path.name for path in found)}" if found else ""
@@ -123,7 +123,7 @@ def recordings_among(paths: Iterable[Path], where: str) -> list[Path]:
 
 
 def _brainflow_copies(paths: list[Path]) -> set[Path]:
-    """The OpenBCI GUI saves a recording twice, in its own format and under another name in BrainFlow's."""
+    """The OpenBCI GUI saves a recording twice, once in its format and once, under another name, in BrainFlow's."""
     headers = {path: header for path in paths if (header := text_tables.read_header(path))}
     known = {mark for header in headers.values() if header.writer == "OpenBCI" for mark in header.fingerprints()}
     return {path for path, header in headers.items() if header.writer == "BrainFlow" and known & header.fingerprints()}

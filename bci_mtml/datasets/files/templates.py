@@ -58,7 +58,7 @@ def _translate(template: str) -> tuple[str, str, list[str]]:
     is_open = False  # whether the last piece was a field of any length
     for index, piece in enumerate(_PIECE.split(template)):
         if index % 2 and piece.startswith("{") and (field := _FIELD.fullmatch(piece)):
-            name = own if (own := column_name(field["title"])) in GROUPS else field["title"]
+            name = group if (group := column_name(field["title"])) in GROUPS else field["title"]
             if is_open and not field["width"]:
                 raise InputError(
                     f"{template}: nothing says where {piece} starts. Give it, or the field before it, a length, "

@@ -5,41 +5,34 @@ import inspect
 import logging
 import os
 import re
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import mne
 import moabb.datasets
 import numpy as np
-from moabb.datasets import download
 from moabb.datasets.base import BaseDataset
-from moabb.datasets.bnci import base as bnci
-from pooch.utils import unique_file_name
 from tqdm import tqdm
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.cache import SourceFiles
-from bci_mtml.datasets.cohort import gather
-from bci_mtml.datasets.cutting import Run, shrunk
+from bci_mtml.datasets.epoching.cutting import Recording, shrunk
+from bci_mtml.datasets.epoching.gathering import gather
 from bci_mtml.datasets.events import cue_classes, is_artefact
 from bci_mtml.datasets.files.recordings import keep_eeg
 from bci_mtml.datasets.files.search import FORMATS
-from bci_mtml.datasets.files.truncation import check_size
 from bci_mtml.datasets.names import choose, natural_key
 from bci_mtml.datasets.public.competition_iiia import BCICompetitionIIIa
-from bci_mtml.datasets.public.downloads import fetch
+from bci_mtml.datasets.public.moabb_patches import annotated_artefacts, checked_downloads
 from bci_mtml.datasets.public.physionet import TRIAL_SECONDS
+from bci_mtml.datasets.quiet import quiet_libraries
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
-
-_PROVIDER_VARIABLE = "MOABB_DOWNLOAD_PROVIDER"
 
 
 def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
@@ -57,22 +50,22 @@ def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
     request = replace(request, preparation=_within_trials(request.preparation, seconds, name))
     marks: set[str] = set()
 
-    def read_runs() -> Iterator[Run]:
+    def read_runs() -> Iterator[Recording]:
         for subject in tqdm(subjects, f"Reading {name}", unit="subject", leave=False, disable=None, delay=1):
-            with _bnci_artefacts(dataset.interval) if request.drop_artefacts else nullcontext():
+            with annotated_artefacts(dataset.interval) if request.drop_artefacts else nullcontext():
                 sessions = _read_subject(dataset, by_name[subject], f"{name}, subject {subject}", files)
             for session in _chosen_sessions(list(sessions), request.sessions, f"{name}, subject {subject}"):
                 for run, raw in _in_recording_order(dataset, sessions[session]):
                     where = f"{name}, subject {subject}, session {session}, run {run}"
                     # Runs differ in their classes, and some hold none.
-                    if own := cue_classes(raw.annotations.description, events):
+                    if cues := cue_classes(raw.annotations.description, events):
                         marks.update(filter(is_artefact, raw.annotations.description))
                         # An interval that starts before the event, unlike one after it, does not start at the cue.
-                        raw.annotations.onset[np.isin(raw.annotations.description.tolist(), list(own))] -= min(
+                        raw.annotations.onset[np.isin(raw.annotations.description.tolist(), list(cues))] -= min(
                             dataset.interval[0], 0
                         )
                         eeg = keep_eeg(raw, where, request.channel_names)
-                        yield Run(eeg, where, subject, session, run, own, imagery_seconds=seconds)
+                        yield Recording(eeg, where, subject, session, run, cues, imagery_seconds=seconds)
 
     trials = gather(read_runs, request, name)
     if request.drop_artefacts and not marks and not isinstance(dataset, BCICompetitionIIIa):
@@ -95,18 +88,6 @@ def _within_trials(preparation: Preparation, end: float, name: str) -> Preparati
         return shrunk(preparation, 0, end, span)
     logger.warning("%s, so a window up to %g s takes in what follows it.", span, preparation.window[1])
     return preparation
-
-
-@contextmanager
-def _bnci_artefacts(interval: tuple[float, float]) -> Iterator[None]:
-    """Graz's files flag trials, and MOABB can annotate those, but offers that for BNCI2014_001 alone."""
-    original = bnci._convert_run
-    settings = {"artifact_handling": "annotate", "artifact_interval": tuple(interval)}
-    bnci._convert_run = lambda *given, **named: original(*given, **named | settings)
-    try:
-        yield
-    finally:
-        bnci._convert_run = original
 
 
 def _find(name: str, drop_artefacts: bool) -> tuple[str, BaseDataset]:
@@ -148,13 +129,13 @@ def _read_subject(
     dataset: BaseDataset, subject: int, where: str, files: SourceFiles
 ) -> dict[str, dict[str, mne.io.BaseRaw]]:
     """MOABB's runs, in which each trial is annotated with its class at the start of the data set's interval."""
-    with _own_downloads() as used, mne.use_log_level("error"), warnings.catch_warnings(action="ignore"):
+    with checked_downloads() as used, quiet_libraries():
         try:
             sessions = dataset.get_data([subject])[subject]
             files.add(used or _flattened(dataset.data_path(subject)))
         except (InputError, MemoryError):
             raise
-        except Exception as error:  # a hundred readers, each failing in its own way
+        except Exception as error:  # a hundred readers, each failing in its cues way
             last = f" The last file opened was {used[-1]}; if it is truncated, delete it." if used else ""
             raise InputError(f"{where} cannot be read ({type(error).__name__}: {error}).{last}") from error
     # Where files come in an archive, these are the unpacked ones.
@@ -166,32 +147,6 @@ def _flattened(paths: object) -> list[Path]:
     if isinstance(paths, str | os.PathLike):
         return [Path(paths)]
     return [path for item in paths for path in _flattened(item)] if isinstance(paths, list | tuple) else []
-
-
-@contextmanager
-def _own_downloads() -> Iterator[list[Path]]:
-    """Send MOABB's downloads through `fetch`, and yield the list of the files that it asks for.
-
-    Left alone, MOABB skips certificate checks, and retries a mirror for minutes even if the files are there.
-    """
-    used: list[Path] = []
-
-    def retrieve(url: str, known_hash: str | None, fname: str | None = None, path: str = "", **more: Any) -> str:
-        headers = getattr(more.get("downloader"), "kwargs", {}).get("headers")
-        used.append(fetch(url, Path(path) / (fname or unique_file_name(url)), known_hash=known_hash, headers=headers))
-        check_size(used[-1])
-        return str(used[-1])
-
-    original = download.retrieve
-    download.retrieve = retrieve
-    if unset := mne.get_config(_PROVIDER_VARIABLE) is None:
-        os.environ[_PROVIDER_VARIABLE] = "upstream"
-    try:
-        yield used
-    finally:
-        download.retrieve = original
-        if unset:
-            del os.environ[_PROVIDER_VARIABLE]
 
 
 def _chosen_sessions(sessions: list[str], wanted: tuple[str, ...] | None, where: str) -> list[str]:

@@ -14,10 +14,10 @@ from tqdm import tqdm
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
-from bci_mtml.datasets.cohort import gather
-from bci_mtml.datasets.cutting import Run
+from bci_mtml.datasets.epoching.cutting import Recording
+from bci_mtml.datasets.epoching.gathering import gather
 from bci_mtml.datasets.files.recordings import read_signal
-from bci_mtml.datasets.files.truncation import check_size
+from bci_mtml.datasets.formats.truncation import check_size
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
@@ -132,7 +132,7 @@ class PhysioNet:
                 misfits.setdefault(misfit, []).append(str(number))
             else:
                 events = {cue: _RUN_EVENTS[number][cue] for cue in self._cues}
-                runs.append(Run(raw, str(path), person, name=str(number), events=events))
+                runs.append(Recording(raw, str(path), person, name=str(number), events=events))
         notices = [
             f"Leaving out run(s) {', '.join(numbers)} of PhysioNet's subject {person}: {misfit}."
             for misfit, numbers in misfits.items()

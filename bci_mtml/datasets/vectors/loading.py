@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import array_header, note_inputs
-from bci_mtml.datasets.files.text_tables import read_header
+from bci_mtml.datasets.formats.text_tables import read_header
 from bci_mtml.datasets.vectors.paper_tasks import BUILDERS
 from bci_mtml.datasets.vectors.record import VectorTasks
 from bci_mtml.datasets.vectors.table import is_manifest

@@ -45,7 +45,7 @@ def _parse_isolet(paths: list[Path]) -> dict[str, Array]:
 
 
 def _parse_coil(paths: list[Path]) -> dict[str, Array]:
-    """The evaluation file lacks the last of the 86 columns, which comes in a file of its own."""
+    """The evaluation file lacks the last of the 86 columns, which comes in a separate file."""
     training, evaluation, last_column = (np.loadtxt(path, dtype=int, ndmin=2) for path in paths)
     return {"X": np.vstack([training, np.hstack([evaluation, last_column])])}
 

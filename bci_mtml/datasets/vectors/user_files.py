@@ -1,4 +1,4 @@
-"""A user's own vectors, from a CSV or an `.npz`."""
+"""A user's vectors, from a CSV or an `.npz`."""
 
 import logging
 import re
@@ -142,7 +142,7 @@ def _record(X: Array, y: Array, task: Array | None, task_name: str, path: Path) 
 
 
 def _shared_rows(X: Array, task: Array) -> Array:
-    """Equal vectors in different tasks are one row. Within a task, each repeat is a row of its own."""
+    """Equal vectors in different tasks are one row. Within a task, each repeat is a separate row."""
     repeats: Counter[tuple[str, bytes]] = Counter()
     ids: dict[tuple[bytes, int], int] = {}
     row = np.empty(len(X), dtype=int)

@@ -18,13 +18,13 @@ from bci_mtml.data.epochs import event_names, good_channels
 from bci_mtml.data.preparation import END_STEP, CausalFilter, Preparation
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
+from bci_mtml.datasets.epoching.imagery import SLACK_SECONDS, imagery_seconds
+from bci_mtml.datasets.epoching.marks import Marks
+from bci_mtml.datasets.epoching.resampling import resampled
+from bci_mtml.datasets.epoching.stretches import fill_in, frozen_samples, overlapping, pieces, spans
 from bci_mtml.datasets.events import GDF_NEW_RUN, NAME_EVENTS, cue_classes, events_found
-from bci_mtml.datasets.imagery import SLACK_SECONDS, imagery_seconds
-from bci_mtml.datasets.marks import Marks
 from bci_mtml.datasets.names import counted, natural_key
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.signals import resampled
-from bci_mtml.datasets.stretches import fill_in, frozen_samples, overlapping, pieces, spans
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _PADDING_SECONDS = 2  # writers fill up their last record with zeros
 
 
 @dataclass(frozen=True)
-class Run:
+class Recording:
     """One recording, with EEG channels only and its events as annotations. `where` names it in messages.
 
     A condition has one value, or for epochs, one each. `imagery_seconds` overrules the cues' durations.
@@ -57,7 +57,7 @@ class Run:
         return self.signal.annotations.description.tolist()
 
 
-def cut(run: Run, request: Request) -> Trials | None:
+def cut(run: Recording, request: Request) -> Trials | None:
     """The run's trials of the requested classes, or None if it has none."""
     descriptions = run.descriptions()
     classes = cue_classes(descriptions, run.events)
@@ -96,11 +96,13 @@ def cut(run: Run, request: Request) -> Trials | None:
         ch_names=ch_names,
         sfreq=sfreq,
         preparation=preparation,
-        conditions={name: np.broadcast_to(own, len(descriptions))[cues[kept]] for name, own in run.conditions.items()},
+        conditions={
+            name: np.broadcast_to(value, len(descriptions))[cues[kept]] for name, value in run.conditions.items()
+        },
     )
 
 
-def _pick_channels(run: Run, request: Request) -> tuple[list[int], tuple[str, ...]]:
+def _pick_channels(run: Recording, request: Request) -> tuple[list[int], tuple[str, ...]]:
     found = run.signal.ch_names
     channels = request.channels
     if request.optional_channels:
@@ -108,7 +110,7 @@ def _pick_channels(run: Run, request: Request) -> tuple[list[int], tuple[str, ..
         bads = run.signal.info["bads"]
         if lost := [name for name in bads if channel_key(name) in wanted]:
             logger.warning("%s: leaving out %s, marked as bad.", run.where, ", ".join(lost))
-        channels = present_channels(request.optional_channels, [own for own in found if own not in bads], run.where)
+        channels = present_channels(request.optional_channels, [name for name in found if name not in bads], run.where)
     if channels is not None:
         return match_channels(channels, found, run.where), channels
     picks = list(map(found.index, good_channels(run.signal, run.where)))
@@ -129,7 +131,7 @@ def _band_pass(data: Array, preparation: Preparation, sfreq: float, where: str) 
 
 
 def _cut_continuous(
-    run: Run, cues: Array, y: Array, picks: list[int], request: Request, sfreq: float
+    run: Recording, cues: Array, y: Array, picks: list[int], request: Request, sfreq: float
 ) -> tuple[Array, Array, Preparation]:
     """The epochs, the positions of the cues that they belong to, and their window.
 
@@ -193,7 +195,7 @@ def _cut_continuous(
     return X, kept, preparation
 
 
-def _room_for_trials(run: Run, *shape: int) -> Array:
+def _room_for_trials(run: Recording, *shape: int) -> Array:
     check_memory(8 * math.prod(shape), f"{run.where}: its trials", "Lower `resample=`, or shorten `window=`.")
     return np.empty(shape)
 
@@ -210,7 +212,7 @@ def _window(data: Array, first: int, length: int) -> Array:
     return data.take(np.arange(first, first + length), axis=-1, mode="clip")
 
 
-def _kept(run: Run, reasons: Mapping[str, Array]) -> Array:
+def _kept(run: Recording, reasons: Mapping[str, Array]) -> Array:
     """The positions of the trials that no reason drops. The others are counted."""
     keep = np.ones_like(next(iter(reasons.values())))
     for reason, dropped in reasons.items():
@@ -220,7 +222,7 @@ def _kept(run: Run, reasons: Mapping[str, Array]) -> Array:
     return np.flatnonzero(keep)
 
 
-def _frozen(run: Run, data: Array) -> Array:
+def _frozen(run: Recording, data: Array) -> Array:
     """One flat channel is no frozen recording, even if it is the only one asked for."""
     rate = run.signal.info["sfreq"]
     frozen = frozen_samples(data if len(data) > 1 else np.nan_to_num(run.signal.get_data()), rate)
@@ -232,7 +234,7 @@ def _frozen(run: Run, data: Array) -> Array:
     return frozen
 
 
-def _bridge_gaps(data: Array, run: Run, picks: list[int], allowed: bool) -> Array:
+def _bridge_gaps(data: Array, run: Recording, picks: list[int], allowed: bool) -> Array:
     """Interpolate over non-finite samples. Returns where any channel had one."""
     broken = ~np.isfinite(data)
     for row in np.flatnonzero(broken.any(axis=1)):
@@ -247,7 +249,7 @@ def _bridge_gaps(data: Array, run: Run, picks: list[int], allowed: bool) -> Arra
     return np.asarray(broken.any(axis=0))
 
 
-def _repeats(run: Run, samples: Array, y: Array, dropped: Array) -> Array:
+def _repeats(run: Recording, samples: Array, y: Array, dropped: Array) -> Array:
     repeated = np.r_[False, np.diff(samples) == 0] & ~dropped
     for index in np.flatnonzero(repeated):
         if y[index] != y[index - 1]:
@@ -258,7 +260,7 @@ def _repeats(run: Run, samples: Array, y: Array, dropped: Array) -> Array:
     return repeated
 
 
-def _run_names(run: Run, cues: Array) -> Array:
+def _run_names(run: Recording, cues: Array) -> Array:
     """A GDF file may hold a whole session, with a mark at the start of each run."""
     annotations = run.signal.annotations
     starts = annotations.onset[annotations.description == GDF_NEW_RUN]
@@ -268,7 +270,7 @@ def _run_names(run: Run, cues: Array) -> Array:
     return np.array([str(part) if run.name == "0" else f"{run.name}.{part}" for part in parts])
 
 
-def _covered(run: Run, preparation: Preparation, sfreq: float) -> Preparation:
+def _covered(run: Recording, preparation: Preparation, sfreq: float) -> Preparation:
     start = float(run.signal.tmin)
     stop = start + len(run.signal.times) / run.signal.info["sfreq"]
     low, high = preparation.window
@@ -287,7 +289,9 @@ def shrunk(preparation: Preparation, start: float, stop: float, span: str) -> Pr
     return replace(preparation, window=window)
 
 
-def _cut_epochs(run: Run, cues: Array, picks: list[int], preparation: Preparation, sfreq: float) -> tuple[Array, Array]:
+def _cut_epochs(
+    run: Recording, cues: Array, picks: list[int], preparation: Preparation, sfreq: float
+) -> tuple[Array, Array]:
     epochs = run.signal
     rate = run.signal.info["sfreq"]
     names = [epochs.ch_names[index] for index in picks]

@@ -10,9 +10,9 @@ from bci_mtml.core.limits import check_memory
 from bci_mtml.data.channels import channel_key
 from bci_mtml.data.epochs import good_channels
 from bci_mtml.data.trials import UNLABELLED, Trials
-from bci_mtml.datasets.cutting import Run, cut
+from bci_mtml.datasets.epoching.cutting import Recording, cut
+from bci_mtml.datasets.epoching.joining import Part, join
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, NAME_EVENTS, cue_classes, events_found, find_event
-from bci_mtml.datasets.joining import Part, join
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request
 
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def gather(
-    read_runs: Callable[[], Iterable[Run]], request: Request, source: str, *, refuse_copies: bool = False
+    read_runs: Callable[[], Iterable[Recording]], request: Request, source: str, *, refuse_copies: bool = False
 ) -> Trials:
     """The trials of all runs, in their order. One recording at a time is held in memory.
 
@@ -29,7 +29,7 @@ def gather(
     return join(cut_runs(read_runs, request, source), replace(request, by_cap=False), source, refuse_copies)[0]
 
 
-def cut_runs(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Part]:
+def cut_runs(read_runs: Callable[[], Iterable[Recording]], request: Request, source: str) -> list[Part]:
     with _each_warning_once():
         parts = _cut_alike(read_runs, request, source)
     first = parts[0].trials
@@ -62,7 +62,7 @@ def _each_warning_once() -> Iterator[None]:
             each.removeFilter(is_new)
 
 
-def _cut_alike(read_runs: Callable[[], Iterable[Run]], request: Request, source: str) -> list[Part]:
+def _cut_alike(read_runs: Callable[[], Iterable[Recording]], request: Request, source: str) -> list[Part]:
     """At the lowest rate and with the shortest whole trial. Only files that differ in these are read twice."""
     parts = _cut_all(read_runs(), request, source)
     common = request
@@ -84,7 +84,7 @@ def _cut_alike(read_runs: Callable[[], Iterable[Run]], request: Request, source:
     return _cut_all(read_runs(), common, source)
 
 
-def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Part]:
+def _cut_all(runs: Iterable[Recording], request: Request, source: str) -> list[Part]:
     parts: list[Part] = []
     classes: set[str] = set()
     seen: set[str] = set()
@@ -118,7 +118,7 @@ def _cut_all(runs: Iterable[Run], request: Request, source: str) -> list[Part]:
     return parts
 
 
-def _classes_of(run: Run, descriptions: list[str]) -> Iterable[str]:
+def _classes_of(run: Recording, descriptions: list[str]) -> Iterable[str]:
     if classes := cue_classes(descriptions, run.events):
         return classes.values()
     if run.events:

@@ -1,9 +1,14 @@
 """Telling that a recording was cut short. MNE would read what is left of it, with a warning at most."""
 
+import struct
 from pathlib import Path
 
+from mne.io.constants import FIFF
+
 from bci_mtml.core.errors import InputError
-from bci_mtml.datasets.files import edf
+from bci_mtml.datasets.formats import edf
+
+_FIF_TAG = struct.Struct(">4i")  # kind, type, size, and the place of the next tag if that does not follow
 
 
 def truncated(path: Path, evidence: str) -> InputError:
@@ -11,13 +16,15 @@ def truncated(path: Path, evidence: str) -> InputError:
 
 
 def check_size(path: Path) -> None:
-    """Refuse an empty file, and an EDF, BDF or XDF file that is shorter than it says itself."""
+    """Refuse an empty file, and an EDF, BDF, FIF or XDF file that is shorter than it says itself."""
     size = path.stat().st_size
     suffix = path.suffix.lower()
     if path.is_file() and not size:
         raise truncated(path, "it is empty")
     if suffix == ".xdf" and not _ends_with_a_whole_chunk(path, size):
         raise truncated(path, "it ends within a chunk")
+    if suffix == ".fif" and not _closes_its_blocks(path):  # gzip notices a cut by itself
+        raise truncated(path, "it ends abruptly")
     if suffix in edf.SUFFIXES:
         try:
             header = edf.read_header(path)
@@ -40,7 +47,15 @@ def _ends_with_a_whole_chunk(path: Path, size: int) -> bool:
     return position == size
 
 
-def check_fif(path: Path, warnings: list[str]) -> None:
-    """FIF states no length, and MNE's warning is the only sign that the end is missing."""
-    if path.name.lower().endswith((".fif", ".fif.gz")) and any("Invalid tag with only" in text for text in warnings):
-        raise truncated(path, "it ends abruptly")
+def _closes_its_blocks(path: Path) -> bool:
+    """FIF states no length. It is a chain of tags, some of which open and close blocks."""
+    position = depth = 0
+    with path.open("rb") as file:
+        while len(header := file.read(_FIF_TAG.size)) == _FIF_TAG.size:
+            kind, _, size, link = _FIF_TAG.unpack(header)
+            depth += (kind == FIFF.FIFF_BLOCK_START) - (kind == FIFF.FIFF_BLOCK_END)
+            following = link or position + _FIF_TAG.size + size
+            if following <= position or (not position and kind != FIFF.FIFF_FILE_ID):
+                return True  # the last tag, or something that the reader has to judge
+            position = file.seek(following)
+    return depth <= 0

@@ -1,4 +1,4 @@
-"""Adding events to a recording: from another source than its own marks, or timed by a clock that it paused on."""
+"""Adding events to a recording: from a second source, or timed by a clock that it paused on."""
 
 from collections.abc import Sequence
 

@@ -15,8 +15,8 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.channels import is_stimulus
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT
 from bci_mtml.datasets.events import FILLED_IN, PAUSE, marker_text
-from bci_mtml.datasets.files.text_tables import Header, Table, as_number, is_unix_time
-from bci_mtml.datasets.files.timeline import annotate
+from bci_mtml.datasets.formats.text_tables import Header, Table, as_number, is_unix_time
+from bci_mtml.datasets.formats.timeline import annotate
 from bci_mtml.datasets.names import counted
 from bci_mtml.datasets.packets import GANGLION_PERIOD, PacketCounter
 

@@ -23,7 +23,7 @@ class Marks:
         descriptions = annotations.description.tolist()
         picked = {raw.ch_names[index] for index in picks}
         classes = cue_classes(descriptions, events)
-        applies = np.array([not own or not picked.isdisjoint(own) for own in annotations.ch_names], bool)
+        applies = np.array([not names or not picked.isdisjoint(names) for names in annotations.ch_names], bool)
         applies &= np.array([text not in classes for text in descriptions], bool)
         exact = (annotations.onset - raw.first_time) * rate
         self.starts = np.round(exact)

@@ -13,8 +13,8 @@ import numpy as np
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.channels import electrodes, is_eeg, is_stimulus
 from bci_mtml.datasets.events import marker_text
-from bci_mtml.datasets.files.timeline import annotate, annotate_pauses, recording_seconds
-from bci_mtml.datasets.files.triggers import Trigger
+from bci_mtml.datasets.formats.timeline import annotate, annotate_pauses, recording_seconds
+from bci_mtml.datasets.formats.triggers import Trigger
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def read_header(path: Path) -> Header:
 
 
 def open_edf(path: Path) -> mne.io.BaseRaw:
-    """The EEG at its own rate, with its notes at the right samples. `edf_triggers` gives the trigger channels."""
+    """The EEG, not resampled, with its notes at the right samples. `edf_triggers` gives the trigger channels."""
     header = read_header(path)
     if header.is_bdf and path.suffix.lower() != ".bdf":
         raise InputError(f"{path} is a BDF file. Rename it to {path.with_suffix('.bdf').name}.")
@@ -90,7 +90,7 @@ def fill_in_units(raw: mne.io.BaseRaw, path: Path) -> None:
 
 
 def edf_triggers(path: Path) -> list[Trigger]:
-    """Each read alone, and so at its own rate."""
+    """Each read alone, and so not resampled to another channel's rate."""
     triggers = []
     is_bdf = path.suffix.lower() == ".bdf"
     for label in dict.fromkeys(filter(is_stimulus, read_header(path).labels)):

@@ -11,9 +11,9 @@ import numpy as np
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import is_stimulus
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT
+from bci_mtml.datasets.epoching.stretches import overlapping, spans
 from bci_mtml.datasets.events import GDF_CUES, marker_text
-from bci_mtml.datasets.files.timeline import annotate_new
-from bci_mtml.datasets.stretches import overlapping, spans
+from bci_mtml.datasets.formats.timeline import annotate_new
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def triggers_of(raw: mne.io.BaseRaw) -> Iterator[Trigger]:
 
 def annotate_triggers(raw: mne.io.BaseRaw, triggers: list[Trigger], wanted: Collection[str], where: str) -> None:
     """Add each step as an annotation, named by its value. Values that are `wanted` events stay as stored."""
-    for trigger in [own for own in triggers if own.name in _SUMMED_LINES] or triggers:
+    for trigger in [line for line in triggers if line.name in _SUMMED_LINES] or triggers:
         place = f"{where}: the trigger channel {trigger.name}"
         codes = _whole_codes(trigger, place)
         if {*map(marker_text, wanted), *GDF_CUES}.isdisjoint(np.abs(np.unique(codes)).astype(str).tolist()):

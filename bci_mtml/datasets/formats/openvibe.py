@@ -8,8 +8,8 @@ import numpy as np
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets.csv_text import folded
 from bci_mtml.datasets.events import marker_text
-from bci_mtml.datasets.files.text_tables import OPENVIBE_RATE, Header, Table, as_number
-from bci_mtml.datasets.files.timeline import annotate, annotate_pauses, recording_seconds
+from bci_mtml.datasets.formats.text_tables import OPENVIBE_RATE, Header, Table, as_number
+from bci_mtml.datasets.formats.timeline import annotate, annotate_pauses, recording_seconds
 
 _EVENT_COLUMNS = ("event id", "event date", "event duration")
 _SHORTEST_PAUSE = 0.05  # seconds

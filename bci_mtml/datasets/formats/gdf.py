@@ -4,8 +4,8 @@ import mne
 import numpy as np
 
 from bci_mtml.data.channels import is_eeg
+from bci_mtml.datasets.epoching.stretches import fill_in, frozen_samples, spans
 from bci_mtml.datasets.events import FILLED_IN
-from bci_mtml.datasets.stretches import fill_in, frozen_samples, spans
 
 _EXTREMES = 2  # where the range was fitted to the data, so many samples may truly lie at its end
 

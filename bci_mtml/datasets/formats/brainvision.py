@@ -8,8 +8,8 @@ import mne
 
 from bci_mtml.datasets.csv_text import folded
 from bci_mtml.datasets.events import marker_text
-from bci_mtml.datasets.files.timeline import annotate
-from bci_mtml.datasets.files.truncation import truncated
+from bci_mtml.datasets.formats.timeline import annotate
+from bci_mtml.datasets.formats.truncation import truncated
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +28,8 @@ def brainvision_parts(header: Path) -> tuple[Path, Path]:
 def open_brainvision(header: Path) -> mne.io.BaseRaw:
     data, markers = brainvision_parts(header)
     if (named := _named(header, "DataFile", ".eeg")) != data and named.is_file():
-        logger.warning("%s names %s, but %s has its own name, and is read instead.", header, named.name, data.name)
-    # MNE's own reading of the markers fails on Windows' encoding, and drops late ones unasked.
+        logger.warning("%s names %s, but %s shares its name, and is read instead.", header, named.name, data.name)
+    # MNE's reading of the markers fails on Windows' encoding, and drops late ones unasked.
     raw = mne.io.read_raw_brainvision(header, overrides={"data_fname": data.absolute(), "marker_fname": False})
     if (promised := _setting(header, "DataPoints")).isdigit() and raw.n_times < int(promised):
         raise truncated(header, f"its data file has {raw.n_times} of {promised} samples")

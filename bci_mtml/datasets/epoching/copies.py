@@ -25,9 +25,9 @@ def find_copy(X: Array, sources: Array) -> tuple[str, str, int] | None:
     shared: Counter[tuple[str, str]] = Counter()
     for first, second in pairs[sources[pairs[:, 0]] != sources[pairs[:, 1]]]:
         distances = np.linalg.norm(sketches - sketches[first], axis=1)
-        own = sources == sources[first]
-        own[first] = False
-        if _NEARER * distances[second] <= distances[own].min(initial=np.inf):
+        same_source = sources == sources[first]
+        same_source[first] = False
+        if _NEARER * distances[second] <= distances[same_source].min(initial=np.inf):
             shared[sources[first], sources[second]] += 1
     return next(((*names, count) for names, count in shared.most_common(1)), None)
 

@@ -14,7 +14,7 @@ from bci_mtml.core.limits import check_memory
 from bci_mtml.data.channels import channel_key, is_eeg
 from bci_mtml.datasets.csv_text import find_header, folded, read_text
 from bci_mtml.datasets.events import FILLED_IN, PAUSE, is_join
-from bci_mtml.datasets.files.timeline import annotate
+from bci_mtml.datasets.formats.timeline import annotate
 from bci_mtml.datasets.names import listing
 
 logger = logging.getLogger(__name__)
@@ -30,16 +30,16 @@ def sidecar(recording: Path, kind: str) -> Path | None:
     """The recording's table of `events` or `channels`, which it may inherit from a folder above."""
     if not (recording.name.startswith("sub-") and recording.stem.endswith("_eeg")):
         return None
-    own = recording.with_name(f"{recording.stem.removesuffix('_eeg')}_{kind}.tsv")
-    if own.is_file() or recording.absolute().parent.name != "eeg":
-        return own
+    beside = recording.with_name(f"{recording.stem.removesuffix('_eeg')}_{kind}.tsv")
+    if beside.is_file() or recording.absolute().parent.name != "eeg":
+        return beside
     import mne_bids
 
     try:
         place = mne_bids.get_bids_path_from_fname(recording.absolute(), check=False)
     except (KeyError, ValueError, RuntimeError):  # a name that BIDS does not know inherits nothing
-        return own
-    return Path(place.find_matching_sidecar(kind, ".tsv", on_error="ignore") or own)
+        return beside
+    return Path(place.find_matching_sidecar(kind, ".tsv", on_error="ignore") or beside)
 
 
 def apply_channels(signal: mne.io.BaseRaw | mne.BaseEpochs, table: Path) -> None:
@@ -70,7 +70,7 @@ def apply_channels(signal: mne.io.BaseRaw | mne.BaseEpochs, table: Path) -> None
 
 
 def apply_events(raw: mne.io.BaseRaw, table: Path, class_column: str | None) -> bool:
-    """Put the table's events in place of the recording's own. False if it has none."""
+    """Put the table's events in place of those in the recording. False if it has none."""
     rows = table_rows(table, "onset")
     if untimed := [str(line) for line, row in rows if row and "onset" not in row]:
         logger.warning("%s: leaving out the events without an onset, on line %s.", table, listing(untimed))
@@ -87,9 +87,9 @@ def apply_events(raw: mne.io.BaseRaw, table: Path, class_column: str | None) -> 
             f"{table}: most onsets lie after the recording's end at {length:g} s. They must be in seconds, not in "
             "samples or milliseconds; if they are, the recording is cut short."
         )
-    own = raw.annotations.description.tolist()
+    descriptions = raw.annotations.description.tolist()
     raw.annotations.delete(
-        [index for index, text in enumerate(own) if not is_join(text) and text not in (PAUSE, FILLED_IN)]
+        [index for index, text in enumerate(descriptions) if not is_join(text) and text not in (PAUSE, FILLED_IN)]
     )
     annotate(raw, onsets, [name for *_, name in named], durations)
     return True
@@ -116,7 +116,7 @@ def table_rows(table: Path, required: str) -> list[tuple[int, Row]]:
 def _names(rows: list[tuple[int, Row]], table: Path, class_column: str | None) -> list[str | None]:
     filled = {column for _, row in rows for column in row} - {"onset", "duration"}
     wanted = [title.replace(" ", "_") for title in folded([class_column])] if class_column else _CLASS_COLUMNS
-    if (column := next((own for own in wanted if own in filled), None)) is None:
+    if (column := next((title for title in wanted if title in filled), None)) is None:
         if not filled and not class_column:
             return ["n/a"] * len(rows)
         raise InputError(

@@ -1,4 +1,4 @@
-"""XDF, which LabRecorder writes: LSL streams side by side, each with time stamps of its own."""
+"""XDF, which LabRecorder writes: LSL streams side by side, each with separate time stamps."""
 
 import logging
 import re
@@ -17,11 +17,11 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.channels import is_stimulus
 from bci_mtml.data.units import stream_scale
 from bci_mtml.datasets.events import marker_text
-from bci_mtml.datasets.files.timeline import annotate_new, annotate_pauses, recording_seconds
+from bci_mtml.datasets.formats.timeline import annotate_new, annotate_pauses, recording_seconds
 from bci_mtml.datasets.names import listing
 
 logger = logging.getLogger(__name__)
-logging.getLogger("pyxdf").addHandler(logging.NullHandler())  # its warnings are about its own workings
+logging.getLogger("pyxdf").addHandler(logging.NullHandler())  # its warnings say nothing to a user
 
 _MARKER_TYPE = re.compile(r"marker|annotation|event|stim|trig", re.IGNORECASE)
 _SHORTEST_PAUSE = 0.1
@@ -39,8 +39,8 @@ class _Stream:
         self.samples = np.array(parsed["time_series"], object if self.is_text else None)
         count = int(_text(info, "channel_count"))
         listed = _child(_child(info, "desc"), "channels").get("channel", [])
-        self.channels = [own or {} for own in listed] if len(listed) == count else [{}] * count
-        self.labels = [_text(own, "label") or str(number) for number, own in enumerate(self.channels, 1)]
+        self.channels = [channel or {} for channel in listed] if len(listed) == count else [{}] * count
+        self.labels = [_text(channel, "label") or str(number) for number, channel in enumerate(self.channels, 1)]
         self.is_sampled = self.sfreq > 0 and not self.is_text
         self.is_markers = self.is_text or bool(_MARKER_TYPE.search(self.kind))
 
@@ -58,14 +58,14 @@ def _text(element: dict[str, Any], key: str) -> str:
 def open_xdf(path: Path, eeg_stream: str | None, has_events: bool) -> mne.io.BaseRaw:
     """One stream of EEG, with the markers of all the others."""
     check_memory(7 * path.stat().st_size, f"{path}: its samples", "Split the recording.")
-    # pyxdf's own smoothing of the stamps would spread a dropout of under two seconds over the whole recording.
+    # pyxdf's smoothing of the stamps would spread a dropout of under two seconds over the whole recording.
     parsed, _ = pyxdf.load_xdf(path, dejitter_timestamps=False)
-    streams = [_Stream(own) for own in parsed if len(own["time_stamps"])]
+    streams = [_Stream(stream) for stream in parsed if len(stream["time_stamps"])]
     eeg = _eeg_stream(streams, eeg_stream, path)
     sfreq, times = _sample_times(eeg, path)
     raw = _as_raw(eeg, sfreq)
-    marked = [(own, *found) for own in streams if own is not eeg and (found := _markers(own))]
-    for stream, stamps, texts in sorted(marked, key=lambda own: not _MARKER_TYPE.search(own[0].kind)):
+    marked = [(stream, *found) for stream in streams if stream is not eeg and (found := _markers(stream))]
+    for stream, stamps, texts in sorted(marked, key=lambda entry: not _MARKER_TYPE.search(entry[0].kind)):
         if stamps.min() > times[-1] or stamps.max() < times[0]:
             logger.warning(
                 "%s: the markers of %r lie %.0f s from the EEG, so one of the two was not stamped with LSL's clock.",
@@ -73,21 +73,21 @@ def open_xdf(path: Path, eeg_stream: str | None, has_events: bool) -> mne.io.Bas
             )
         annotate_new(raw, recording_seconds(stamps, times, sfreq), texts)
     if len(marked) > 1 and not has_events:
-        names = listing(own[0].name for own in marked)
+        names = listing(entry[0].name for entry in marked)
         logger.warning("%s has markers in the streams %s. All of them are taken.", path, names)
     annotate_pauses(raw, times, _SHORTEST_PAUSE)
     return raw
 
 
 def _eeg_stream(streams: list[_Stream], wanted: str | None, path: Path) -> _Stream:
-    signals = [own for own in streams if own.is_sampled and not own.is_markers and len(own.stamps) > 1]
+    signals = [stream for stream in streams if stream.is_sampled and not stream.is_markers and len(stream.stamps) > 1]
     if wanted:
-        found = [own for own in signals if wanted in (own.name, own.source_id)]
+        found = [stream for stream in signals if wanted in (stream.name, stream.source_id)]
     else:
-        found = [own for own in signals if own.kind.upper() == "EEG"] or signals
+        found = [stream for stream in signals if stream.kind.upper() == "EEG"] or signals
     if len(found) != 1:
         named = f" named {wanted!r}" if wanted else ""
-        there = listing(f"{own.name!r} ({own.kind}, source id {own.source_id!r})" for own in signals)
+        there = listing(f"{stream.name!r} ({stream.kind}, source id {stream.source_id!r})" for stream in signals)
         raise InputError(
             f"{path} has {len(found) or 'no'} streams of EEG{named}. Its signals with a regular rate are: {there}. "
             + ("Name one (`eeg_stream=`)." if signals else "Record it again with the amplifier's stream ticked.")

@@ -150,7 +150,7 @@ class Table:
             found = "nothing" if pd.isna(cells[row]) else repr(str(cells[row]))
             raise InputError(
                 f"{self.line_of(int(wrong.argmax()))}: column {column + 1} has {found} in place of a number. Mend or "
-                "remove that line. If two recordings were joined there, keep each in a file of its own."
+                "remove that line. If two recordings were joined there, save them as two files."
             )
         return values.to_numpy(float)
 

@@ -13,7 +13,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.limits import check_memory
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, marker_text
-from bci_mtml.datasets.files.timeline import annotate
+from bci_mtml.datasets.formats.timeline import annotate
 from bci_mtml.datasets.names import listing
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ import numpy as np
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.channels import channel_key, match_channels
 from bci_mtml.data.trials import Trials
-from bci_mtml.datasets.copies import find_copy
+from bci_mtml.datasets.epoching.copies import find_copy
 from bci_mtml.datasets.names import counted, listing
 from bci_mtml.datasets.request import Request
 
@@ -33,7 +33,8 @@ def join(parts: list[Part], request: Request, source: str, refuse_copies: bool) 
     caps = list(map(_cap_of, files)) if request.by_cap else [()] * len(files)
     parts.clear()
     channels = {
-        cap: request.channels or _shared_channels([own for own, other in zip(files, caps, strict=True) if other == cap])
+        cap: request.channels
+        or _shared_channels([trials for trials, other in zip(files, caps, strict=True) if other == cap])
         for cap in dict.fromkeys(caps)
     }
     stretches = [(names, len(list(same))) for names, same in groupby(channels[cap] for cap in caps)]
@@ -48,7 +49,9 @@ def _cap_of(trials: Trials) -> tuple[str, ...]:
 
 def _told_apart(parts: list[Part]) -> list[Trials]:
     """With one more condition, if a person's session was recorded with two sets of channels."""
-    if len({(_cap_of(trials), recorded) for trials, recorded in parts}) == len({_cap_of(own) for own, _ in parts}):
+    if len({(_cap_of(trials), recorded) for trials, recorded in parts}) == len(
+        {_cap_of(trials) for trials, _ in parts}
+    ):
         return [part.trials for part in parts]
     names: dict[frozenset[str], str] = {}
     for recorded in dict.fromkeys(part.recorded for part in parts):
@@ -62,16 +65,16 @@ def _told_apart(parts: list[Part]) -> list[Trials]:
 
 def _join_first(count: int, files: list[Trials], ch_names: tuple[str, ...], source: str, refuse_copies: bool) -> Trials:
     """Takes the files out of the list, since letting go of each keeps the peak near one copy of the trials."""
-    columns = Trials.joined([own.without_signal() for own in files[:count]])
-    sources = np.repeat(np.array([own.source for own in files[:count]], object), list(map(len, files[:count])))
+    columns = Trials.joined([trials.without_signal() for trials in files[:count]])
+    sources = np.repeat(np.array([trials.source for trials in files[:count]], object), list(map(len, files[:count])))
     n_channels = len(ch_names) or files[0].X.shape[1]
     X = np.empty((len(columns), n_channels, files[0].X.shape[2] if columns.kind == "epochs" else n_channels))
     filled = 0
     for _ in range(count):
-        own = files.pop(0)
-        own = own.pick(match_channels(ch_names, own.ch_names or (), own.source)) if ch_names else own
-        X[filled : filled + len(own)] = own.X
-        filled += len(own)
+        trials = files.pop(0)
+        trials = trials.pick(match_channels(ch_names, trials.ch_names or (), trials.source)) if ch_names else trials
+        X[filled : filled + len(trials)] = trials.X
+        filled += len(trials)
     if columns.kind == "epochs" and (copy := find_copy(X, sources)):
         problem = (
             f"{copy[1]} is a copy of {copy[0]}: they share the signal of {counted(copy[2], 'trial')}, "

@@ -1,0 +1,1 @@
+"""What is particular to each file format. `files.recordings` chooses among these readers."""
