@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from bci_mtml.data.electrodes import distance_to
 
+# Measured by benchmarks/electrodes.py; docs/boards.md has the figures.
 RECOMMENDED_POSITIONS = {
     3: ("C3", "Cz", "C4"),
-    4: ("C3", "C4", "CP3", "CP4"),
+    4: ("FC3", "FC4", "C3", "C4"),
     8: ("FC3", "FC4", "C3", "Cz", "C4", "CP3", "CP4", "Pz"),
     16: ("FC3", "FC1", "FC2", "FC4", "C5", "C3", "C1", "Cz", "C2", "C4", "C6", "CP3", "CP1", "CP2", "CP4", "Pz"),
 }
@@ -40,7 +41,7 @@ def coverage_warning(names: Sequence[str]) -> str | None:
     if grazed := [side for side, distance in distances.items() if distance >= _OVER]:
         return (
             f"The electrodes reach only the edge of the motor cortex {_where(grazed)}, so {_hands(grazed)} will show "
-            f"less clearly. {advice}"
+            f"faintly, if at all. {advice}"
         )
     return None
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from bci_mtml.data.coverage import RECOMMENDED_POSITIONS, coverage_warning, recommended_positions
@@ -8,6 +10,12 @@ def test_the_recommended_positions_fit_and_draw_no_warning(count):
     names = recommended_positions(count)
     assert len(set(names)) == max(size for size in (2, *RECOMMENDED_POSITIONS) if size <= count)
     assert coverage_warning(names) is None
+
+
+def test_the_manual_gives_the_same_positions():
+    page = (Path(__file__).parents[2] / "docs/boards.md").read_text(encoding="utf-8")
+    for count, names in RECOMMENDED_POSITIONS.items():
+        assert f"| {count} | {', '.join(names)} |" in page
 
 
 @pytest.mark.parametrize(

@@ -190,11 +190,11 @@ def test_a_damaged_full_or_unwritable_cache_does_no_harm(tmp_path, monkeypatch, 
 
 def test_trials_cached_by_other_readers_are_not_served(tmp_path, monkeypatch, reads):
     path = save(small_raw(), tmp_path / "a.fif")
-    monkeypatch.setattr(cache, "_READERS", [shutil.copytree(own, tmp_path / own.name) for own in cache._READERS])
+    monkeypatch.setattr(cache, "_READERS", [shutil.copytree(code, tmp_path / code.name) for code in cache._READERS])
     load_trials(path)
     load_trials(path)
     assert len(reads) == 1
-    with (tmp_path / "datasets/files/edf.py").open("a") as reader:
+    with (tmp_path / "datasets/formats/edf.py").open("a") as reader:
         reader.write("# mended")
     load_trials(path)
     assert len(reads) == 2
