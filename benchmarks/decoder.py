@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from bci_mtml import MultitaskDecoder, SignalWarning
 from bci_mtml.baselines.transfer import WeightedTransfer
-from bci_mtml.contract.classifier import Session
+from bci_mtml.contract.classifier import ClassifierSession
 from bci_mtml.core.types import Array
 from bci_mtml.datasets import UNLABELLED, load_trials
 from bci_mtml.evaluation.protocols import random_splits, rows_by_subject
@@ -104,7 +104,7 @@ def learning(source: str) -> None:
         session, later = decoder.start_session(learn=True), iter(range(200, len(new)))
         session.classify(own.X[:200], adapt=True, y=y[:200])
 
-        def eight_trials(session: Session = session, later: Iterator[int] = later, y: Array = y) -> None:
+        def eight_trials(session: ClassifierSession = session, later: Iterator[int] = later, y: Array = y) -> None:
             for row in islice(later, 8):  # so that the refits, which not every trial brings, are counted
                 session.classify(own.X[[row]], adapt=True, y=y[[row]])
 

@@ -49,8 +49,8 @@ def test_a_calibrated_model_predicts_and_adapts_as_it_did_and_calibrates(stem):
         "unknown": model.start_session(unknown=True).predict_proba(later, adapt=True),
     }
     stored = np.load(STORED / f"{stem}.npz")
-    for name, own in found.items():
-        np.testing.assert_allclose(own, stored[name], atol=1e-8, err_msg=name)
+    for name, probabilities in found.items():
+        np.testing.assert_allclose(probabilities, stored[name], atol=1e-8, err_msg=name)
     # A new calibration is by today's method, on the stored cohort.
     calibrated = model.calibrate(TRIALS.X[:12], TRIALS.y[:12]).predict_proba(later)
     assert np.corrcoef(calibrated.ravel(), stored["calibrated"].ravel())[0, 1] > 0.9

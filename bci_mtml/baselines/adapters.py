@@ -10,9 +10,9 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from bci_mtml.baselines.base import Baseline, Cohort
-from bci_mtml.baselines.head import Head, routing
+from bci_mtml.baselines.base import Baseline, CohortFeatures
 from bci_mtml.baselines.session import RefitPolicy, moved
+from bci_mtml.baselines.target_model import TargetModel, routing
 from bci_mtml.contract.classifier import TARGET_ARGUMENTS, TrialClassifier
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED
@@ -52,10 +52,10 @@ def fitted(estimator: Any, X: Array, y: Array, **offered: Array) -> Any:
     return classifier
 
 
-def head_of(classifier: Any, form: Form, y: Array, **offered: str) -> Head:
+def model_of(classifier: Any, form: Form, y: Array, **offered: str) -> TargetModel:
     """Each of its predictions is told as much of what is offered as it asks for."""
     told = {method: {name: offered[name] for name in requested(classifier, method, offered)} for method in _RESPONSES}
-    return Head(classifier, form, told, np.unique(y).tolist())
+    return TargetModel(classifier, form, told, np.unique(y).tolist())
 
 
 class _Adapter(Baseline):
@@ -75,9 +75,9 @@ class PerSubject(_Adapter):
     def needs_labels(self) -> bool:
         return True
 
-    def fit_head(self, cohort: Cohort, target: Features) -> Head:
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
         classifier = fitted(self.estimator, target.labelled(self.form), target.y, runs=target.runs, groups=target.runs)
-        return Head(classifier, self.form, labels=np.unique(target.y).tolist())
+        return TargetModel(classifier, self.form, labels=np.unique(target.y).tolist())
 
 
 class Pooled(_Adapter):
@@ -92,33 +92,35 @@ class Pooled(_Adapter):
         """A user's estimator may take any time to fit."""
         return RefitPolicy(growth=2 if self.form == "signal" else 1, per_class=0)
 
-    def refit_head(self, cohort: Cohort, target: Features, first: Head) -> Head:
+    def refit_target(self, cohort: CohortFeatures, target: Features, first: TargetModel) -> TargetModel:
         """What a search has chosen on the cohort stays chosen."""
         chosen = getattr(first.classifier, "best_estimator_", self.estimator)
-        return type(self)(chosen, self.form).fit_head(cohort, target)
+        return type(self)(chosen, self.form).fit_target(cohort, target)
 
-    def fit_head(self, cohort: Cohort, target: Features) -> Head:
-        name = next((name for name, own in cohort.subjects.items() if own is target), None)
-        offered, members = {}, cohort.labelled()
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
+        name = next((name for name, member in cohort.subjects.items() if member is target), None)
+        offered = {}
+        members = cohort.labelled()
         if name and (name == cohort.target or not requested(self.estimator, "predict", ["subjects"])):
             offered = self._target_arguments(target, has_sources=bool(cohort.labelled(without=target)))
         if "X_target_labeled" in offered:
             members = cohort.labelled(without=target)
-        y = np.concatenate([own.y for own in members.values()])
+        y = np.concatenate([member.y for member in members.values()])
 
         def fit() -> Any:
-            X = np.concatenate([own.labelled(self.form) for own in members.values()])
-            subjects = np.repeat(list(members), [len(own.y) for own in members.values()])
-            runs = np.concatenate([own.runs for own in members.values()])
+            X = np.concatenate([member.labelled(self.form) for member in members.values()])
+            subjects = np.repeat(list(members), [len(member.y) for member in members.values()])
+            runs = np.concatenate([member.runs for member in members.values()])
             return fitted(self.estimator, X, y, subjects=subjects, groups=subjects, runs=runs, **offered)
 
         classifier = fit() if offered else cohort.once("pooled", fit)
         # Our own classifiers refuse a name that they lack, and assume their target when they are told none.
         told = {} if name not in members and _ends_in_ours(classifier) else {"subjects": name or _UNKNOWN}
-        return head_of(classifier, self.form, np.r_[y, target.y], **told)
+        return model_of(classifier, self.form, np.r_[y, target.y], **told)
 
     def _target_arguments(self, target: Features, has_sources: bool) -> dict[str, Array]:
-        wanted, offered = requested(self.estimator, "fit", TARGET_ARGUMENTS), {}
+        wanted = requested(self.estimator, "fit", TARGET_ARGUMENTS)
+        offered = {}
         if "X_target_unlabeled" in wanted and (rows := target.trials.y == UNLABELLED).any():
             offered["X_target_unlabeled"] = getattr(target, self.form)[rows]
         if "X_target_labeled" in wanted and len(target.y) and has_sources:
@@ -133,18 +135,19 @@ class Aligned(Pooled):
     def refit_policy(self) -> RefitPolicy:
         return RefitPolicy(growth=2, per_class=0)
 
-    def fit_head(self, cohort: Cohort, target: Features) -> Head:
-        home, members = target.centre, dict(cohort.subjects)
-        for name, own in cohort.labelled(without=target).items():
-            members[name] = cohort.once((own, home), partial(self._at, home, own, name), of_sources=True)
-        return super().fit_head(Cohort(members, cohort.target), target)
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
+        centre = target.centre
+        members = dict(cohort.subjects)
+        for name, source in cohort.labelled(without=target).items():
+            members[name] = cohort.once((source, centre), partial(self._at, centre, source, name), of_sources=True)
+        return super().fit_target(CohortFeatures(members, cohort.target), target)
 
-    def _at(self, home: Centre, own: Features, name: str) -> Features:
-        trials = moved(own, home.root @ own.centre.whitener + home.null, self.form)
-        return own.like(replace(trials, run=np.char.add(f"{name}/", trials.run)), home)
+    def _at(self, centre: Centre, source: Features, name: str) -> Features:
+        trials = moved(source, centre.root @ source.centre.whitener + centre.null, self.form)
+        return source.like(replace(trials, run=np.char.add(f"{name}/", trials.run)), centre)
 
 
-def for_a_stranger(method: TrialClassifier) -> TrialClassifier:
+def for_unseen_subject(method: TrialClassifier) -> TrialClassifier:
     """A method that is fitted for each subject can start on a new person from the aligned cohort."""
     return Aligned(method.estimator, method.form) if isinstance(method, PerSubject) else method
 

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.base import clone
 
-from bci_mtml.baselines.head import Head
 from bci_mtml.baselines.session import BaselineSession, RefitPolicy
-from bci_mtml.contract.classifier import Session, TrialClassifier, unused_name
+from bci_mtml.baselines.target_model import TargetModel
+from bci_mtml.contract.classifier import ClassifierSession, TrialClassifier, unused_name
 from bci_mtml.core.reuse import reused
 from bci_mtml.data.trials import Trials
 from bci_mtml.preprocessing.features import BandFeatures, Features
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Cohort:
+class CohortFeatures:
     """Every subject's training trials, and what has been fitted on them so far."""
 
     subjects: dict[str, Features]
@@ -33,11 +33,11 @@ class Cohort:
     def first(self) -> Features:
         return next(iter(self.subjects.values()))
 
-    def with_target(self, name: str, target: Features) -> "Cohort":
-        return Cohort({**self.subjects, name: target}, name, _of_sources=self._of_sources)
+    def with_target(self, name: str, target: Features) -> "CohortFeatures":
+        return CohortFeatures({**self.subjects, name: target}, name, _of_sources=self._of_sources)
 
     def labelled(self, *, without: Features | None = None) -> dict[str, Features]:
-        return {name: own for name, own in self.subjects.items() if len(own.y) and own is not without}
+        return {name: member for name, member in self.subjects.items() if len(member.y) and member is not without}
 
     def once(self, key: object, fit: Callable[[], T], *, of_sources: bool = False) -> T:
         """What is fitted on the sources alone, and has them as its key, outlasts a change of target."""
@@ -48,10 +48,10 @@ class Cohort:
 
 
 class Baseline(TrialClassifier):
-    """A person's head is fitted when it is first needed: a cohort is often there for one target's sake alone."""
+    """A person's model is fitted when it is first needed: a cohort is often there for one target's sake alone."""
 
     @abstractmethod
-    def fit_head(self, cohort: Cohort, target: Features) -> Head:
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
         """`target` is one of the cohort, or else an unknown person who has only a centre."""
 
     @property
@@ -63,9 +63,9 @@ class Baseline(TrialClassifier):
     def takes_bands(self) -> bool:
         return False
 
-    def refit_head(self, cohort: Cohort, target: Features, first: Head) -> Head:
-        """With the labels of a session that began with the head `first`."""
-        return self.fit_head(cohort, target)
+    def refit_target(self, cohort: CohortFeatures, target: Features, first: TargetModel) -> TargetModel:
+        """With the labels of a session that began with the model `first`."""
+        return self.fit_target(cohort, target)
 
     def _fitted_method(self) -> "Baseline":
         """A copy of the parameters, which `set_params` after `fit` does not reach."""
@@ -75,36 +75,39 @@ class Baseline(TrialClassifier):
         self._method = self._fitted_method()
         people = cohort.values()
         features = BandFeatures.for_people(people) if self._method.takes_bands else map(Features, people)
-        self._cohort = Cohort(dict(zip(cohort, features, strict=True)))
+        self._cohort = CohortFeatures(dict(zip(cohort, features, strict=True)))
 
     def _calibrate(self, trials: Trials, subject: str) -> None:
-        self._cohort = Cohort({**self._cohort.subjects, subject: self._cohort.first.like(trials)}, subject)
+        self._cohort = CohortFeatures({**self._cohort.subjects, subject: self._cohort.first.like(trials)}, subject)
 
-    def _session(self, subject: str | None, memory: float, learn: bool) -> Session:
+    def _session(self, subject: str | None, memory_trials: float, learn: bool) -> ClassifierSession:
         """A baseline learns from labels alone, whatever `learn` says."""
-        cohort, method = self._cohort, self._method
-        head, centre = cohort.once(("head", subject), lambda: self._head_and_centre(subject))
-        running = reused(RunningCentre.starting_at, centre, memory, subject is not None)
-        refit = partial(_refitted, method, cohort, unused_name(cohort.subjects) if subject is None else subject, head)
-        own = None if subject is None else cohort.subjects[subject]
+        cohort = self._cohort
+        method = self._method
+        model, centre = cohort.once(("model", subject), lambda: self._model_and_centre(subject))
+        running = reused(RunningCentre.starting_at, centre, memory_trials, subject is not None)
+        refit = partial(_refitted, method, cohort, unused_name(cohort.subjects) if subject is None else subject, model)
+        training = None if subject is None else cohort.subjects[subject]
         policy = method.refit_policy
-        return BaselineSession(self.classes_, self._acquisition, head, running, own, cohort.first.like, refit, policy)
+        return BaselineSession(
+            self.classes_, self._acquisition, model, running, training, cohort.first.like, refit, policy
+        )
 
-    def _head_and_centre(self, subject: str | None) -> tuple[Head, Centre]:
+    def _model_and_centre(self, subject: str | None) -> tuple[TargetModel, Centre]:
         cohort = self._cohort
         target = None if subject is None else cohort.subjects[subject]
         if self._method.needs_labels and not (target and len(target.y)):
             # As MOABB's own pipelines do: all the labelled trials, as if they were one person's.
             # Those of a given cohort, which come first, are not the user's.
-            parts = [own.trials for own in cohort.labelled().values()]
+            parts = [member.trials for member in cohort.labelled().values()]
             target = cohort.first.like(Trials.joined([part for part in parts if part.source == parts[-1].source]))
-            cohort = Cohort({"everyone": target})
+            cohort = CohortFeatures({"everyone": target})
         elif target is None:
             first = cohort.first
-            centre = first.centre_of(np.stack([own.centre.mean for own in cohort.subjects.values()]))
+            centre = first.centre_of(np.stack([member.centre.mean for member in cohort.subjects.values()]))
             target = first.like(first.trials.select(np.arange(0)), centre)
-        return self._method.fit_head(cohort, target), target.centre
+        return self._method.fit_target(cohort, target), target.centre
 
 
-def _refitted(method: Baseline, cohort: Cohort, name: str, first: Head, target: Features) -> Head:
-    return method.refit_head(cohort.with_target(name, target), target, first)
+def _refitted(method: Baseline, cohort: CohortFeatures, name: str, first: TargetModel, target: Features) -> TargetModel:
+    return method.refit_target(cohort.with_target(name, target), target, first)

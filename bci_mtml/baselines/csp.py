@@ -21,8 +21,8 @@ _BACKTRACKS = 12
 def diagonalise(matrices: Array, eps: float = 1e-6, n_iter_max: int = 100, **_: object) -> tuple[Array, Array]:
     """The B that makes every B C Bᵀ most diagonal by Pham's criterion, and those matrices. An `ajd_method`.
 
-    Quasi-Newton steps move all pairs of rows at once. pyRiemann's `ajd_pham` loops over the pairs in Python, and
-    takes seconds for 64 channels.
+    Quasi-Newton steps move all pairs of rows at once. pyRiemann's `ajd_pham` loops over the pairs in Python: with it,
+    `TunedCSP.fit` on 60 trials measured 34 times slower for 22 channels, and 49 times for 64.
     """
     mean = matrices.mean(axis=0)
     spread = matrices - mean
@@ -44,7 +44,8 @@ def diagonalise(matrices: Array, eps: float = 1e-6, n_iter_max: int = 100, **_: 
         step /= max(1, np.abs(step).max())
         for _try in range(_BACKTRACKS):
             if (found := at(trial := basis - step @ basis))[2] < value:
-                basis, (moved, powers, value) = trial, found
+                basis = trial
+                moved, powers, value = found
                 break
             step /= 2
         else:
@@ -59,21 +60,24 @@ def _roughly(matrices: Array, **_: object) -> tuple[Array, Array]:
 def nested_lda(known: Array, labels: Array, asked: Array, counts: tuple[int, ...]) -> list[Array]:
     """What scikit-learn's LDA with `shrinkage="auto"` predicts from the first n features, for each n in `counts`.
 
-    Each n reads the leading blocks of one set of moments, where separate fits would be most of CSP's time.
+    Each n reads the leading blocks of one set of moments. With a fit of scikit-learn's for each n, `TunedCSP.fit`
+    on 60 trials measured 5 times slower for 22 channels, and twice as slow for 64.
     """
     classes, position, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     members = position == np.arange(len(classes))[:, None]
-    shares, priors = members / sizes[:, None], sizes / len(labels)
+    shares = members / sizes[:, None]
+    priors = sizes / len(labels)
     means = shares @ known
     centred = known - means[position]
     scales = np.sqrt(shares @ centred**2)
     scales[scales == 0] = 1
     scaled = centred / scales[position]
-    second, fourth = ((shares[:, None] * own.T) @ own for own in (scaled, scaled**2))
+    second, fourth = ((shares[:, None] * values.T) @ values for values in (scaled, scaled**2))
     predictions = []
     for n in (min(count, known.shape[1]) for count in counts):
         # Ledoit and Wolf's shrinkage, of each class's correlations.
-        block, scale = second[:, :n, :n], scales[:, :n]
+        block = second[:, :n, :n]
+        scale = scales[:, :n]
         target = np.einsum("kii->k", block)[:, None, None] / n * np.eye(n)
         noise = (fourth[:, :n, :n] - block**2).sum(axis=(1, 2)) / sizes
         distance = ((block - target) ** 2).sum(axis=(1, 2))

@@ -63,7 +63,8 @@ class PooledLogistic(_Logistic):
     __metadata_request__fit = {"subjects": True}
 
     def fit(self, X: Array, y: Array, subjects: Array) -> Self:
-        n_subjects, rarest = len(set(subjects)), np.unique(y, return_counts=True)[1].min()
+        n_subjects = len(set(subjects))
+        rarest = np.unique(y, return_counts=True)[1].min()
         if n_subjects > 1:
             folds = GroupKFold(min(n_subjects, _MOST_FOLDS)).split(X, y, subjects)
         else:

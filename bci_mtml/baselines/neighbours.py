@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.neighbors import KNeighborsClassifier
 
-from bci_mtml.baselines.base import Baseline, Cohort, Head
+from bci_mtml.baselines.base import Baseline, CohortFeatures, TargetModel
 from bci_mtml.baselines.selection import choose
 from bci_mtml.core.spd import psd_power
 from bci_mtml.core.types import Array
@@ -39,7 +39,8 @@ class Neighbours(ClassifierMixin, BaseEstimator):
 
     def memorise(self, X: Array, y: Array, embed: Callable[[Array], Array]) -> Self:
         vote = KNeighborsClassifier(round(len(X) ** 0.5), weights=nearer_wins_ties, algorithm="brute")
-        self._embed, self._vote = embed, vote.fit(embed(X).reshape(len(X), -1), y)
+        self._embed = embed
+        self._vote = vote.fit(embed(X).reshape(len(X), -1), y)
         self.classes_ = vote.classes_
         return self
 
@@ -58,8 +59,8 @@ class LEML(Neighbours):
             return partial(GEOMETRIES["two-sided"].project, factor=factor)
 
         def predict(train: Array, test: Array) -> list[Array]:
-            heads = [Neighbours().memorise(X[train], y[train], learn(train, margin)) for margin in _LEML_MARGINS]
-            return [head.classes_[head.predict_proba(X[test]).argmax(axis=1)] for head in heads]
+            models = [Neighbours().memorise(X[train], y[train], learn(train, margin)) for margin in _LEML_MARGINS]
+            return [model.classes_[model.predict_proba(X[test]).argmax(axis=1)] for model in models]
 
         return self.memorise(X, y, learn(slice(None), choose(_LEML_MARGINS, y, predict, folds=3)))
 
@@ -75,25 +76,27 @@ class Boosted(Baseline):
     def needs_labels(self) -> bool:
         return not self.multitask
 
-    def fit_head(self, cohort: Cohort, target: Features) -> Head:
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
         everyone = list(cohort.labelled().values())
         # Without labelled trials of its own, a subject is compared with the cohort's.
         known = [target] if len(target.y) else everyone
-        logs = np.concatenate([own.labelled("logs") for own in known])
+        logs = np.concatenate([member.labelled("logs") for member in known])
         metric = np.eye(logs.shape[-1])
-        if tasks := [own for own in (everyone if self.multitask else known) if has_triplets(own.y)]:
+        if tasks := [member for member in (everyone if self.multitask else known) if has_triplets(member.y)]:
             learner = cohort.once(tuple(tasks), lambda: self._learn(tasks))
             learned = learner.shared_matrix_ + (learner.task_matrices_[tasks.index(target)] if target in tasks else 0)
             metric = learned if learned.any() else metric
         embed = partial(GEOMETRIES["one-sided"].project, factor=compress(psd_power(metric, 0.5), 1e-5))
-        return Head(Neighbours().memorise(logs, np.concatenate([own.y for own in known]), embed), "logs")
+        return TargetModel(Neighbours().memorise(logs, np.concatenate([member.y for member in known]), embed), "logs")
 
     def learner(self) -> MultitaskMetric:
-        solver, sharing = "retraction" if self.rank else "stagewise", "multitask" if self.multitask else "single-task"
+        solver = "retraction" if self.rank else "stagewise"
+        sharing = "multitask" if self.multitask else "single-task"
         learner = MultitaskMetric("one-sided", solver=solver, sharing=sharing, rank=self.rank)
         return learner.set_params(**_SOLVERS[solver])
 
     def _learn(self, tasks: list[Features]) -> MultitaskMetric:
-        X, y = np.concatenate([own.labelled("recentred") for own in tasks]), np.concatenate([own.y for own in tasks])
-        task_of = np.repeat(range(len(tasks)), [len(own.y) for own in tasks])
+        X = np.concatenate([task.labelled("recentred") for task in tasks])
+        y = np.concatenate([task.y for task in tasks])
+        task_of = np.repeat(range(len(tasks)), [len(task.y) for task in tasks])
         return self.learner().fit(X, y, tasks=task_of)

@@ -1,4 +1,4 @@
-"""A baseline through a session: its centre follows the trials, and labels refit its head."""
+"""A baseline through a session: its centre follows the trials, and labels refit its model."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bci_mtml.baselines.head import Head
-from bci_mtml.contract.classifier import Predictions, Session
+from bci_mtml.baselines.target_model import TargetModel
+from bci_mtml.contract.classifier import ClassifierSession, Predictions
 from bci_mtml.core.groups import as_text
 from bci_mtml.core.reuse import reused
 from bci_mtml.core.types import Array
@@ -26,10 +26,10 @@ class RefitPolicy(NamedTuple):
     per_class: int
 
 
-class BaselineSession(Session):
+class BaselineSession(ClassifierSession):
     """Trials are moved from the running centre to the training centre, which lets any classifier follow drift.
 
-    `own` are the person's training trials. `refit` makes a head of those and the session's labelled trials.
+    `training` are the person's training trials. `refit` makes a model of those and the session's labelled trials.
     `features_at` gives the method's kind of features, at a centre.
     """
 
@@ -37,16 +37,20 @@ class BaselineSession(Session):
         self,
         classes: Array,
         acquisition: Acquisition,
-        head: Head,
+        model: TargetModel,
         running: RunningCentre,
-        own: Features | None,
+        training: Features | None,
         features_at: Callable[[Trials, Centre], Features],
-        refit: Callable[[Features], Head],
+        refit: Callable[[Features], TargetModel],
         policy: RefitPolicy,
     ) -> None:
         super().__init__(classes, acquisition)
-        self._head, self._home, self._running = head, running.centre, running
-        self._own, self._refit, self._policy = own, refit, policy
+        self._model = model
+        self._training_centre = running.centre
+        self._running = running
+        self._training = training
+        self._refit = refit
+        self._policy = policy
         self._features_at = features_at
         self._labelled: list[Trials] = []
         self._transports: list[Array] = []  # each labelled trial's way to the training centre
@@ -55,18 +59,18 @@ class BaselineSession(Session):
         self._followed: set[float] = set()  # a trial whose label comes later must not move the centre again
 
     def _classify(self, trials: Trials, adapt: bool) -> Predictions:
-        trials = at_rate(trials, self._acquisition.sfreq) if self._head.form == "signal" else trials
+        trials = at_rate(trials, self._acquisition.sfreq) if self._model.form == "signal" else trials
         if adapt:
             trials.codes(self.classes_)
-        # One at a time if the head may change, or if it is a user's, which might look at the later trials of a call.
-        if not adapt or not (self._labelled or any(trials.y) or self._head.form == "signal"):
+        # One at a time if the model may change, or if it is a user's, which might look at the later trials of a call.
+        if not adapt or not (self._labelled or any(trials.y) or self._model.form == "signal"):
             return self._predict(trials, adapt)
         found = []
         for trial in (trials.select(np.array([index])) for index in range(len(trials))):
             found.append(self._predict(trial, adapt))
             self._keep(trial)
         return Predictions(
-            np.concatenate([own.chosen for own in found]), np.vstack([own.probabilities for own in found])
+            np.concatenate([part.chosen for part in found]), np.vstack([part.probabilities for part in found])
         )
 
     def _update(self, trials: Trials) -> None:
@@ -77,16 +81,17 @@ class BaselineSession(Session):
 
     def _predict(self, trials: Trials, adapt: bool) -> Predictions:
         if self._is_refit_due(adapt):
-            self._head = self._refit(self._target())
-            self._seen_at_fit, self._labels_at_fit = self._seen, len(self._labelled)
+            self._model = self._refit(self._target())
+            self._seen_at_fit = self._seen
+            self._labels_at_fit = len(self._labelled)
         features = self._features(trials)
-        if adapt or self._running.centre is not self._home:
+        if adapt or self._running.centre is not self._training_centre:
             features = self._features(self._moved(features, self._follow(features, adapt)))
-        return self._head.classify(getattr(features, self._head.form), self.classes_)
+        return self._model.classify(getattr(features, self._model.form), self.classes_)
 
     def _follow(self, features: Features, adapt: bool) -> Array:
         transports, self._running = reused(
-            RunningCentre.transports, self._running, features.covariances, self._home, adapt
+            RunningCentre.transports, self._running, features.covariances, self._training_centre, adapt
         )
         self._seen += adapt * len(transports)
         self._followed.update(map(_key, features.trials.X if adapt else ()))
@@ -99,12 +104,12 @@ class BaselineSession(Session):
         self._expects_label = is_labelled
 
     def _transport(self) -> Array:
-        return self._home.root @ self._running.centre.whitener + self._home.null
+        return self._training_centre.root @ self._running.centre.whitener + self._training_centre.null
 
     def _is_refit_due(self, adapt: bool) -> bool:
         count = len(self._labelled)
         if count > self._labels_at_fit:
-            labels = Counter(label for own in (*self._labelled, self._own) if own for label in own.y)
+            labels = Counter(label for part in (*self._labelled, self._training) if part for label in part.y)
             if min(labels[name] for name in as_text(self.classes_)) < self._policy.per_class:
                 return False
             return count >= self._policy.growth * self._labels_at_fit or not (adapt and self._expects_label)
@@ -118,15 +123,15 @@ class BaselineSession(Session):
             self._moved(self._features(trial), transport[None])
             for trial, transport in zip(self._labelled, self._transports, strict=True)
         ]
-        if self._own:
-            parts.insert(0, self._moved(self._own, np.eye(self._home.root.shape[-1])))
+        if self._training:
+            parts.insert(0, self._moved(self._training, np.eye(self._training_centre.root.shape[-1])))
         return self._features(Trials.joined(parts))
 
     def _features(self, trials: Trials) -> Features:
-        return self._features_at(trials, self._home)
+        return self._features_at(trials, self._training_centre)
 
     def _moved(self, features: Features, transports: Array) -> Trials:
-        return moved(features, transports, self._head.form)
+        return moved(features, transports, self._model.form)
 
 
 def _key(trial: Array) -> float:

@@ -10,7 +10,7 @@ from pyriemann.geometry.mean import mean_riemann
 from pyriemann.transfer import TLRotate, encode_domains
 from scipy.special import softmax
 
-from bci_mtml.baselines.base import Baseline, Cohort, Head
+from bci_mtml.baselines.base import Baseline, CohortFeatures, TargetModel
 from bci_mtml.baselines.logistic import BandLogistic, logistic
 from bci_mtml.baselines.selection import choose, step_limit_expected
 from bci_mtml.baselines.session import RefitPolicy
@@ -33,18 +33,21 @@ class WeightedTransfer(Baseline):
     def refit_policy(self) -> RefitPolicy:
         return super().refit_policy if self.needs_labels else RefitPolicy(growth=1, per_class=0)
 
-    def fit_head(self, cohort: Cohort, target: Features) -> Head:
-        return self._head(cohort, target, logistic(_TRANSFER_C), "tangent", _SOURCE_TRIALS)
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
+        return self._model(cohort, target, logistic(_TRANSFER_C), "tangent", _SOURCE_TRIALS)
 
-    def _head(self, cohort: Cohort, target: Features, classifier: Any, form: Form, source_trials: int) -> Head:
+    def _model(
+        self, cohort: CohortFeatures, target: Features, classifier: Any, form: Form, source_trials: int
+    ) -> TargetModel:
         sources = list(cohort.labelled(without=target).values())
-        vectors, borrowed = [self._aligned(cohort, own, target) for own in sources], sum(len(own.y) for own in sources)
+        vectors = [self._aligned(cohort, member, target) for member in sources]
+        borrowed = sum(len(member.y) for member in sources)
         X = np.concatenate([*vectors, target.labelled(form)] if len(target.y) else vectors)
-        y = np.concatenate([own.y for own in (*sources, target)])
+        y = np.concatenate([member.y for member in (*sources, target)])
         weights = np.r_[np.full(borrowed, min(1, source_trials / max(borrowed, 1))), np.ones(len(target.y))]
-        return Head(classifier.fit(X, y, sample_weight=weights), form)
+        return TargetModel(classifier.fit(X, y, sample_weight=weights), form)
 
-    def _aligned(self, cohort: Cohort, source: Features, target: Features) -> Array:
+    def _aligned(self, cohort: CohortFeatures, source: Features, target: Features) -> Array:
         return source.labelled("tangent")
 
 
@@ -55,10 +58,10 @@ class BandTransfer(WeightedTransfer):
     def takes_bands(self) -> bool:
         return True
 
-    def fit_head(self, cohort: Cohort, target: Features) -> Head:
-        return self._head(cohort, target, BandLogistic(), "bands", _BANDS_SOURCE_TRIALS)
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
+        return self._model(cohort, target, BandLogistic(), "bands", _BANDS_SOURCE_TRIALS)
 
-    def _aligned(self, cohort: Cohort, source: Features, target: Features) -> Array:
+    def _aligned(self, cohort: CohortFeatures, source: Features, target: Features) -> Array:
         return source.labelled("bands")
 
 
@@ -69,16 +72,20 @@ class Procrustes(WeightedTransfer):
     def needs_labels(self) -> bool:
         return True
 
-    def _aligned(self, cohort: Cohort, source: Features, target: Features) -> Array:
-        def means_of(own: Features) -> dict[str, Array]:
-            return cohort.once(own, lambda: class_means(own.labelled("recentred"), own.y))
+    def _aligned(self, cohort: CohortFeatures, source: Features, target: Features) -> Array:
+        def means_of(person: Features) -> dict[str, Array]:
+            return cohort.once(person, lambda: class_means(person.labelled("recentred"), person.y))
 
         stretch = np.sqrt(np.mean(target.logs**2) / np.mean(source.logs**2))
-        own, theirs = means_of(target), means_of(source)
-        if not (classes := sorted(own.keys() & theirs.keys())):
+        target_means = means_of(target)
+        source_means = means_of(source)
+        if not (classes := sorted(target_means.keys() & source_means.keys())):
             return stretch * source.labelled("tangent")
-        stretched = map_eigenvalues(np.stack([theirs[label] for label in classes]), lambda values: values**stretch)
-        anchors, domains = np.r_[stretched, [own[label] for label in classes]], ["source", "target"]
+        stretched = map_eigenvalues(
+            np.stack([source_means[label] for label in classes]), lambda values: values**stretch
+        )
+        anchors = np.r_[stretched, [target_means[label] for label in classes]]
+        domains = ["source", "target"]
         _, coded = encode_domains(anchors, np.tile(range(len(classes)), 2), np.repeat(domains, len(classes)))
         with step_limit_expected():
             rotation = TLRotate("target", maxiter=_ROTATION_STEPS).fit(anchors, coded).rotations_["source"]
@@ -99,13 +106,14 @@ def class_means(matrices: Array, labels: Array) -> dict[str, Array]:
 
 
 def _pooled_means(sources: tuple[Features, ...]) -> dict[str, Array]:
-    matrices = np.concatenate([own.labelled("recentred") for own in sources])
-    return class_means(matrices, np.concatenate([own.y for own in sources]))
+    matrices = np.concatenate([source.labelled("recentred") for source in sources])
+    return class_means(matrices, np.concatenate([source.y for source in sources]))
 
 
-def weighted_means(own: dict[str, Array], borrowed: dict[str, Array], source_share: float) -> _NearestMean:
+def weighted_means(target_means: dict[str, Array], borrowed: dict[str, Array], source_share: float) -> _NearestMean:
     """A class that only one side has takes that side's mean."""
-    classes, either = sorted(own | borrowed), borrowed | own
+    classes = sorted(target_means | borrowed)
+    either = borrowed | target_means
     means = [geodesic_riemann(either[label], borrowed.get(label, either[label]), source_share) for label in classes]
     return _NearestMean(np.array(classes), np.stack(means))
 
@@ -117,18 +125,19 @@ class MDWM(Baseline):
     def refit_policy(self) -> RefitPolicy:
         return RefitPolicy(growth=1, per_class=2)
 
-    def fit_head(self, cohort: Cohort, target: Features) -> Head:
-        borrowed, y = {}, target.y
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
+        borrowed = {}
+        y = target.y
         if sources := tuple(cohort.labelled(without=target).values()):
             borrowed = cohort.once(sources, lambda: _pooled_means(sources), of_sources=True)
         if not len(y):
-            return Head(weighted_means({}, borrowed, 0), "recentred")
+            return TargetModel(weighted_means({}, borrowed, 0), "recentred")
         X = target.labelled("recentred")
 
         def predict(train: Array, test: Array) -> list[Array]:
-            own = class_means(X[train], y[train])
-            heads = [weighted_means(own, borrowed, share) for share in _SOURCE_SHARES]
-            return [head.classes_[head.predict_proba(X[test]).argmax(axis=1)] for head in heads]
+            target_means = class_means(X[train], y[train])
+            models = [weighted_means(target_means, borrowed, share) for share in _SOURCE_SHARES]
+            return [model.classes_[model.predict_proba(X[test]).argmax(axis=1)] for model in models]
 
         share = choose(_SOURCE_SHARES, y, predict) if sources else 0
-        return Head(weighted_means(class_means(X, y), borrowed, share), "recentred")
+        return TargetModel(weighted_means(class_means(X, y), borrowed, share), "recentred")

@@ -26,7 +26,8 @@ from bci_mtml.evaluation.study import Study, check_whole
 
 logger = logging.getLogger(__name__)
 
-_SPLITS, _SIMULATED_SPLITS = 20, 3
+_SPLITS = 20
+_SIMULATED_SPLITS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,8 @@ class Design:
             if isinstance(one, VectorTasks):
                 studies.append(self._vector_study(one, methods))
             else:
-                conditions, cohorts_of_one = self._conditions(one, notes), self.cohorts(one, loading)
+                conditions = self._conditions(one, notes)
+                cohorts_of_one = self.cohorts(one, loading)
                 studies += [self.eeg_study(one, methods, cohorts_of_one, condition) for condition in conditions]
         return Plan(studies=studies, persons=persons, notes=notes, compared_by=self.by)
 
@@ -116,7 +118,7 @@ class Design:
     def _check(self) -> None:
         column = size_column(self.protocol)
         for name in (name for name, given in self.sizes.items() if given is not None and name != column):
-            owner = next(protocol for protocol, own in SIZE_COLUMN.items() if own == name)
+            owner = next(protocol for protocol, its_column in SIZE_COLUMN.items() if its_column == name)
             logger.warning("`%s=` is ignored: it belongs to `protocol='%s'`.", name, owner)
         check_whole("seed", [self.seed], 0)
         if self.people not in (None, "same", "different"):

@@ -149,9 +149,9 @@ def compare(
     if out is not None:
         from bci_mtml.report import write_report
 
-        decoded = [part_name(own) for own, rows in parts_of(results, settings) if "mtml" in set(rows["code"])]
+        decoded = [part_name(part) for part, rows in parts_of(results, settings) if "mtml" in set(rows["code"])]
         patterns = {name: eeg_studies[name].patterns() for name in decoded if name in eeg_studies}
-        failures = [own._replace(message=reword(own.message)) for own in outcome.failures]
+        failures = [failure._replace(message=reword(failure.message)) for failure in outcome.failures]
         trials = {name: study.trials for name, study in eeg_studies.items()}
         write_report(out, results, settings, patterns, failures, command, trials)
     return replace(outcome, results=results, settings=settings)

@@ -22,7 +22,7 @@ HANDS = ("left_hand", "right_hand")
 EIGHT_CHANNELS = ("FC3", "FC4", "C3", "Cz", "C4", "CP3", "CP4", "Pz")
 
 
-class Task(NamedTuple):
+class DecodingTask(NamedTuple):
     """A row of the table. Without a `cohort`, the other subjects are that."""
 
     title: str
@@ -46,22 +46,23 @@ def plan_without_labels(data_sets: Sequence[Trials], asked: Design, loading: Map
     return Plan(studies=studies, persons=persons, notes=notes)
 
 
-def tasks_of(trials: Trials) -> Iterator[Task]:
+def tasks_of(trials: Trials) -> Iterator[DecodingTask]:
     """Those that the data allows. Classes from different runs would come in blocks, so they are not mixed."""
-    hands, names = _of_classes(trials, HANDS), trials.ch_names or ()
-    yield Task(f"left/right, public cohort, {trials.X.shape[1]} channels", hands, PUBLIC)
+    hands = _of_classes(trials, HANDS)
+    names = trials.ch_names or ()
+    yield DecodingTask(f"left/right, public cohort, {trials.X.shape[1]} channels", hands, PUBLIC)
     if set(map(channel_key, EIGHT_CHANNELS)) < set(map(channel_key, names)):
         eight = hands.pick(match_channels(EIGHT_CHANNELS, names, trials.source))
-        yield Task("left/right, public cohort, 8 channels", eight, PUBLIC)
+        yield DecodingTask("left/right, public cohort, 8 channels", eight, PUBLIC)
     three = _of_classes(trials, [*HANDS, "feet"])
     if len(three) > len(hands) and not classes_follow_runs(three):
-        yield Task("left/right/feet, public cohort", three, PUBLIC)
+        yield DecodingTask("left/right/feet, public cohort", three, PUBLIC)
     if len(set(trials.subject)) > 1:
         labelled = trials.select(trials.y != UNLABELLED)
         if (count := len(set(labelled.y))) > 2 and not classes_follow_runs(labelled):
-            yield Task(f"{count} classes, the others as cohort", labelled, None)
+            yield DecodingTask(f"{count} classes, the others as cohort", labelled, None)
         else:
-            yield Task("left/right, the others as cohort", hands, None)
+            yield DecodingTask("left/right, the others as cohort", hands, None)
 
 
 def _check_hands(trials: Trials) -> None:

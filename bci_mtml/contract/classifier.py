@@ -37,11 +37,12 @@ class Predictions(NamedTuple):
     findings: Sequence[Findings] = ()  # each trial's troubles, from a method that checks the signal
 
 
-class Session(ABC):
+class ClassifierSession(ABC):
     """One person's model, whose centre can follow drift. The estimator that it came from stays as it was."""
 
     def __init__(self, classes: Array, acquisition: Acquisition) -> None:
-        self.classes_, self._acquisition = classes, acquisition
+        self.classes_ = classes
+        self._acquisition = acquisition
         self._answers = AnswerWatch(classes)
         self._waits_to_learn = False  # asked to learn, and has not yet been told to adapt
 
@@ -127,8 +128,9 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         self._validate_params()
         trials = as_trials(X, y, subjects, runs)
         check_orientation(trials)
-        self.classes_, self._acquisition = training_classes(trials, y, self._starts_from_cohort), Acquisition.of(trials)
-        cohort = {name or "0": own for name, own in reused(Trials.by_subject, trials).items()}
+        self.classes_ = training_classes(trials, y, self._starts_from_cohort)
+        self._acquisition = Acquisition.of(trials)
+        cohort = {name or "0": person for name, person in reused(Trials.by_subject, trials).items()}
         self.subjects_: list[str] = list(cohort)
         self.subject_: str | None = self.subjects_[0] if len(cohort) == 1 else None
         self._fit(cohort)
@@ -151,7 +153,8 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         by the new calibration.
         """
         check_is_fitted(self)
-        trials, personal = self._acquisition.read(X, y, runs=runs), copy.copy(self)
+        trials = self._acquisition.read(X, y, runs=runs)
+        personal = copy.copy(self)
         named = only_subject(trials)
         personal._add(trials, named if subject is None else group_name(subject))
         return personal
@@ -176,7 +179,7 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def start_session(
         self, subject: object = None, *, memory: float = 100, unknown: bool = False, learn: bool = False
-    ) -> Session:
+    ) -> ClassifierSession:
         """A copy of one person's model that can adapt causally, forgetting over `memory` trials.
 
         With `unknown`, or if the model assumes no one, the person starts from the shared part alone. With `learn`,
@@ -191,7 +194,8 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
         return tags
 
     @abstractmethod
@@ -202,14 +206,15 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         """Replace, never change, what `_fit` left: the uncalibrated model shares it."""
 
     @abstractmethod
-    def _session(self, subject: str | None, memory: float, learn: bool) -> Session:
+    def _session(self, subject: str | None, memory_trials: float, learn: bool) -> ClassifierSession:
         """For one of `subjects_`, or for an unknown person."""
 
     def _add(self, trials: Trials, subject: str | None) -> None:
         trials.codes(self.classes_)
         subject = unused_name(self.subjects_) if subject is None else subject
         self._calibrate(trials, subject)
-        self.subjects_, self.subject_ = list(dict.fromkeys([*self.subjects_, subject])), subject
+        self.subjects_ = list(dict.fromkeys([*self.subjects_, subject]))
+        self.subject_ = subject
 
     def _known(self, subject: object) -> str | None:
         if subject is None:
@@ -230,8 +235,10 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         trials = self._acquisition.read(X, subjects=subjects)
         parts = trials.by_subject()
         found = Predictions(np.empty(len(trials), int), np.empty((len(trials), len(self.classes_))))
-        for (name, own), model in zip(parts.items(), self._models_for(list(parts), subjects is not None), strict=True):
-            rows, part = trials.subject == name, self._session(model, np.inf, False)._classify(own, False)
+        models = self._models_for(list(parts), subjects is not None)
+        for (name, person), model in zip(parts.items(), models, strict=True):
+            rows = trials.subject == name
+            part = self._session(model, np.inf, False)._classify(person, False)
             found.chosen[rows], found.probabilities[rows] = part.chosen, part.probabilities
         warn_of_answers(trials, known_classes(trials, self.classes_, y), found.chosen, self.classes_)
         return found

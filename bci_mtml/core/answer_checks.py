@@ -12,7 +12,8 @@ from scipy.special import bdtr, bdtrc
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
 
-BELOW_CHANCE, ONE_CLASS = "below chance", "one class"
+BELOW_CHANCE = "below chance"
+ONE_CLASS = "one class"
 FEWEST_ANSWERS = 15
 _NEARLY_ALL = 0.9
 _ALPHA, _FAMILY_ALPHA = 0.01, 0.05  # for one check, and for all the checks of a study together
@@ -37,7 +38,8 @@ def below_chance(confusion: Array, classes: Sequence[object] | Array, n_checks: 
         for pair in pairs
     ]
     for what, counts, limit in candidates:
-        n_trials, n_right = int(counts.sum()), int(counts.trace())
+        n_trials = int(counts.sum())
+        n_right = int(counts.trace())
         # Chance is what these same answers score when shuffled, so a leaning to a rare class is not called a swap.
         chance = counts.sum(axis=0) @ counts.sum(axis=1) / max(n_trials, 1) ** 2
         if n_trials and bdtr(n_right, n_trials, chance) < limit:
@@ -54,7 +56,8 @@ def one_class(answers: Array, classes: Sequence[object] | Array, cues: Array | N
 
     Nothing is said of a few trials, or of trials that are known to be mostly of that class.
     """
-    n_trials, commonest = int(answers.sum()), int(answers.argmax())
+    n_trials = int(answers.sum())
+    commonest = int(answers.argmax())
     count = int(answers[commonest])
     if n_trials < FEWEST_ANSWERS or count < _NEARLY_ALL * n_trials:
         return None

@@ -30,7 +30,8 @@ def joined(blocks: Sequence[Array]) -> Array:
 
 def parts_of(vectors: Array, layout: Layout) -> list[Array]:
     """Each block's share of the vectors."""
-    parts, start = [], 0
+    parts = []
+    start = 0
     for length in lengths(layout):
         parts.append(vectors[..., start : start + length])
         start += length

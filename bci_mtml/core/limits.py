@@ -14,7 +14,8 @@ MAX_EPOCH_SAMPLES = 100_000
 MEMORY_VARIABLE = "BCI_MTML_MAX_MEMORY_GB"
 _GIB = 2**30
 _LARGEST_LIBRARY = 2**26
-_PROCESS, _CGROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_PROCESS = Path("/proc/self")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def memory_limit() -> float:

@@ -19,7 +19,8 @@ class Workspace:
 
     @contextmanager
     def open(self) -> Iterator[None]:
-        token, self._saved = _ACTIVE.set(self), {}
+        token = _ACTIVE.set(self)
+        self._saved = {}
         try:
             yield
         finally:

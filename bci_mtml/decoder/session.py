@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from bci_mtml.contract.classifier import Predictions, Session, unused_name
+from bci_mtml.contract.classifier import ClassifierSession, Predictions, unused_name
 from bci_mtml.core.blocks import Blocks
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
@@ -33,7 +33,7 @@ _BATCH_NUMBERS = 2**21  # in the covariances of all bands that are held at a tim
 _FEWEST_IN_BATCH = 16
 
 
-class DecoderSession(Session, Generic[Decoder]):
+class DecoderSession(ClassifierSession, Generic[Decoder]):
     def __init__(
         self, model: Model, subject: str | None, memory: float, learn: bool, wrap: Callable[[Model], Decoder]
     ) -> None:

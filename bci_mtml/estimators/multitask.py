@@ -303,8 +303,8 @@ class MultitaskDecoder(CohortEstimator):
         """The parameters that a model file holds."""
         return {name: getattr(self, name) for name in sorted([*COHORT_SETTINGS, "alpha", "rank", "sfreq"])}
 
-    def _session(self, subject: str | None, memory: float, learn: bool) -> DecoderSession["MultitaskDecoder"]:
-        return DecoderSession(self._model, subject, memory, learn, decoder_of)
+    def _session(self, subject: str | None, memory_trials: float, learn: bool) -> DecoderSession["MultitaskDecoder"]:
+        return DecoderSession(self._model, subject, memory_trials, learn, decoder_of)
 
     def _models_for(self, names: list[str], told: bool) -> list[str | None]:
         if None in (models := super()._models_for(names, told)):

@@ -34,7 +34,8 @@ class Split:
 
     def of(self, subject: str) -> "Split":
         """One subject's share, with that subject as the target."""
-        train, test = {subject: self.train[subject]}, {subject: self.test[subject]}
+        train = {subject: self.train[subject]}
+        test = {subject: self.test[subject]}
         return replace(self, train=train, test=test, target_subject=subject)
 
 
@@ -92,7 +93,8 @@ def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) 
     shares = ratio * counts + 1e-9
     quota = shares.astype(int)
     if quota.min() < 2:
-        least, rare = counts.min(), classes[counts.argmin()]
+        least = counts.min()
+        rare = classes[counts.argmin()]
         remedy = (
             f"Raise `train_ratio=` to {np.ceil(2000 / least) / 1000:g}" if least > 2 else "Leave it out (`classes=`)"
         )
@@ -108,9 +110,10 @@ def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) 
 
 def run_splits(trials: Trials, n_train: int) -> Iterator[Split]:
     """Train on `n_train` consecutive runs of each kind and test on the rest, in rotation, until all have trained."""
-    subjects, runs = rows_by_subject(trials), trials.session_runs()
+    subjects = rows_by_subject(trials)
+    runs = trials.session_runs()
     kinds = {name: list(_run_kinds(trials.y[rows], runs[rows]).values()) for name, rows in subjects.items()}
-    rounds = {name: max(map(len, own)) for name, own in kinds.items()}
+    rounds = {name: max(map(len, of_subject)) for name, of_subject in kinds.items()}
     for name, count in rounds.items():
         if not 0 < n_train < count:
             raise InputError(
@@ -182,7 +185,8 @@ def rows_by_session(trials: Trials, rows: Array) -> list[Array]:
 
 def session_split(trials: Trials, all_sessions: bool = False) -> Split:
     """Each subject's first session trains, and its next, or each later one, is predicted in recording order."""
-    train, test = {}, {}
+    train = {}
+    test = {}
     for name, rows in rows_by_subject(trials).items():
         first, *later = rows_by_session(trials, rows)
         if not later:
@@ -190,5 +194,6 @@ def session_split(trials: Trials, all_sessions: bool = False) -> Split:
                 f"Subject {name} has one session, and this protocol needs two. Leave it out (`subjects=`), or "
                 "use `protocol='by-run'`."
             )
-        train[name], test[name] = first, np.concatenate(later if all_sessions else later[:1])
+        train[name] = first
+        test[name] = np.concatenate(later if all_sessions else later[:1])
     return Split(None, 0, train, test)

@@ -15,7 +15,8 @@ def is_users_file(file: str | None) -> bool:
     """Whether code is neither Python's, nor an installed library's, nor ours."""
     if file is None or file.startswith("<frozen") or file.endswith(".pyx"):  # Cython keeps no full path.
         return False
-    path, homes = Path(file), (_PACKAGE, Path(sysconfig.get_path("stdlib")))
+    path = Path(file)
+    homes = (_PACKAGE, Path(sysconfig.get_path("stdlib")))
     return not ({"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, homes)))
 
 

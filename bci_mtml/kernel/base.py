@@ -67,7 +67,8 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         """
         self._check_parameters()
         # Copied, so that `set_params` changes nothing until the next fit.
-        self._fitted_kernel, self._fitted_alpha = self.kernel, self._alpha
+        self._fitted_kernel = self.kernel
+        self._fitted_alpha = self._alpha
         X = self._samples(X, reset=True)
         rng = check_random_state(self.random_state)
         self.similar_, self.dissimilar_ = self._choose_pairs(X, y, similar, dissimilar, rng)
@@ -112,7 +113,8 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         second = first if Y is None else self._samples(Y)
         check_memory(32 * len(first) * len(second), "Comparing these samples", "Pass a few rows at a time.")
         compare = _squared_distances if as_distance else Linear()
-        left, right = self._basis.coordinates(first), self._basis.coordinates(second)
+        left = self._basis.coordinates(first)
+        right = self._basis.coordinates(second)
         learned = compare(left @ self._factor, right @ self._factor)
         kernel = self._basis.kernel
         if kernel is not None and base is not None:
@@ -155,23 +157,27 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         dissimilar: ArrayLike | None,
         rng: np.random.RandomState,
     ) -> tuple[Array, Array]:
-        near, far = check_pairs(similar, "similar", len(X)), check_pairs(dissimilar, "dissimilar", len(X))
+        near = check_pairs(similar, "similar", len(X))
+        far = check_pairs(dissimilar, "dissimilar", len(X))
         if y is not None:
             check_consistent_length(X, labels := column_or_1d(y))
             same, other = draw_pairs(class_codes(labels), self.n_partners, rng)
-            near, far = np.vstack([near, same]), np.vstack([far, other])
+            near = np.vstack([near, same])
+            far = np.vstack([far, other])
         elif not len(near) + len(far):
             raise InputError("fit requires y to be passed, but the target y is None. Give labels or pairs.")
         if not len(far) and not self._alpha:
             raise InputError("With no dissimilar pair, a trace penalty learns zero. Give dissimilar pairs too.")
-        near, far = distinct_pairs(near), distinct_pairs(far)
+        near = distinct_pairs(near)
+        far = distinct_pairs(far)
         if (clash := np.isin(near @ [len(X), 1], far @ [len(X), 1])).any():
             raise InputError(f"The pair {near[clash][0].tolist()} is both similar and dissimilar. Keep one.")
         return near, far
 
     def _choose_landmarks(self, known: Array, rng: np.random.RandomState) -> Array:
         """Random samples, the constrained ones first."""
-        n, size = len(known), min(len(known), self.n_basis or len(known))
+        n = len(known)
+        size = min(len(known), self.n_basis or len(known))
         check_memory(8 * size * (5 * n + 6 * size), f"A basis of {size} for {n} samples", "Lower n_basis.")
         order = rng.permutation(n)
         return np.sort(order[np.argsort(~known[order], kind="stable")][:size])
@@ -184,7 +190,8 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         return Problem(points, pairs, np.repeat([1, -1], counts), np.repeat(self.bounds, counts) - fixed, cap)
 
     def _keep(self, solution: Solution) -> None:
-        self.n_iter_, self.duality_gap_ = max(1, solution.n_iter), solution.gap
+        self.n_iter_ = max(1, solution.n_iter)
+        self.duality_gap_ = solution.gap
         if solution.gap > self.tol:
             warnings.warn(
                 f"{type(self).__name__} stopped after {solution.n_iter} steps with a duality gap of "
@@ -218,7 +225,8 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
             value: Any = getattr(self, name)
             is_number = isinstance(value, Integral if whole else Real)
             if not (is_number and (0 < value < np.inf or (zero and value == 0))):
-                kind, least = "whole number" if whole else "number", "0 or more" if zero else "more than 0"
+                kind = "whole number" if whole else "number"
+                least = "0 or more" if zero else "more than 0"
                 raise InputError(f"{name} is {value!r}. Give a {kind}, {least}.")
 
     def __sklearn_tags__(self) -> Tags:

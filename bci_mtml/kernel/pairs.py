@@ -34,7 +34,8 @@ def draw_pairs(codes: Array, n_partners: int | None, rng: np.random.RandomState)
     # Sorted by class, a class is one stretch of a ring, and the other classes are the rest of that ring.
     ring = labelled[np.argsort(codes[labelled], kind="stable")]
     sizes = np.bincount(codes[ring])
-    size, start = sizes[codes[ring], None], (sizes.cumsum() - sizes)[codes[ring], None]
+    size = sizes[codes[ring], None]
+    start = (sizes.cumsum() - sizes)[codes[ring], None]
     position = np.arange(len(ring))[:, None]
     same, other = rng.random_sample((2, len(ring), n_partners))
     similar = start + (position - start + 1 + (same * (size - 1)).astype(int)) % size

@@ -39,18 +39,21 @@ def solve(
     current = _evaluate(problem, regulariser, np.zeros(len(problem.pairs)) if start is None else start)
     assert current is not None  # every regulariser has a maximiser at zero
     recent = deque([current.dual], maxlen=_MEMORY)
-    length, n_iter = float(problem.cap.mean()) / 10, 0
+    length = float(problem.cap.mean()) / 10
+    n_iter = 0
     while (gap := _relative_gap(problem, current)) > tol and n_iter < max_iter:
         n_iter += 1
         following = _step(problem, regulariser, current, length, min(recent))
         if following is None:
             break
-        moved, bent = following.multipliers - current.multipliers, current.violations - following.violations
+        moved = following.multipliers - current.multipliers
+        bent = current.violations - following.violations
         bent[moved == 0] = 0
         if (curvature := moved @ bent) <= 0:
             length *= 4
         else:
-            long, short = moved @ moved / curvature, curvature / (bent @ bent)
+            long = moved @ moved / curvature
+            short = curvature / (bent @ bent)
             length = short if short < long / 2 else long
         current = following
         recent.append(current.dual)
@@ -60,12 +63,15 @@ def solve(
 def solve_trace(problem: Problem, tol: float, max_iter: int) -> Solution:
     """For f(W) = tr W, whose dual is not smooth: solve again and again, each time staying near the last W."""
     rank = problem.points.shape[1]
-    W, multipliers, n_iter = np.zeros((rank, rank)), np.zeros(len(problem.pairs)), 0
+    W = np.zeros((rank, rank))
+    multipliers = np.zeros(len(problem.pairs))
+    n_iter = 0
     gap = 1.0
     while True:
         steps = min(_PROXIMAL_STEPS, max_iter - n_iter)
         factor, multipliers, _, used = solve(problem, Quadratic(W, 1, _REACH), gap / 10, steps, multipliers)
-        W, n_iter = factor @ factor.T, n_iter + max(used, 1)
+        W = factor @ factor.T
+        n_iter = n_iter + max(used, 1)
         primal = np.trace(W) + problem.cap @ problem.violations(factor).clip(0)
         # Shrunk until C <= I, the multipliers are feasible and bound the optimum from below.
         top = eigvalsh(problem.combine(multipliers), subset_by_index=(rank - 1, rank - 1))[0]
@@ -80,7 +86,8 @@ def _step(
 ) -> _Iterate | None:
     start = current.multipliers
     direction = (start + length * current.violations).clip(0, problem.cap) - start
-    slope, fraction = direction @ current.violations, 1.0
+    slope = direction @ current.violations
+    fraction = 1.0
     while slope > 0 and fraction > _SHORTEST_STEP:
         trial = _evaluate(problem, regulariser, start + fraction * direction)
         if trial is not None and trial.dual >= floor + 1e-4 * fraction * slope:

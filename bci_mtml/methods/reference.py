@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 from numpy.typing import ArrayLike
 
-from bci_mtml.baselines.base import Baseline, Cohort, Head
+from bci_mtml.baselines.base import Baseline, CohortFeatures, TargetModel
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.parameters import Interval, StrOptions
 from bci_mtml.data.acquisition import Acquisition
@@ -72,11 +72,11 @@ class ReferenceDecoder(CohortEstimator, Baseline):
         runs: ArrayLike | None = None,
     ) -> Self:
         super().fit(X, y, subjects, runs, X_target_unlabeled, X_target_labeled, y_target_labeled)
-        self.start_session()  # MOABB times `fit`, so the target's head is not left for later
+        self.start_session()  # MOABB times `fit`, so the target's model is not left for later
         return self
 
-    def fit_head(self, cohort: Cohort, target: Features) -> Head:
-        return self.build().fit_head(cohort, target)
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
+        return self.build().fit_target(cohort, target)
 
     def build(self) -> Baseline:
         """The method that this stands for, unfitted."""

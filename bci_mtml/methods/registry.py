@@ -16,7 +16,8 @@ from bci_mtml.contract.classifier import TrialClassifier
 from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.kernel import KernelLearner, TraceSSIKDR
 
-_BOOSTED_RANK, _KERNEL_RANK = 8, 10
+_BOOSTED_RANK = 8
+_KERNEL_RANK = 10
 _DECODER_REVISION = 3
 
 
@@ -29,6 +30,7 @@ class Method:
     revision: int = 1  # Raise it when the method's results change, so that a resumed run never mixes the two.
     cohort: str | None = None  # whom an evaluation fits it on, in place of the other subjects
     learns: bool = True  # False keeps a method that could learn from an online session's unlabelled trials from it
+    conventional: bool = False  # tangent space and logistic regression; calibration saved is measured against these
 
 
 def _decoder(**parameters: Any) -> Method:
@@ -56,11 +58,11 @@ BASELINES = {
     "csp": Method(lambda *_: PerSubject(TunedCSP(), "covariances"), revision=2),
     "leml": Method(lambda rank, seed: PerSubject(LEML(rank, seed), "logs"), takes_rank=True),
     "mdm": Method(lambda *_: PerSubject(MDM(), "covariances")),
-    "ts-lr": Method(lambda *_: PerSubject(logistic(), "tangent")),
-    "ts-lr-run-centred": Method(lambda *_: PerSubject(RunCentredLogistic(), "tangent")),
-    "ts-lr-pooled": Method(lambda *_: Pooled(PooledLogistic(), "tangent")),
+    "ts-lr": Method(lambda *_: PerSubject(logistic(), "tangent"), conventional=True),
+    "ts-lr-run-centred": Method(lambda *_: PerSubject(RunCentredLogistic(), "tangent"), conventional=True),
+    "ts-lr-pooled": Method(lambda *_: Pooled(PooledLogistic(), "tangent"), conventional=True),
     "ts-lr-transfer": Method(lambda *_: WeightedTransfer()),
-    "ts-lr-bands": Method(lambda *_: PerSubject(BandLogistic(), "bands"), needs_epochs=True),
+    "ts-lr-bands": Method(lambda *_: PerSubject(BandLogistic(), "bands"), needs_epochs=True, conventional=True),
     "ts-lr-transfer-bands": Method(lambda *_: BandTransfer(), needs_epochs=True, by_default=False),
     "mdwm": Method(lambda *_: MDWM()),
     "rpa": Method(lambda *_: Procrustes()),
@@ -86,7 +88,7 @@ METHODS = {
     "ts-lr-self-trained": Method(lambda *_: SelfTrainedLogistic(), by_default=False),
 }
 METHODS |= {
-    f"{name}-public": replace(METHODS[name], cohort="public", by_default=False)
+    f"{name}-public": replace(METHODS[name], cohort="public", by_default=False, conventional=False)
     for name in ("mtml", "ts-lr-pooled", "ts-lr-transfer", "ts-lr-transfer-bands", "mdwm", "rpa")
 }
 DEFAULT_METHODS = tuple(name for name, method in METHODS.items() if method.by_default)

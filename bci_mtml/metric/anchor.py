@@ -14,7 +14,8 @@ from bci_mtml.metric.objective.triplets import Triplets, require_triplets
 from bci_mtml.metric.solvers.factored import solve_on_factors
 from bci_mtml.metric.tasks import centred_tasks, separate_fits
 
-_N_NEAR, _N_FAR = 5, 15
+_N_NEAR = 5
+_N_FAR = 15
 _LEAST_RANK = 32
 _LEAST_SINGLE_TOL = 0.01  # single precision is twice as fast, and its rounding stalls much finer searches
 _BUDGET = 1e3  # the loss is bounded below, so this only guards a penalty of zero
@@ -82,15 +83,18 @@ class AnchorMetric(MetricLearner):
     def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
         rows, centred, spread = centred_tasks(samples, task_of)
         spread = self._spread = spread if fixed is None else self._spread
-        use_all, floor = self._uses_all_triplets(self.triplets, task_of), self.floor
-        scaled = [(own / spread).astype(np.float32 if self.tol >= _LEAST_SINGLE_TOL else float) for own in centred]
+        use_all = self._uses_all_triplets(self.triplets, task_of)
+        floor = self.floor
+        scaled = [(task / spread).astype(np.float32 if self.tol >= _LEAST_SINGLE_TOL else float) for task in centred]
         built = [
-            Task(own, _anchors(name, own[:, 0], labels[index], floor, use_all))
-            for name, own, index in zip(self.tasks_, scaled, rows, strict=True)
+            Task(task_samples, _anchors(name, task_samples[:, 0], labels[index], floor, use_all))
+            for name, task_samples, index in zip(self.tasks_, scaled, rows, strict=True)
         ]
-        dimension, rank = samples.shape[-1], self.rank or max(_LEAST_RANK, labels.max() + 1)
+        dimension = samples.shape[-1]
+        rank = self.rank or max(_LEAST_RANK, labels.max() + 1)
         held = None if fixed is None else fixed[:, :-dimension] * spread  # the loss adds the floor itself
-        factors, solutions = [np.zeros((dimension, 0))] * (len(rows) + 1), []
+        factors = [np.zeros((dimension, 0))] * (len(rows) + 1)
+        solutions = []
         for used, slots, members in separate_fits(self.sharing if fixed is None else "single-task", len(rows)):
             # The block that carries the floor gets the shared settings, even if it serves one task alone.
             carries = [fixed is None and slot == slots[0] for slot in slots]

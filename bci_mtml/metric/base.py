@@ -20,7 +20,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import check_groups, group_name
 from bci_mtml.core.limits import check_memory
 from bci_mtml.core.types import Array
-from bci_mtml.metric.embedding import UNSEEN, Embedding, mean_factor
+from bci_mtml.metric.embedding import UNSEEN, TaskEmbeddings, mean_factor
 from bci_mtml.metric.objective.geometry import GEOMETRIES
 from bci_mtml.metric.objective.problem import Solution
 from bci_mtml.metric.tasks import by_task, warn_without_tasks
@@ -71,17 +71,20 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         `stop_reason_` and `history_` then describe this last fit.
         """
         check_is_fitted(self)
-        new, embedding = copy(self).set_params(**self._fitted_params), self._embedding
+        new = copy(self).set_params(**self._fitted_params)
+        embedding = self._embedding
         samples, labels, task_of = new._check_training(X, y, tasks, reset=False)
         if new.sharing == "pooled":
-            own = [embedding.shared[:, :0]] * len(new.tasks_)
+            task_factors = [embedding.shared[:, :0]] * len(new.tasks_)
         else:
-            own = new._learn(samples, labels, task_of, embedding.shared if new.sharing == "multitask" else None)[1]
-        new._warn_if_zero(embedding.shared, own)
-        kept = np.setdiff1d(range(len(self.tasks_)), self._task_positions(new.tasks_, len(own)))
+            fixed = embedding.shared if new.sharing == "multitask" else None
+            task_factors = new._learn(samples, labels, task_of, fixed)[1]
+        new._warn_if_zero(embedding.shared, task_factors)
+        kept = np.setdiff1d(range(len(self.tasks_)), self._task_positions(new.tasks_, len(task_factors)))
         names = [*self.tasks_[kept], *new.tasks_]
         new.tasks_ = np.array(names if self.tasks_.dtype.kind == new.tasks_.dtype.kind else [*map(group_name, names)])
-        return new._adopt(replace(embedding, own=[*(embedding.own[task] for task in kept), *own]))
+        kept_factors = [embedding.task_factors[task] for task in kept]
+        return new._adopt(replace(embedding, task_factors=[*kept_factors, *task_factors]))
 
     def transform(self, X: ArrayLike, tasks: ArrayLike | None = None) -> Array:
         """Points whose Euclidean distances, within a task, are the learned ones. All tasks share their axes.
@@ -92,7 +95,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         `tasks` has one entry a sample, or is one name. Leaving it out gives the shared metric, and a warning if the
         tasks' metrics differ.
         """
-        samples, embedding = self._samples(X), self._embedding
+        samples = self._samples(X)
+        embedding = self._embedding
         if tasks is None and embedding.tasks_differ:
             warn_without_tasks(self, "transform")
         task_of = self._task_positions(tasks, len(samples))
@@ -101,9 +105,9 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
     def pairwise_distances(self, X: ArrayLike, Y: ArrayLike | None = None, task: Any = None) -> Array:
         """Distances (not squared) between the samples of `X` and of `Y` under one task's metric, or the shared one."""
-        samples = [self._samples(own) for own in ([X] if Y is None else [X, Y])]
+        samples = [self._samples(given) for given in ([X] if Y is None else [X, Y])]
         embed = self._embedding.task_points if np.ndim(task) == 0 else self._embedding.points
-        return euclidean_distances(*(by_task(embed, own, self._task_positions(task, len(own))) for own in samples))
+        return euclidean_distances(*(by_task(embed, side, self._task_positions(task, len(side))) for side in samples))
 
     @property
     def _n_features_out(self) -> int:
@@ -167,19 +171,22 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
                 stacklevel=4,
             )
 
-    def _keep(self, shared: Array, own: list[Array], samples: Array, task_of: Array) -> Self:
+    def _keep(self, shared: Array, task_factors: list[Array], samples: Array, task_of: Array) -> Self:
         self._fitted_params = self.get_params()  # `set_params` changes nothing until the next fit
-        self._warn_if_zero(shared, own)
-        embedding = Embedding(self.geometry, shared, own, mean_factor(shared, own), samples.mean(axis=0))
+        self._warn_if_zero(shared, task_factors)
+        embedding = TaskEmbeddings(
+            self.geometry, shared, task_factors, mean_factor(shared, task_factors), samples.mean(axis=0)
+        )
         return self._adopt(embedding.scaled_for(samples, task_of) if self.output == "spd" else embedding)
 
-    def _adopt(self, embedding: Embedding) -> Self:
-        self._embedding, self.shared_matrix_ = embedding, embedding.shared @ embedding.shared.T
-        self.task_matrices_ = np.stack([factor @ factor.T for factor in embedding.own])
+    def _adopt(self, embedding: TaskEmbeddings) -> Self:
+        self._embedding = embedding
+        self.shared_matrix_ = embedding.shared @ embedding.shared.T
+        self.task_matrices_ = np.stack([factor @ factor.T for factor in embedding.task_factors])
         return self
 
-    def _warn_if_zero(self, shared: Array, own: list[Array]) -> None:
-        empty = [str(name) for name, factor in zip(self.tasks_, own, strict=True) if not factor.any()]
+    def _warn_if_zero(self, shared: Array, task_factors: list[Array]) -> None:
+        empty = [str(name) for name, factor in zip(self.tasks_, task_factors, strict=True) if not factor.any()]
         if empty and not shared.any():
             warnings.warn(
                 f"The metric of task {', '.join(empty)} is zero, so all its distances are. Lower the "

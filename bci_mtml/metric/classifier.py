@@ -22,7 +22,7 @@ from bci_mtml.metric.voting.borrowing import distinct_rows, lendable, should_bor
 from bci_mtml.metric.voting.heads import local_mean_votes, nearest_mean_votes, neighbour_votes
 
 
-class _Head(NamedTuple):
+class _HeadSettings(NamedTuple):
     kind: str
     n_neighbors: int
     borrows: bool
@@ -79,10 +79,10 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, **array_rules(metric.geometry))
         self.metric_ = metric.fit(X, y, tasks=tasks)
         # Copied, so that `set_params` changes nothing until the next fit.
-        self._head = _Head(self.head, self.n_neighbors, self.borrow and metric.sharing != "single-task")
+        self._head = _HeadSettings(self.head, self.n_neighbors, self.borrow and metric.sharing != "single-task")
         self._samples = metric._samples(X)
         self.classes_, self._labels = np.unique(y, return_inverse=True)
-        self._own: list[Array] = []
+        self._task_rows: list[Array] = []
         self._references: list[Array] = []
         return self._enrol(metric._task_positions(0 if tasks is None else tasks, len(self._samples)))
 
@@ -97,7 +97,8 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
         new._samples = np.concatenate([self._samples, metric._samples(X)])
         task_of = metric._task_positions(tasks, len(new._samples) - len(self._samples))
         kept = self.metric_._task_positions(metric.tasks_, len(metric.tasks_))[: task_of.min()]
-        new._own, new._references = [self._own[task] for task in kept], [self._references[task] for task in kept]
+        new._task_rows = [self._task_rows[task] for task in kept]
+        new._references = [self._references[task] for task in kept]
         return new._enrol(task_of)
 
     def predict_proba(self, X: ArrayLike, tasks: ArrayLike | None = None) -> Array:
@@ -126,30 +127,33 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
         """Give each task of the last samples its rows, and the rows that it classifies among."""
         first = len(self._samples) - len(task_of)
         added = [first + np.flatnonzero(task_of == task) for task in np.unique(task_of)]
-        self._own, self._references = self._own + added, self._references + added
-        if self._head.borrows and len(self._own) > 1:
+        self._task_rows = self._task_rows + added
+        self._references = self._references + added
+        if self._head.borrows and len(self._task_rows) > 1:
             row_of = distinct_rows(self._samples)
             for task in np.unique(task_of):
                 self._references[task] = self._with_borrowed(task, row_of)
-        self.borrows_ = np.array([len(rows) > len(own) for rows, own in zip(self._references, self._own, strict=True)])
+        self.borrows_ = np.array(
+            [len(rows) > len(task_rows) for rows, task_rows in zip(self._references, self._task_rows, strict=True)]
+        )
         return self
 
     def _with_borrowed(self, task: int, row_of: Array) -> Array:
-        own = self._own[task]
-        rows = np.concatenate([own, lendable(own, self._everyone(), self._labels, row_of)])
-        if len(rows) == len(own):
-            return own
+        task_rows = self._task_rows[task]
+        rows = np.concatenate([task_rows, lendable(task_rows, self._everyone(), self._labels, row_of)])
+        if len(rows) == len(task_rows):
+            return task_rows
         samples = self._samples[rows]
         # The learned metric flatters the samples it was fitted to, so the plain one has a say too.
         views = [self.metric_._embedding.task_points(samples, task), samples.reshape(len(rows), -1)]
-        return rows if should_borrow(views, self._labels[rows], len(own), self._head.n_neighbors) else own
+        return rows if should_borrow(views, self._labels[rows], len(task_rows), self._head.n_neighbors) else task_rows
 
     def _everyone(self) -> Array:
-        return np.sort(np.concatenate(self._own))
+        return np.sort(np.concatenate(self._task_rows))
 
     def _votes(self, samples: Array, task: int) -> Array:
         rows = self._everyone() if task == UNSEEN else self._references[task]
-        points, known = (self.metric_._embedding.task_points(own, task) for own in (samples, self._samples[rows]))
+        points, known = (self.metric_._embedding.task_points(side, task) for side in (samples, self._samples[rows]))
         if self._head.kind == "mean":
             return nearest_mean_votes(points, known, self._labels[rows], len(self.classes_))
         vote = neighbour_votes if self._head.kind == "knn" else local_mean_votes

@@ -16,17 +16,18 @@ from bci_mtml.metric.tasks import by_task
 
 UNSEEN = -1  # the position of any task that was not fitted
 # Of an output's log-eigenvalues: a condition number of e^32 leaves two digits in the least one.
-_MOST_TRAINING_LOG, _MOST_LOG = 4.0, 16.0
+_MOST_TRAINING_LOG = 4.0
+_MOST_LOG = 16.0
 
 
-def mean_factor(shared: Array, own: list[Array]) -> Array:
+def mean_factor(shared: Array, task_factors: list[Array]) -> Array:
     """A factor of the tasks' mean metric."""
-    return np.hstack([shared, *(factor / np.sqrt(len(own)) for factor in own)])
+    return np.hstack([shared, *(factor / np.sqrt(len(task_factors)) for factor in task_factors)])
 
 
 @dataclass(frozen=True, eq=False)
-class Embedding:
-    """`shared` and `own` are factors of H_0 and of each H_t.
+class TaskEmbeddings:
+    """`shared` and `task_factors` are factors of H_0 and of each H_t.
 
     Distances fix a task's coordinates only up to a rotation and a shift. A classifier that follows sees all tasks
     at once, so each is rotated to lie closest to the factor `reference`, and all agree at the sample `centre`.
@@ -34,19 +35,21 @@ class Embedding:
 
     geometry: str
     shared: Array
-    own: list[Array]
+    task_factors: list[Array]
     reference: Array
     centre: Array
     spd_scale: float = 1.0
 
     @property
     def tasks_differ(self) -> bool:
-        return len(self.own) > 1 and any(factor.any() for factor in self.own)
+        return len(self.task_factors) > 1 and any(factor.any() for factor in self.task_factors)
 
     def factor(self, task: int) -> Array:
         if task != UNSEEN:
-            return np.hstack([self.shared, self.own[task]])
-        return self.shared if self.shared.any() and len(self.own) > 1 else mean_factor(self.shared, self.own)
+            return np.hstack([self.shared, self.task_factors[task]])
+        if self.shared.any() and len(self.task_factors) > 1:
+            return self.shared
+        return mean_factor(self.shared, self.task_factors)
 
     def task_points(self, samples: Array, task: int) -> Array:
         """Points to compare within one task only. They cost no alignment."""
@@ -75,7 +78,8 @@ class Embedding:
         return replace(self, spd_scale=_MOST_TRAINING_LOG / max(reach, _MOST_TRAINING_LOG))
 
     def _logarithms(self, samples: Array, task: int) -> Array:
-        samples, factor = samples - self.centre, self._aligned[task]
+        samples = samples - self.centre
+        factor = self._aligned[task]
         if self.geometry == "two-sided":
             return factor.T @ samples @ factor
         if self.geometry == "tangent":
@@ -90,7 +94,7 @@ class Embedding:
 
     @cached_property
     def _aligned(self) -> list[Array]:
-        factors = [compress(self.factor(task)) for task in [*range(len(self.own)), UNSEEN]]
+        factors = [compress(self.factor(task)) for task in [*range(len(self.task_factors)), UNSEEN]]
         width = max(1, *(factor.shape[1] for factor in factors))
         target, *factors = (
             np.pad(factor, ((0, 0), (0, width)))[:, :width] for factor in [compress(self.reference), *factors]

@@ -106,20 +106,20 @@ class FrobeniusMetric(MetricLearner):
         rows, centred, spread = centred_tasks(samples, task_of)
         if fixed is None:
             self.scale_ = float(self.scale or spread)
-        for name, own in zip(self.tasks_, rows, strict=True):
-            require_triplets(name, labels[own])
+        for name, task_rows in zip(self.tasks_, rows, strict=True):
+            require_triplets(name, labels[task_rows])
         constraints: list[Constraints]
         if self.constraints == "pairs":
             self._check_all_pairs(task_of, 'Use constraints="triplets".')
-            constraints = [PairConstraints(labels[own]) for own in rows]
+            constraints = [PairConstraints(labels[task_rows]) for task_rows in rows]
         else:
-            count = sum(min(count_triplets(labels[own]), self.max_triplets or np.inf) for own in rows)
+            count = sum(min(count_triplets(labels[task_rows]), self.max_triplets or np.inf) for task_rows in rows)
             check_memory(200 * count, f"{count:,} triplets", "Set max_triplets=10000.")
             rng = check_random_state(self.random_state)
-            constraints = [TripletConstraints(labels[own], self.max_triplets, rng) for own in rows]
+            constraints = [TripletConstraints(labels[task_rows], self.max_triplets, rng) for task_rows in rows]
         problem = RidgeProblem(
             GEOMETRIES[self.geometry],
-            [own / self.scale_ for own in centred],
+            [task_samples / self.scale_ for task_samples in centred],
             constraints,
             [Block([task], self.task_penalty) for task in range(len(rows))],
             LOSSES[self.loss],

@@ -91,8 +91,8 @@ def diagnose(
 
     metrics = [np.hstack([factors[0], factor]) for factor in factors[1:]]
     alone = [_restricted(problem, [task], 0.0) for task in range(len(sizes))]
-    trivial = np.array([own.evaluate(0 * factors[:1])[0] for own in alone])
-    training = [own.evaluate(factor[None])[0] for own, factor in zip(alone, metrics, strict=True)]
+    trivial = np.array([single.evaluate(0 * factors[:1])[0] for single in alone])
+    training = [single.evaluate(factor[None])[0] for single, factor in zip(alone, metrics, strict=True)]
 
     everyone = list(range(len(sizes)))
     joint = model.shared_penalty * model.task_penalty / (model.shared_penalty + model.task_penalty)
@@ -128,7 +128,7 @@ def _training_problem(
         raise InputError("The guarantees hold at the optimum, which this fit missed. Raise max_iter and refit.")
     twin = clone(model).set_params(scale=model.scale_)
     problem = twin._pose(*twin._check_training(X, y, tasks))
-    if any(isinstance(own, TripletConstraints) and not own.complete for own in problem.constraints):
+    if any(isinstance(task, TripletConstraints) and not task.complete for task in problem.constraints):
         raise InputError(
             "The guarantees need every triplet, and this model drew a sample. Refit with max_triplets=None "
             'or constraints="pairs".'

@@ -68,10 +68,13 @@ class MultitaskLMNN(MetricLearner):
         rows, centred, spread = centred_tasks(samples, task_of)
         if fixed is None:
             self.scale_ = spread
-        scaled, constraints = [own / self.scale_ for own in centred], []
-        for name, own, index in zip(self.tasks_, scaled, rows, strict=True):
+        scaled = [task_samples / self.scale_ for task_samples in centred]
+        constraints = []
+        for name, task_samples, index in zip(self.tasks_, scaled, rows, strict=True):
             require_triplets(name, labels[index])
-            constraints.append(ImpostorConstraints(own.reshape(len(own), -1), labels[index], self.n_neighbors))
+            constraints.append(
+                ImpostorConstraints(task_samples.reshape(len(task_samples), -1), labels[index], self.n_neighbors)
+            )
         blocks = [Block([task], self.task_penalty) for task in range(len(rows))]
         problem = RidgeProblem(GEOMETRIES[self.geometry], scaled, constraints, blocks, hinge)
         if fixed is None:

@@ -130,16 +130,18 @@ class MultitaskMetric(MetricLearner):
         rows, centred, spread = centred_tasks(samples, task_of)
         use_all = given is None and self._uses_all_triplets(self.triplets, task_of)
         built = [
-            Task(own / spread, self._triplets_of(name, own, labels[index], index, given, use_all))
-            for name, own, index in zip(self.tasks_, centred, rows, strict=True)
+            Task(task_samples / spread, self._triplets_of(name, task_samples, labels[index], index, given, use_all))
+            for name, task_samples, index in zip(self.tasks_, centred, rows, strict=True)
         ]
         unit = spread**2 if GEOMETRIES[self.geometry].linear else spread
-        factors, penalties = [np.zeros((samples.shape[-1], 0))] * (len(rows) + 1), np.full(len(rows) + 1, np.inf)
+        factors = [np.zeros((samples.shape[-1], 0))] * (len(rows) + 1)
+        penalties = np.full(len(rows) + 1, np.inf)
         solutions = []
         for slots, problem in self._problems(built, None if fixed is None else fixed * np.sqrt(unit)):
             solutions.append(self._solve(problem, slots))
             for slot, factor, penalty in zip(slots, solutions[-1].factors, problem.penalties, strict=True):
-                factors[slot], penalties[slot] = factor / np.sqrt(unit), penalty * unit
+                factors[slot] = factor / np.sqrt(unit)
+                penalties[slot] = penalty * unit
         if fixed is None:
             self.shared_penalty_ = penalties[-1]
         self._penalty_of = self._penalty_of | dict(zip(map(group_name, self.tasks_), penalties[:-1], strict=True))
@@ -156,10 +158,10 @@ class MultitaskMetric(MetricLearner):
         self, name: object, samples: Array, labels: Array, rows: Array, given: Array | None, use_all: bool
     ) -> Triplets:
         if given is not None:
-            own = given[np.isin(given[:, 0], rows)]
-            if not len(own):
+            of_task = given[np.isin(given[:, 0], rows)]
+            if not len(of_task):
                 raise InputError(f"No given triplet lies in task {name}. Add some, or leave the task out.")
-            return ListedTriplets(np.searchsorted(rows, own), len(rows))
+            return ListedTriplets(np.searchsorted(rows, of_task), len(rows))
         require_triplets(name, labels)
         if use_all:
             return AllTriplets(labels)
@@ -167,11 +169,13 @@ class MultitaskMetric(MetricLearner):
 
     def _problems(self, tasks: list[Task], fixed: Array | None) -> list[tuple[list[int], Problem]]:
         """Each separate fit, with the slot of each of its blocks: a task's position, or −1 for shared."""
-        geometry, joint, problems = GEOMETRIES[self.geometry], self.normalisation == "joint", []
+        geometry = GEOMETRIES[self.geometry]
+        joint = self.normalisation == "joint"
+        problems = []
         for used, slots, members in separate_fits(self.sharing if fixed is None else "single-task", len(tasks)):
             fractions = [self.shared_penalty if slot < 0 else self.task_penalty for slot in slots]
-            own = [tasks[index] for index in used]
-            problems.append((slots, Problem(geometry, own, members, fractions, joint, self.budget, fixed)))
+            used_tasks = [tasks[index] for index in used]
+            problems.append((slots, Problem(geometry, used_tasks, members, fractions, joint, self.budget, fixed)))
         return problems
 
     def _solve(self, problem: Problem, slots: list[int]) -> Solution:

@@ -14,8 +14,12 @@ def centred_tasks(samples: Array, task_of: Array) -> tuple[list[Array], list[Arr
     Dividing by that spread makes penalties and tolerances independent of the data's scale.
     """
     rows = [np.flatnonzero(task_of == task) for task in range(task_of.max() + 1)]
-    centred = [samples[own] - samples[own].mean(axis=0) for own in rows]
-    return rows, centred, np.sqrt(sum(np.vdot(own, own) for own in centred) / len(samples)) or 1.0
+    centred = [samples[task_rows] - samples[task_rows].mean(axis=0) for task_rows in rows]
+    return (
+        rows,
+        centred,
+        np.sqrt(sum(np.vdot(task_samples, task_samples) for task_samples in centred) / len(samples)) or 1.0,
+    )
 
 
 def separate_fits(sharing: str, n_tasks: int) -> list[tuple[list[int], list[int], list[list[int]]]]:

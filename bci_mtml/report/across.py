@@ -13,13 +13,13 @@ from bci_mtml.evaluation.analysis.meta_analysis import Combined, meta_analysis, 
 from bci_mtml.evaluation.analysis.scores import Scores, parts_of, scores_by_size
 from bci_mtml.evaluation.study import part_name
 from bci_mtml.report import answer, wording
-from bci_mtml.report.colours import variant_looks
+from bci_mtml.report.colours import variant_styles
 from bci_mtml.report.contrasts import MAX_PANELS
 from bci_mtml.report.drawing import GREY, house_style, panels
 
 
 @dataclass(frozen=True)
-class Across:
+class DataSetComparison:
     """Each data set's scores at one training size, and their meta-analysis. `noun` says if they are conditions."""
 
     noun: str
@@ -33,30 +33,34 @@ class Across:
     @property
     def means(self) -> pd.DataFrame:
         """By variant and data set; NaN where the results are incomplete."""
-        return pd.DataFrame({name: own.accuracy.mean().drop(own.incomplete) for name, own in self.data_sets.items()})
+        return pd.DataFrame(
+            {name: scores.accuracy.mean().drop(scores.incomplete) for name, scores in self.data_sets.items()}
+        )
 
 
-def across_sizes(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[Across]:
+def across_sizes(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[DataSetComparison]:
     """From the smallest size to the largest. Rows of all data sets are given together."""
-    sizes, names = scores_by_size(results), wording.part_names(settings)
+    sizes = scores_by_size(results)
+    names = wording.part_names(settings)
     if len(wording.source_names(settings)) == 1:  # Its name would stand in every column.
-        names = {part_name(own): wording.printable(own["condition"]) for own in settings["data_sets"]}
-    reference, found = answer.reference_variant(sizes, settings["methods"]) if sizes else "", []
+        names = {part_name(part): wording.printable(part["condition"]) for part in settings["data_sets"]}
+    reference = answer.reference_variant(sizes, settings["methods"]) if sizes else ""
+    found = []
     for scores in sizes:
         parts = {
-            names[part_name(own)]: Scores(scores.column, scores.size, rows)
-            for own, rows in parts_of(scores.rows, settings)
+            names[part_name(part)]: Scores(scores.column, scores.size, rows)
+            for part, rows in parts_of(scores.rows, settings)
             if len(rows)
         }
-        found.append(Across(wording.part_noun(settings), parts, meta_analysis(parts, reference)))
+        found.append(DataSetComparison(wording.part_noun(settings), parts, meta_analysis(parts, reference)))
     return found
 
 
-def main_size(sizes: Sequence[Across]) -> Across:
+def main_size(sizes: Sequence[DataSetComparison]) -> DataSetComparison:
     return max(sizes, key=lambda across: len(across.comparisons))
 
 
-def headline(across: Across) -> str:
+def headline(across: DataSetComparison) -> str:
     if not across.comparisons:
         return f"No two methods can be compared across these {across.noun}s"
     verdicts = {
@@ -72,7 +76,7 @@ def headline(across: Across) -> str:
     return f"Across the {across.noun}s, {across.comparisons[0].first} is {'; '.join(parts)}"
 
 
-def independence(across: Across, subject: str) -> str:
+def independence(across: DataSetComparison, subject: str) -> str:
     """What was assumed of who is who."""
     known = [persons_in(name, scores).values() for name, scores in across.data_sets.items()]
     count = len({person for persons in known for person in persons})
@@ -82,8 +86,9 @@ def independence(across: Across, subject: str) -> str:
 
 
 def summary_lines(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[str]:
-    lines, (subject, _) = [], wording.nouns(results)
-    for across in (own for own in across_sizes(results, settings) if own.comparisons):
+    lines = []
+    (subject, _) = wording.nouns(results)
+    for across in (at_size for at_size in across_sizes(results, settings) if at_size.comparisons):
         lines += ["", f"Meta-analysis{' (simulated data)' * settings['simulated']}, {across.setting}"]
         lines += [
             f"{wording.printable(f'{one.first} - {one.second}')}: standardised difference {one.standardised:+z.2f} "
@@ -95,18 +100,19 @@ def summary_lines(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[st
 
 
 @house_style()
-def forest_figure(across: Across, simulated: bool) -> Figure | None:
+def forest_figure(across: DataSetComparison, simulated: bool) -> Figure | None:
     """A panel for each comparison: the standardised difference on each data set, and combined."""
     if not (shown := across.comparisons[:MAX_PANELS]):
         return None
-    looks, names = variant_looks(pd.concat(own.rows for own in across.data_sets.values())), list(across.data_sets)
+    styles = variant_styles(pd.concat(scores.rows for scores in across.data_sets.values()))
+    names = list(across.data_sets)
     figure, all_axes = panels(len(shown), 3, (2.5, 0.28 * len(names) + 1.0), simulated, extra_width=1.5)
     for axes, one in zip(all_axes, shown, strict=True):
-        look = looks[one.second]
+        style = styles[one.second]
         for name, effect in one.effects.items():
             half = stats.t.ppf(0.975, effect.n_subjects - 1) / np.sqrt(effect.n_subjects)
-            axes.plot(effect.standardised + np.array([-half, half]), [names.index(name)] * 2, color=look["color"])
-            axes.plot(effect.standardised, names.index(name), **look)
+            axes.plot(effect.standardised + np.array([-half, half]), [names.index(name)] * 2, color=style["color"])
+            axes.plot(effect.standardised, names.index(name), **style)
         axes.plot(one.standardised, len(names), "D", color="black", markersize=7)
         axes.axvline(0, color=GREY, linewidth=0.8)
         axes.set_yticks(range(len(names) + 1), [*(wording.short(name, 26) for name in names), "combined"])

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from bci_mtml.evaluation.analysis import statistics
 from bci_mtml.evaluation.analysis.scores import Scores
 from bci_mtml.evaluation.analysis.statistics import Comparison, Saving
+from bci_mtml.methods.registry import METHODS
 from bci_mtml.report import wording
 
 DECODER = "mtml"
-# Tangent space and logistic regression: as it is usually run, with the decoder's run labels, and with its cohort.
-BASELINES = ("ts-lr", "ts-lr-run-centred", "ts-lr-pooled")
+# The first is run as usual. The others are given the decoder's run labels, its cohort or its bands.
+BASELINES = tuple(name for name, method in METHODS.items() if method.conventional)
 
 
 @dataclass(frozen=True)
-class Finding:
+class Conclusion:
     """What is known at one training size. `saver` is the best variant that is no baseline.
 
     `baseline` is the one that needs the fewest trials to match it, and None if none was run.
@@ -64,7 +65,7 @@ def _variant_of(sizes: Sequence[Scores], code: str) -> str | None:
     return next(filter(None, (scores.variant_of(code) for scores in sizes)), None)
 
 
-def find(sizes: Sequence[Scores], scores: Scores, reference: str) -> Finding:
+def conclude(sizes: Sequence[Scores], scores: Scores, reference: str) -> Conclusion:
     comparisons = statistics.compare(scores, reference)
     lead = next((one for one in comparisons if {one.first, one.second} == set(scores.ranking[:2])), None)
     if lead is not None and lead.first != scores.ranking[0]:
@@ -78,42 +79,42 @@ def find(sizes: Sequence[Scores], scores: Scores, reference: str) -> Finding:
         key=lambda name: (savings[name].needed, savings[name].bound == "more than"),
         default=next(iter(baselines), None),
     )
-    return Finding(scores, comparisons, lead, saver, savings.get(baseline or ""), baseline)
+    return Conclusion(scores, comparisons, lead, saver, savings.get(baseline or ""), baseline)
 
 
-def main_finding(findings: Sequence[Finding]) -> Finding:
+def main_conclusion(conclusions: Sequence[Conclusion]) -> Conclusion:
     """The smallest size at which the most methods have results: short calibration is the question."""
-    return max(findings, key=lambda finding: len(finding.scores.variants))
+    return max(conclusions, key=lambda conclusion: len(conclusion.scores.variants))
 
 
-def headline(finding: Finding, subject: str) -> str:
-    lead = finding.lead
+def headline(conclusion: Conclusion, subject: str) -> str:
+    lead = conclusion.lead
     if lead is None:
-        mean = wording.percent(finding.scores.accuracy[finding.leader].mean())
-        return f"{finding.leader} scores {mean}%, with nothing to compare it with"
+        mean = wording.percent(conclusion.scores.accuracy[conclusion.leader].mean())
+        return f"{conclusion.leader} scores {mean}%, with nothing to compare it with"
     if round(100 * lead.difference, 1) <= 0:
         return f"{lead.first} and {lead.second} are level"
     margin = f"{wording.percent(lead.difference)} points"
     # A steady runner-up can be beaten surely while a more variable third is not.
-    close = [one for one in finding.comparisons if lead.first in (one.first, one.second) and not one.significant]
+    close = [one for one in conclusion.comparisons if lead.first in (one.first, one.second) and not one.significant]
     if lead.significant and close:
         rival = close[0].second if close[0].first == lead.first else close[0].first
         return f"{lead.first} is {margin} ahead of {lead.second}, but not certainly ahead of {rival}"
     if lead.significant:
         return f"{lead.first} wins, {margin} ahead of {lead.second}"
     doubt = "the lead is not certain"
-    if finding.smallest_p >= statistics.ALPHA:
+    if conclusion.smallest_p >= statistics.ALPHA:
         doubt = f"there are too few {subject}s for a test to confirm it"
     return f"{lead.first} leads {lead.second} by {margin}, but {doubt}"
 
 
-def confidence(finding: Finding, subject: str, trial: str) -> str:
-    scores, lead = finding.scores, finding.lead
+def confidence(conclusion: Conclusion, subject: str, trial: str) -> str:
+    scores, lead = conclusion.scores, conclusion.lead
     means = scores.accuracy.mean().map(wording.percent)
     training = wording.count(scores.n_train, f"labelled {trial}")
-    text = f"With {training} a {subject} ({wording.setting(scores)}), {finding.leader} scores "
+    text = f"With {training} a {subject} ({wording.setting(scores)}), {conclusion.leader} scores "
     if lead is None:
-        return f"{text}{means[finding.leader]}%."
+        return f"{text}{means[conclusion.leader]}%."
     text += f"{means[lead.first]}% and {lead.second} {means[lead.second]}%. "
     if lead.interval is None:
         return f"{text}One {subject} allows no test and no interval."
@@ -123,46 +124,49 @@ def confidence(finding: Finding, subject: str, trial: str) -> str:
         f"{lead.first} is ahead in {lead.wins} of {lead.n_subjects} {subject}s; the 95% interval of the "
         f"difference is {low} to {high} points (corrected p {p if p.startswith('<') else '= ' + p})."
     )
-    return text if finding.smallest_p < statistics.ALPHA else f"{text} {too_few(finding, subject)}"
+    return text if conclusion.smallest_p < statistics.ALPHA else f"{text} {too_few(conclusion, subject)}"
 
 
-def too_few(finding: Finding, subject: str) -> str:
-    subjects = wording.count(len(finding.scores.accuracy), subject)
+def too_few(conclusion: Conclusion, subject: str) -> str:
+    subjects = wording.count(len(conclusion.scores.accuracy), subject)
     return (
         f"With {subjects}, no corrected p can "
-        f"fall below {wording.p_value(finding.smallest_p)}, however large the difference."
+        f"fall below {wording.p_value(conclusion.smallest_p)}, however large the difference."
     )
 
 
-def missing_baselines(finding: Finding) -> str:
+def missing_baselines(conclusion: Conclusion) -> str:
     """A lead of our decoder may come from what it is given rather than from what it does."""
-    scores = finding.scores
-    missing = [code for code in BASELINES[1:] if not scores.variant_of(code)]
-    if scores.variant_of(DECODER) != finding.leader or not scores.variant_of(BASELINES[0]) or not missing:
+    scores = conclusion.scores
+    missing = [code for code in BASELINES[1:] if not scores.variant_of(code) and not METHODS[code].needs_epochs]
+    if scores.variant_of(DECODER) != conclusion.leader or not scores.variant_of(BASELINES[0]) or not missing:
         return ""
     return (
-        f"Unlike {finding.leader}, {scores.variant_of(BASELINES[0])} is given neither the runs nor the other "
+        f"Unlike {conclusion.leader}, {scores.variant_of(BASELINES[0])} is given neither the runs nor the other "
         f"subjects. For a fairer test, run {' and '.join(missing)} too."
     )
 
 
-def calibration_saved(finding: Finding) -> str:
-    saver, saving, baseline = finding.saver, finding.saving, finding.baseline
+def calibration_saved(conclusion: Conclusion) -> str:
+    saver = conclusion.saver
+    saving = conclusion.saving
+    baseline = conclusion.baseline
     if baseline is None:
         return f"The calibration saved cannot be told: none of {', '.join(BASELINES)} has results here."
     unknown = f"The calibration saved against {baseline} cannot be told"
-    if finding.scores.column is None:
+    if conclusion.scores.column is None:
         return f"{unknown}: this protocol has one training size."
     if saving is None:
         return f"{unknown}: that takes complete results of {baseline} and of one other method."
-    used, needed = wording.count(saving.used, "trial"), wording.count(saving.needed, "trial")
-    if finding.saved is None:
+    used = wording.count(saving.used, "trial")
+    needed = wording.count(saving.needed, "trial")
+    if conclusion.saved is None:
         wider = "larger" if saving.bound == "more than" else "smaller"
         return (
             f"{unknown}: what {saver} scores with {used} lies outside the measured curve of {baseline}. "
             f"Add {wider} training sizes."
         )
     matching = f"{baseline} needs {saving.bound} {needed} to score what {saver} scores with {used}"
-    if finding.saved == "none":
+    if conclusion.saved == "none":
         return f"No calibration is saved: {matching}."
-    return f"{saver} saves {finding.saved} calibration trials a subject: {matching}."
+    return f"{saver} saves {conclusion.saved} calibration trials a subject: {matching}."

@@ -32,6 +32,9 @@ _OURS = {
     "euclidean": ("#999999", "D"),
     "logdet-kernel": ("#8C510A", "^"),
     "trace-ssikdr": ("#7B68EE", "v"),
+    "ts-lr-bands": ("#A50F15", "*"),
+    "ts-lr-transfer-bands": ("#7A0177", "h"),
+    "mtml-one-band": ("#4477AA", "s"),
     "mtml-filter-bank": ("#EE3377", "<"),
     "mtml-time-delay": ("#0099BB", ">"),
     "mtml-no-shared-metric": ("#EE7733", "p"),
@@ -43,6 +46,7 @@ _OURS = {
     "mtml-public": ("#004488", "D"),
     "ts-lr-pooled-public": ("#00654A", "s"),
     "ts-lr-transfer-public": ("#994F88", "o"),
+    "ts-lr-transfer-bands-public": ("#49006A", "d"),
     "mdwm-public": ("#6F4C9B", "X"),
     "rpa-public": ("#666633", "p"),
     "stml": ("#EE6677", "s"),
@@ -67,23 +71,24 @@ def class_colours(classes: Sequence[str]) -> dict[str, str]:
     return {name: fixed.get(name) or next(free) for name in classes}
 
 
-def method_looks(results: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """One of ours keeps its look under any name. A user's has a hollow marker, and a look drawn from its name."""
+def method_styles(results: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """One of ours keeps its style under any name. A user's has a hollow marker, and a style drawn from its name."""
     codes = dict(zip(results["method"], results["code"], strict=True))
-    looks: dict[str, dict[str, Any]] = {}
+    styles: dict[str, dict[str, Any]] = {}
     for method, code in codes.items():
         is_twin = code != method and list(codes.values()).count(code) > 1
         if code in _OURS and not is_twin:
-            looks[method] = dict(zip(("color", "marker"), _OURS[code], strict=True))
+            styles[method] = dict(zip(("color", "marker"), _OURS[code], strict=True))
         else:
             hue, shade, marker, _ = zlib.crc32(method.encode(errors="replace")).to_bytes(4)
-            degrees, lightness = _FREE_HUES[hue % len(_FREE_HUES)], 0.27 + 0.15 * shade / 256
+            degrees = _FREE_HUES[hue % len(_FREE_HUES)]
+            lightness = 0.27 + 0.15 * shade / 256
             colour = to_hex(colorsys.hls_to_rgb(degrees / 360, lightness, 0.8))
-            looks[method] = {"color": colour, "marker": _MARKERS[marker % len(_MARKERS)], "markerfacecolor": "white"}
-    return looks
+            styles[method] = {"color": colour, "marker": _MARKERS[marker % len(_MARKERS)], "markerfacecolor": "white"}
+    return styles
 
 
-def variant_looks(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
+def variant_styles(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """For the rows of `Scores`, in which a method may have several ranks."""
-    looks = method_looks(rows)
-    return {variant: looks[method] for variant, method in zip(rows["variant"], rows["method"], strict=True)}
+    styles = method_styles(rows)
+    return {variant: styles[method] for variant, method in zip(rows["variant"], rows["method"], strict=True)}

@@ -13,7 +13,7 @@ from bci_mtml.evaluation.analysis.scores import scores_by_size
 from bci_mtml.evaluation.analysis.statistics import ALPHA, Comparison
 from bci_mtml.evaluation.inputs.conditions import DATA_SETS
 from bci_mtml.report import answer, wording
-from bci_mtml.report.colours import variant_looks
+from bci_mtml.report.colours import variant_styles
 from bci_mtml.report.drawing import GREY, house_style, panels
 from bci_mtml.report.layout import lay_out
 
@@ -121,9 +121,11 @@ def _difference_lines(size: ConditionScores) -> list[str]:
 @house_style()
 def slope_figure(breakdown: Breakdown) -> Figure:
     """A panel for each method, the reference first: a grey line for each subject, and their mean."""
-    size, looks = breakdown.main, variant_looks(breakdown.main.scores.rows)
+    size = breakdown.main
+    styles = variant_styles(breakdown.main.scores.rows)
     variants = sorted(size.scores.ranking, key=lambda variant: variant != breakdown.reference)[:MAX_PANELS]
-    places, names = np.arange(len(size.conditions)), [wording.short(name, 16) for name in size.conditions]
+    places = np.arange(len(size.conditions))
+    names = [wording.short(name, 16) for name in size.conditions]
     most_columns = 4 if len(places) <= 4 else 2
     shape = (8.4 / max(min(len(variants), most_columns), 2), 2.6)
     figure, all_axes = panels(len(variants), most_columns, shape, breakdown.simulated)
@@ -131,7 +133,7 @@ def slope_figure(breakdown: Breakdown) -> Figure:
     for axes, variant in zip(all_axes, variants, strict=True):
         table = 100 * size.accuracy[variant]
         axes.plot(places, table.T, ".-", color=GREY, alpha=0.5 if len(table) <= 12 else 0.2, linewidth=0.8)
-        axes.plot(places, table.mean(), linewidth=2.2, markersize=7, **looks[variant])
+        axes.plot(places, table.mean(), linewidth=2.2, markersize=7, **styles[variant])
         axes.set_xticks(places, names, rotation=40 * is_crowded, ha="right" if is_crowded else "center")
         axes.set(title=variant, xlim=(-0.4, len(places) - 0.6))
         axes.grid(axis="y")

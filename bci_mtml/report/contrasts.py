@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from bci_mtml.evaluation.analysis.scores import Scores, by_subject
 from bci_mtml.evaluation.analysis.statistics import Comparison, chance, confidence_interval
 from bci_mtml.report import wording
-from bci_mtml.report.colours import variant_looks
+from bci_mtml.report.colours import variant_styles
 from bci_mtml.report.drawing import GREY, house_style, new_figure, panels
 
 MAX_PANELS = 16
@@ -21,14 +21,15 @@ def ranking_figure(scores: Scores, simulated: bool) -> Figure:
     """Each variant's mean and interval, over its subjects' own figures."""
     figure = new_figure(0.32 * len(scores.ranking) + 0.9, simulated)
     axes = figure.add_subplot()
-    looks = variant_looks(scores.rows)
+    styles = variant_styles(scores.rows)
     for row, variant in enumerate(scores.ranking):
-        values, look = 100 * scores.accuracy[variant].dropna(), looks[variant]
+        values = 100 * scores.accuracy[variant].dropna()
+        style = styles[variant]
         ink = 0.6 if len(values) <= _MAX_NAMED_SUBJECTS else 0.25
         axes.plot(values, np.full(len(values), row), "|", color=GREY, alpha=ink, markersize=9)
         if interval := confidence_interval(values):
-            axes.plot(np.clip(interval, 0, 100), [row, row], color=look["color"], linewidth=2.2)
-        axes.plot(values.mean(), row, markersize=7.5, **look)
+            axes.plot(np.clip(interval, 0, 100), [row, row], color=style["color"], linewidth=2.2)
+        axes.plot(values.mean(), row, markersize=7.5, **style)
     if guessing := chance(scores):
         axes.axvline(100 * guessing.level, color=GREY, linestyle=":")
         axes.text(100 * guessing.level, -0.65, "chance", color=GREY, ha="center", va="bottom")
@@ -49,13 +50,13 @@ def paired_figure(scores: Scores, comparisons: Sequence[Comparison], simulated: 
     shown = comparisons[:MAX_PANELS]
     side = 2.15 if len(shown) > 6 or len(shown) == 4 else 2.8
     figure, all_axes = panels(len(shown), 4, (side, side + 0.15), simulated, extra_width=0.3)
-    looks = variant_looks(scores.rows)
+    styles = variant_styles(scores.rows)
     limits = 100 * scores.cells.groupby("subject").mean().stack().agg(["min", "max"]) + [-4, 4]
     for axes, comparison in zip(all_axes, shown, strict=False):
         pairs = 100 * by_subject(scores.cells[[comparison.second, comparison.first]].dropna())
         is_small = len(pairs) <= _MAX_NAMED_SUBJECTS
         axes.axline((50, 50), slope=1, color=GREY, linewidth=0.8)
-        axes.plot(*pairs.to_numpy().T, " ", alpha=0.85, markersize=5 if is_small else 3, **looks[comparison.second])
+        axes.plot(*pairs.to_numpy().T, " ", alpha=0.85, markersize=5 if is_small else 3, **styles[comparison.second])
         if is_small and max(map(len, pairs.index)) <= 6:
             for subject, point in pairs.iterrows():
                 label = wording.printable(subject)

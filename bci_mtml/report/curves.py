@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from bci_mtml.evaluation.analysis.scores import Scores, scores_by_size, variant_name
 from bci_mtml.evaluation.analysis.statistics import chance, within_subject_error
 from bci_mtml.report import wording
-from bci_mtml.report.colours import method_looks, variant_looks
+from bci_mtml.report.colours import method_styles, variant_styles
 from bci_mtml.report.drawing import GREY, house_style, new_figure, panels
 
 _DASHES = ("-", "--", "-.")
@@ -28,18 +28,20 @@ def size_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool =
     if len(sizes) < 2:
         return None
     means = pd.DataFrame({scores.size: _means(scores, error) for scores in sizes})
-    errors = 100 * within_subject_error(pd.concat({own.size: own.accuracy for own in sizes}, axis=1)).unstack(0)
+    errors = 100 * within_subject_error(pd.concat({scores.size: scores.accuracy for scores in sizes}, axis=1)).unstack(
+        0
+    )
     figure = new_figure(max(4.2, 0.22 * min(len(means), 24)), simulated)
     axes = figure.add_subplot()
-    for method, look in method_looks(results).items():
+    for method, style in method_styles(results).items():
         ranks = _ranks(results, method)[::-1]
         drawn = [ranks[0], ranks[len(ranks) // 2], ranks[-1]] if len(ranks) > len(_DASHES) else ranks
         if results.loc[results["method"] == method, "rank"].isna().any():
             drawn = [None, *drawn]
         for rank, dashes in zip(drawn, cycle(_DASHES)):
             if (name := variant_name(method, rank)) in means.index:
-                axes.plot(means.columns, means.loc[name], linestyle=dashes, label=name, **look)
-                _draw_band(axes, means.loc[name], errors.loc[name], look["color"], len(means))
+                axes.plot(means.columns, means.loc[name], linestyle=dashes, label=name, **style)
+                _draw_band(axes, means.loc[name], errors.loc[name], style["color"], len(means))
     _draw_chance(axes, sizes[0], error)
     _label_sizes(axes, sizes, *wording.nouns(results))
     axes.set_ylabel(_quantity(error))
@@ -63,14 +65,14 @@ def rank_figure(results: pd.DataFrame, *, error: bool = False, simulated: bool =
     handles: dict[str, Any] = {}
     for axes, scores in zip(all_axes, sizes, strict=True):
         means = _means(scores, error)
-        for method, look in method_looks(results).items():
-            if own := _ranks(scores.rows, method):
-                values = means.reindex([variant_name(method, rank) for rank in own])
-                (handles[method],) = axes.plot(own, values, linewidth=2, zorder=3, **look)
+        for method, style in method_styles(results).items():
+            if method_ranks := _ranks(scores.rows, method):
+                values = means.reindex([variant_name(method, rank) for rank in method_ranks])
+                (handles[method],) = axes.plot(method_ranks, values, linewidth=2, zorder=3, **style)
             if method in means.index:
-                name = f"{method} (no set rank)" if own else method
+                name = f"{method} (no set rank)" if method_ranks else method
                 level = [means[method]] * 2
-                (handles[name],) = axes.plot([ranks[0], ranks[-1]], level, ls="--", lw=1, ms=3.5, **look)
+                (handles[name],) = axes.plot([ranks[0], ranks[-1]], level, ls="--", lw=1, ms=3.5, **style)
         axes.set(title=wording.setting(scores), xlabel="rank")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         if len(ranks) <= 6:
@@ -92,7 +94,8 @@ def session_figure(results: pd.DataFrame, *, simulated: bool = False) -> Figure 
     """
     if results["hits"].isna().all():
         return None
-    sizes, length = scores_by_size(results), int(results["n_test"].median())
+    sizes = scores_by_size(results)
+    length = int(results["n_test"].median())
     window = max(min(length, 10), length // 4)
     shape = (max(6.8 / len(sizes), 6.8 / 3), 3.8 if len(sizes) <= 3 else 2.8)
     figure, all_axes = panels(len(sizes), 3, shape, simulated, extra_width=2.2)
@@ -100,10 +103,12 @@ def session_figure(results: pd.DataFrame, *, simulated: bool = False) -> Figure 
     for axes, scores in zip(all_axes, sizes, strict=True):
         variants = [name for name in scores.variants if name not in scores.incomplete] or scores.variants
         curves = pd.concat({name: _moving_accuracy(scores, name, window, length) for name in variants}, axis=1)
-        means, errors, looks = curves.mean(), within_subject_error(curves), variant_looks(scores.rows)
+        means = curves.mean()
+        errors = within_subject_error(curves)
+        styles = variant_styles(scores.rows)
         for name in variants:
-            (handles[name],) = axes.plot(means[name], label=name, **looks[name])
-            _draw_band(axes, means[name], errors[name], looks[name]["color"], len(variants))
+            (handles[name],) = axes.plot(means[name], label=name, **styles[name])
+            _draw_band(axes, means[name], errors[name], styles[name]["color"], len(variants))
         if scores.size:
             axes.axvspan(0, scores.size, color=GREY, alpha=0.12, linewidth=0)
         axes.set(title=wording.count(scores.size or 0, "label"), xlabel="trials seen", xlim=(0, 1.03 * length))
@@ -119,7 +124,7 @@ def session_figure(results: pd.DataFrame, *, simulated: bool = False) -> Figure 
 def _moving_accuracy(scores: Scores, variant: str, window: int, length: int) -> pd.DataFrame:
     """In percent, by subject and trials seen. A subject's sessions are averaged."""
     rows = scores.rows[scores.rows["variant"] == variant]
-    hits = pd.DataFrame([pd.Series(own) for own in rows["hits"]], index=rows["subject"])
+    hits = pd.DataFrame([pd.Series(session) for session in rows["hits"]], index=rows["subject"])
     hits = hits.groupby(level=0, sort=False).mean().T
     hits = hits.reindex(range(length)).set_axis(np.arange(length) + 1)
     # Windows that overlap by more than half would add jitter, and nothing else.
@@ -164,7 +169,8 @@ def _draw_chance(axes: Axes, scores: Scores, error: bool) -> None:
 def _label_sizes(axes: Axes, sizes: list[Scores], subject: str, trial: str) -> None:
     label = wording.SIZE_NAMES[str(sizes[0].column)]
     if sizes[0].column == "calibration":
-        label, ticks = f"labelled calibration {trial}s", [f"{scores.size:g}" for scores in sizes]
+        label = f"labelled calibration {trial}s"
+        ticks = [f"{scores.size:g}" for scores in sizes]
     else:
         ticks = [f"{scores.size:g}\n({scores.n_train:.0f})" for scores in sizes]
     if len(sizes) <= 10:

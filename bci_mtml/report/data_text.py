@@ -17,7 +17,7 @@ _MOST_CLASS_COLUMNS = 12
 
 def describe_found(records: Sequence[Trials]) -> str:
     """A few lines, however large the study: its people, sessions, runs, classes and conditions."""
-    trials = Trials.joined([own.without_signal() for own in records])
+    trials = Trials.joined([record.without_signal() for record in records])
     people = in_order(trials.subject)
     n_sessions = len(set(zip(trials.subject, trials.session, strict=True)))
     n_runs = len(set(zip(trials.subject, trials.session_runs(), strict=True)))
@@ -28,7 +28,7 @@ def describe_found(records: Sequence[Trials]) -> str:
         "Sessions": listing(trials.session.tolist()),
         "Classes": _class_counts(trials.y),
     }
-    facts["Channels"] = " or ".join(dict.fromkeys(str(own.X.shape[1]) for own in records))
+    facts["Channels"] = " or ".join(dict.fromkeys(str(record.X.shape[1]) for record in records))
     lines = [*fact_lines(facts), *_condition_lines(trials)]
     return "\n".join([f"Found {', '.join(sizes)} in {trials.source}", *(f"  {printable(line)}" for line in lines)])
 

@@ -13,6 +13,7 @@ def lay_out(names: Column, columns: list[Column]) -> list[str]:
     for column in columns:
         width = max(map(len, column)) + 2
         if len(block[0]) + width > WIDTH and block is not margin:
-            lines, block = [*lines, *block, ""], margin
+            lines = [*lines, *block, ""]
+            block = margin
         block = [line + cell.rjust(width) for line, cell in zip(block, column, strict=True)]
     return [*lines, *block]

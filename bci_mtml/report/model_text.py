@@ -11,7 +11,8 @@ from bci_mtml.report.data_text import fact_lines, signal_facts, table_lines
 
 def describe_model(model: Model, patterns: Patterns) -> str:
     """Its settings, where each class desynchronises most, each subject's nearest other, and the bands' weights."""
-    signal, content = model.acquisition, "a cohort" if model.subjects else "the shared part alone, from a cohort"
+    signal = model.acquisition
+    content = "a cohort" if model.subjects else "the shared part alone, from a cohort"
     facts = {
         "Model": f"{content} of {wording.count(len(model.sources), 'subject')}{' (simulated data)' * signal.simulated}",
         "Settings": ", ".join(f"{name}={value}" for name, value in model.parameters.items() if value is not None),
@@ -23,7 +24,9 @@ def describe_model(model: Model, patterns: Patterns) -> str:
 
     def peaks(maps: Array) -> list[str]:
         names = signal.ch_names or [f"#{index}" for index in range(signal.n_channels)]
-        return [" ".join(names[index] for index in np.argsort(own)[:2]) if own.any() else "-" for own in maps]
+        return [
+            " ".join(names[index] for index in np.argsort(pattern)[:2]) if pattern.any() else "-" for pattern in maps
+        ]
 
     rows = [
         ["subject", "labelled", "unlabelled", *patterns.classes, "most like"],

@@ -21,10 +21,10 @@ COLUMNS = ("data", "task", "session", "n_subjects", *_METHODS, "best_peer", "lea
 def lead_table(results: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
     """Accuracies from 0 to 1. A method that failed for any subject has none."""
     rows = []
-    for own, part in parts_of(results, settings):
+    for task, part in parts_of(results, settings):
         for scores in scores_by_size(part):
             accuracy = scores.accuracy.drop(columns=scores.incomplete)
-            row = {"data": own["data"], "task": own["condition"], "session": "+".join(scores.sessions)}
+            row = {"data": task["data"], "task": task["condition"], "session": "+".join(scores.sessions)}
             row |= {"n_subjects": len(accuracy), **accuracy.mean()}
             if DECODER in accuracy and (peers := [name for name in PEERS if name in accuracy]):
                 best = accuracy[peers].mean().idxmax()
@@ -37,9 +37,11 @@ def lead_table(results: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFra
 
 
 def lead_text(table: pd.DataFrame, settings: Mapping[str, Any]) -> str:
-    names, lines = wording.source_names(settings), []
+    names = wording.source_names(settings)
+    lines = []
     for data, rows in table.groupby("data", sort=False):
-        first, tasks = rows.iloc[0], ["task", *rows["task"]]
+        first = rows.iloc[0]
+        tasks = ["task", *rows["task"]]
         sessions = wording.printable(f", session {first['session']}") * bool(first["session"])
         lines += [f"{names[data]}{sessions}, {wording.count(first['n_subjects'], 'subject')}: accuracy in %, no labels"]
         means = {name: [name, *map(wording.percent, rows[name])] for name in _METHODS}

@@ -34,8 +34,8 @@ class _Chapter:
     name: str
     prefix: str
     settings: Mapping[str, Any]
-    findings: list[answer.Finding]
-    main: answer.Finding | None
+    conclusions: list[answer.Conclusion]
+    main: answer.Conclusion | None
     reference: str
     sessions: conditions.Breakdown | None
     images: dict[str, str]
@@ -56,12 +56,17 @@ def write_report(
     `patterns` and the `trials` for the spectra are by `part_name`. `failures` are (variant, unit, message), and
     `command` repeats the run.
     """
-    names, figures, chapters = wording.part_names(settings), Path(folder) / "figures", []
+    names = wording.part_names(settings)
+    figures = Path(folder) / "figures"
+    chapters = []
     is_several = len(names) > 1
-    for number, (own, rows) in enumerate(parts_of(results, settings), 1):
-        prefix, part = f"data-{number}" * is_several, part_name(own)
+    for number, (part_settings, rows) in enumerate(parts_of(results, settings), 1):
+        prefix = f"data-{number}" * is_several
+        part = part_name(part_settings)
         chapters.append(
-            _chapter(names[part], prefix, rows, own, (patterns or {}).get(part), (trials or {}).get(part), figures)
+            _chapter(
+                names[part], prefix, rows, part_settings, (patterns or {}).get(part), (trials or {}).get(part), figures
+            )
         )
     found = conditions.by_condition(results, settings)
     breakdowns = {"conditions" + f"-{number}" * (len(found) > 1): one for number, one in enumerate(found, 1)}
@@ -99,10 +104,11 @@ def _chapter(
     trials: Trials | None,
     folder: Path,
 ) -> _Chapter:
-    sizes, simulated = scores_by_size(results), settings["simulated"]
+    sizes = scores_by_size(results)
+    simulated = settings["simulated"]
     reference = answer.reference_variant(sizes, settings["methods"]) if sizes else ""
-    findings = [answer.find(sizes, scores, reference) for scores in sizes]
-    main = answer.main_finding(findings) if findings else None
+    conclusions = [answer.conclude(sizes, scores, reference) for scores in sizes]
+    main = answer.main_conclusion(conclusions) if conclusions else None
     figures: dict[str, Figure | str | None] = {}
     if main:
         figures = {
@@ -124,7 +130,7 @@ def _chapter(
         name=name,
         prefix=prefix,
         settings=settings,
-        findings=findings,
+        conclusions=conclusions,
         main=main,
         reference=reference,
         sessions=sessions,

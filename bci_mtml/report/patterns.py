@@ -17,7 +17,8 @@ from bci_mtml.report import wording
 from bci_mtml.report.drawing import GREY, WIDTH, house_style, new_figure, panels
 from bci_mtml.report.topography import Topography, electrode_places
 
-MAX_CLASSES, MAX_SUBJECTS = 6, 12
+MAX_CLASSES = 6
+MAX_SUBJECTS = 12
 _MIN_PLACED = 5
 _MAX_TICKS = 32
 _DIVERGING = "RdBu_r"
@@ -110,7 +111,8 @@ class _Scalp:
         return float(min(drawn.max(), 1.25 * np.quantile(drawn, 0.98)) or drawn.max() or 1.0)
 
     def explain(self, figure: Figure, reach: float) -> None:
-        scale, all_axes = ScalarMappable(Normalize(-reach, reach), _DIVERGING), list(figure.axes)
+        scale = ScalarMappable(Normalize(-reach, reach), _DIVERGING)
+        all_axes = list(figure.axes)
         bar = figure.colorbar(scale, ax=all_axes, shrink=0.8, aspect=14, pad=0.02, extend="both")
         bar.set_label("relative power (dB)")
         if self.topography is None:
@@ -141,7 +143,8 @@ def _personal_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figu
     n_subjects, n_classes = personal.shape[:2]
     side = min(1.4, (WIDTH - 1.2) / n_subjects)
     figure = new_figure(side * n_classes + 0.6, simulated, max(4.8, side * n_subjects + 1.2))
-    grid, reach = figure.subplots(n_classes, n_subjects, squeeze=False), scalp.reach(personal)
+    grid = figure.subplots(n_classes, n_subjects, squeeze=False)
+    reach = scalp.reach(personal)
     for (row, column), axes in np.ndenumerate(grid):
         scalp.draw(axes, personal[column, row], reach, detailed=False)
         if row == 0:

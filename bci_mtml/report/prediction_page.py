@@ -41,7 +41,7 @@ class Curve:
 
 
 def _points(shares: Array) -> str:
-    return " ".join(f"{100 * trial / len(shares):.1f},{100 * (1 - own):.1f}" for trial, own in enumerate(shares, 1))
+    return " ".join(f"{100 * trial / len(shares):.1f},{100 * (1 - share):.1f}" for trial, share in enumerate(shares, 1))
 
 
 def write_page(
@@ -71,7 +71,7 @@ def write_page(
         results=results,
         people=people,
         mean=mean_accuracy(results),
-        n_with_control=len({own.subject for own in results if own.verdict is chance.Verdict.CONTROL}),
+        n_with_control=len({result.subject for result in results if result.verdict is chance.Verdict.CONTROL}),
         by_condition=_by_condition(results),
         spectra={name: Markup(rhythm_figure(caps, LARGE, simulated, classes)) for name, caps in rhythms.items()},
         on_spectra=caption(everyone) if everyone else no_spectra,
@@ -88,8 +88,8 @@ def _by_condition(results: Sequence[Result]) -> list[tuple[str, str, float, int]
     """The name and value of each condition that varies, with its mean accuracy and its number of people."""
     rows = []
     for name in results[0].conditions:
-        values = list(dict.fromkeys(own.conditions[name] for own in results))
+        values = list(dict.fromkeys(result.conditions[name] for result in results))
         for value in values if len(values) > 1 else ():
-            if mean := mean_accuracy([own for own in results if own.conditions[name] == value]):
+            if mean := mean_accuracy([result for result in results if result.conditions[name] == value]):
                 rows.append((name, value, *mean))
     return rows

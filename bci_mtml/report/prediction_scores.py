@@ -77,8 +77,8 @@ def results_of(answers: Answers, doubts: Sequence[Doubt]) -> list[Result]:
     for rows in _result_rows(answers.trials).values():
         result = _result(answers, rows)
         is_under = result.accuracy is not None and result.accuracy < (result.chance or 0)
-        own = [doubt for doubt in doubts if rows[0] in doubt.rows and (is_under or len(doubt.rows) == len(rows))]
-        results.append(replace(result, warnings=tuple(dict.fromkeys(doubt.kind for doubt in own))))
+        relevant = [doubt for doubt in doubts if rows[0] in doubt.rows and (is_under or len(doubt.rows) == len(rows))]
+        results.append(replace(result, warnings=tuple(dict.fromkeys(doubt.kind for doubt in relevant))))
     return results
 
 
@@ -87,10 +87,12 @@ def _result_rows(trials: Trials) -> dict[tuple[str, ...], Array]:
 
 
 def _result(answers: Answers, rows: Array) -> Result:
-    trials, findings = answers.trials, [answers.findings[row] for row in rows]
+    trials = answers.trials
+    findings = [answers.findings[row] for row in rows]
     scored = rows[answers.truth[rows] >= 0]
-    truth, chosen = answers.truth[scored], answers.chosen[scored]
-    bad = Counter(name for own in findings for finding in own for name in finding.channels)
+    truth = answers.truth[scored]
+    chosen = answers.chosen[scored]
+    bad = Counter(name for of_trial in findings for finding in of_trial for name in finding.channels)
     result = Result(
         subject=str(trials.subject[rows[0]]),
         session=str(trials.session[rows[0]]),
@@ -103,7 +105,8 @@ def _result(answers: Answers, rows: Array) -> Result:
     )
     if not len(scored):
         return result
-    labels, predicted = answers.classes[truth].tolist(), answers.classes[chosen].tolist()
+    labels = answers.classes[truth].tolist()
+    predicted = answers.classes[chosen].tolist()
     chance = chance_level(Counter(labels), len(answers.classes))
     bound = float(needed_to_beat(chance, len(scored)) / len(scored))
     scores = score(np.arange(len(answers.classes)), truth, truth, chosen, answers.probabilities[scored])
@@ -149,7 +152,8 @@ def _is_one_result(trials: Trials, rows: Array) -> bool:
 
 def _levels(trials: Trials) -> Iterator[dict[str, Array]]:
     """Ways to divide the trials, each part under its name."""
-    subject, session = {"subject": trials.subject}, {"session": trials.session}
+    subject = {"subject": trials.subject}
+    session = {"session": trials.session}
     yield {trials.source: np.arange(len(trials))}
     conditions = [{name: values} for name, values in trials.conditions.items()]
     by_person = [subject | condition for condition in conditions]

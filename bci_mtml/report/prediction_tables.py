@@ -22,11 +22,11 @@ def write_predictions(path: Path, answers: Answers) -> None:
         **{name: getattr(trials, name) for name in ("subject", "session", "run")},
         "label": trials.y,
         "predicted": answers.classes[answers.chosen],
-        **{f"p_{name}": own for name, own in zip(answers.classes, answers.probabilities.T, strict=True)},
-        "signal": np.array(["; ".join(map(str, own)) or "ok" for own in answers.findings]),
+        **{f"p_{name}": column for name, column in zip(answers.classes, answers.probabilities.T, strict=True)},
+        "signal": np.array(["; ".join(map(str, findings)) or "ok" for findings in answers.findings]),
     }
     columns |= _beside(trials.conditions, columns)
-    write_csv(path, list(columns), zip(*(own.tolist() for own in columns.values()), strict=True))
+    write_csv(path, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
 def write_summary(path: Path, results: Sequence[Result]) -> None:
@@ -63,23 +63,23 @@ def share(value: float | None) -> str:
 def describe_results(results: Sequence[Result]) -> str:
     """Columns that would be empty throughout are left out."""
     columns = [
-        ["subject", *(own.subject for own in results)],
-        ["session", *(own.session for own in results)],
-        *([name, *(own.conditions[name] for own in results)] for name in results[0].conditions),
-        ["trials", *(str(own.n_trials) for own in results)],
-        ["accuracy", *(share(own.accuracy) for own in results)],
-        ["chance bound", *(share(own.chance_bound) for own in results)],
-        ["AUC", *(MISSING if own.auc is None else f"{own.auc:.2f}" for own in results)],
-        ["trials to control", *(control_text(own) for own in results)],
-        ["bad channels", *(", ".join(own.bad_channels) for own in results)],
-        ["warning", *(", ".join(own.warnings) for own in results)],
+        ["subject", *(result.subject for result in results)],
+        ["session", *(result.session for result in results)],
+        *([name, *(result.conditions[name] for result in results)] for name in results[0].conditions),
+        ["trials", *(str(result.n_trials) for result in results)],
+        ["accuracy", *(share(result.accuracy) for result in results)],
+        ["chance bound", *(share(result.chance_bound) for result in results)],
+        ["AUC", *(MISSING if result.auc is None else f"{result.auc:.2f}" for result in results)],
+        ["trials to control", *(control_text(result) for result in results)],
+        ["bad channels", *(", ".join(result.bad_channels) for result in results)],
+        ["warning", *(", ".join(result.warnings) for result in results)],
     ]
     shown = [column for column in columns if set(column[1:]) - {"", MISSING}]
     lines = table_lines([list(map(printable, row)) for row in zip(*shown, strict=True)])
     if (mean := mean_accuracy(results)) and mean[1] > 1:
         lines.append(f"Mean accuracy of the {mean[1]} people: {mean[0]:.1%}")
     elif mean:
-        n_scored = sum(len(own.is_right) for own in results)
+        n_scored = sum(len(result.is_right) for result in results)
         lines.append(f"Accuracy on the {n_scored} that have one of the model's classes: {mean[0]:.1%}")
     return "\n".join(lines)
 

@@ -102,7 +102,8 @@ def rhythm_figure(
 
 def _draw_legend(root: Element, colours: Mapping[str, str], simulated: bool, width: int) -> int:
     """Returns its height."""
-    left, middle = 0.0, 10
+    left = 0.0
+    middle = 10
     if simulated:
         _add(root, "text", "simulated data", y=middle + 4, fill=ORANGE, font_size=12, font_weight=700)
         left = 124
@@ -110,7 +111,8 @@ def _draw_legend(root: Element, colours: Mapping[str, str], simulated: bool, wid
         label = "all trials" if name == UNLABELLED else wording.short(name, 24)
         length = 34 + _LETTER * len(label)
         if left + length > width:
-            left, middle = 0, middle + _LINE
+            left = 0
+            middle = middle + _LINE
         _add(root, "path", d=f"M{left:g} {middle}h18", stroke=colour, stroke_width=3)
         _add(root, "text", label, x=f"{left + 23:g}", y=middle + 4, fill=_INK, font_size=12)
         left += length
@@ -192,7 +194,8 @@ def _draw_spectra(
         _add(group, "path", d="".join(f"M{x(x.low)} {y(tick)}H{x(x.high)}" for tick in ticks), stroke=_GRID)
         across = x(spectra.frequencies)
         for index in shown:
-            mean, error = spectra.means[index, channel], spectra.errors[index, channel]
+            mean = spectra.means[index, channel]
+            error = spectra.errors[index, channel]
             if np.isfinite(mean).all():
                 colour = colours[spectra.classes[index]]
                 outline = f"{_points(across, y(mean + error))} {_points(across[::-1], y(mean - error)[::-1])}"

@@ -20,10 +20,10 @@ def describe_signal(trials: Trials) -> str:
 
 def _troubles(trials: Trials) -> Iterator[str]:
     montage = Montage.of(trials.ch_names, trials.X.shape[1], False)
-    for subject, own in replace(trials, average_reference=False).by_subject().items():
-        for session in in_order(own.session):
+    for subject, person in replace(trials, average_reference=False).by_subject().items():
+        for session in in_order(person.session):
             try:
-                told = summary(screened(covariances_of(own.select(own.session == session)), montage).findings)
+                told = summary(screened(covariances_of(person.select(person.session == session)), montage).findings)
             except InputError as error:  # the rest of the description is still of use
                 told = str(error)
             if told:

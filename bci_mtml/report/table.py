@@ -18,7 +18,7 @@ _QUANTILES = {"lowest": 0.0, "25%": 0.25, "median": 0.5, "75%": 0.75, "highest":
 def summary_table(results: pd.DataFrame, settings: Mapping[str, Any]) -> str:
     """The table of each data set or condition. For several, their meta-analysis follows, and what `by=` compares."""
     names = wording.part_names(settings)
-    lines = ["\n\n".join(_table(rows, own, names[part_name(own)]) for own, rows in parts_of(results, settings))]
+    lines = ["\n\n".join(_table(rows, part, names[part_name(part)]) for part, rows in parts_of(results, settings))]
     if "data_sets" in settings:
         lines += across.summary_lines(results, settings)
     for breakdown in conditions.by_condition(results, settings):

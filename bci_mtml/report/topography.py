@@ -30,7 +30,8 @@ def electrode_places() -> dict[str, tuple[str, list[float]]]:
 
     places = {}
     for name, (x, y, z) in mne.channels.make_standard_montage("spherical_1005").get_positions()["ch_pos"].items():
-        radius, angle = np.arctan2(np.hypot(x, y), z) / (np.pi / 2), np.arctan2(y, x)
+        radius = np.arctan2(np.hypot(x, y), z) / (np.pi / 2)
+        angle = np.arctan2(y, x)
         places[channel_key(name)] = name, np.round([radius * np.cos(angle), radius * np.sin(angle)], 3).tolist()
     return places
 
@@ -47,7 +48,8 @@ class Topography:
         self._spacing = np.median(KDTree(self._places).query(self._places, 2)[0][:, 1])
 
     def draw(self, axes: Axes, values: Array, colour_map: str, scale: Normalize, detailed: bool) -> None:
-        resolution, reach = 64 if detailed else 40, self._reach
+        resolution = 64 if detailed else 40
+        reach = self._reach
         centres = reach * np.linspace(-1, 1, 2 * resolution + 1)[1::2]
         pixels = np.stack(np.meshgrid(centres, centres), axis=-1).reshape(-1, 2)
         surface = RBFInterpolator(self._places, values, kernel="multiquadric", epsilon=2 / self._spacing)

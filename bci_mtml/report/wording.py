@@ -86,12 +86,12 @@ def part_names(settings: Mapping[str, Any]) -> dict[str, str]:
     """For each of a run's data sets or conditions, by its `part_name`."""
     names = source_names(settings)
     parts = settings.get("data_sets", [settings])
-    return {part_name(own): printable(part_name({**own, "data": names[own["data"]]})) for own in parts}
+    return {part_name(part): printable(part_name({**part, "data": names[part["data"]]})) for part in parts}
 
 
 def source_names(settings: Mapping[str, Any]) -> dict[str, str]:
     """For each of a run's data sets, without its folder unless that tells it from another."""
-    names = {own["data"]: data_name(own) for own in settings.get("data_sets", [settings])}
+    names = {part["data"]: data_name(part) for part in settings.get("data_sets", [settings])}
     return {data: printable(data) if list(names.values()).count(name) > 1 else name for data, name in names.items()}
 
 

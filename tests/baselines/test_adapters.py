@@ -23,7 +23,7 @@ from tests.cohorts import covariances, early, simulate
 
 X, y, who = simulate(subjects=3, trials=60, channels=5, effect=0.3)
 train, runs = early(who, 24), np.arange(len(y)) // 12 % 2
-own, test = train & (who == 1), ~train & (who == 1)
+calibration, test = train & (who == 1), ~train & (who == 1)
 
 
 def tangent(head):
@@ -69,7 +69,7 @@ def test_a_pipeline_predicts_as_it_does_alone_and_quietly(name, capsys):
     model = PerSubject(PIPELINES[name]).fit(X[train], y[train], who[train], runs[train])
     predicted, probabilities = model.predict(X[test], 1), model.predict_proba(X[test], 1)
     assert capsys.readouterr().out == "" and not wants_cohort(PIPELINES[name])
-    alone = clone(PIPELINES[name]).fit(X[own], y[own])
+    alone = clone(PIPELINES[name]).fit(X[calibration], y[calibration])
     np.testing.assert_array_equal(predicted, alone.predict(X[test]))
     if name != "margins":
         np.testing.assert_allclose(probabilities, alone.predict_proba(X[test]))
@@ -77,15 +77,15 @@ def test_a_pipeline_predicts_as_it_does_alone_and_quietly(name, capsys):
 
 def test_margins_of_any_size_keep_their_auc():
     pipeline, two = tangent(Perceptron(eta0=1e4)), y != "feet"
-    probabilities = PerSubject(pipeline).fit(X[own & two], y[own & two]).predict_proba(X[two])
-    margins = pipeline.fit(X[own & two], y[own & two]).decision_function(X[two])
+    probabilities = PerSubject(pipeline).fit(X[calibration & two], y[calibration & two]).predict_proba(X[two])
+    margins = pipeline.fit(X[calibration & two], y[calibration & two]).decision_function(X[two])
     assert roc_auc_score(y[two], probabilities[:, 1]) == roc_auc_score(y[two], margins) > 0.6
 
 
 def test_a_subject_who_lacks_a_class_has_the_right_columns():
     rows = train & ((who != 1) | (y != "feet"))
     probabilities = PerSubject(PIPELINES["margins"]).fit(X[rows], y[rows], who[rows]).predict_proba(X[test], 1)
-    alone = clone(PIPELINES["margins"]).fit(X[rows & own], y[rows & own])
+    alone = clone(PIPELINES["margins"]).fit(X[rows & calibration], y[rows & calibration])
     assert not probabilities[:, 0].any()
     np.testing.assert_array_equal(probabilities[:, 2] > 0.5, alone.predict(X[test]) == "right")
 
@@ -132,7 +132,9 @@ def test_our_decoder_behind_another_step_is_still_the_decoder():
     wrapped, plain = Pooled(make_pipeline(FunctionTransformer(), MultitaskDecoder())), MultitaskDecoder()
     for use in (
         lambda model: model.fit(C[train], y[train], who[train]).predict_proba(C, who),
-        lambda model: model.fit(C[cohort], y[cohort], who[cohort]).calibrate(C[own], y[own]).predict_proba(C),
+        lambda model: (
+            model.fit(C[cohort], y[cohort], who[cohort]).calibrate(C[calibration], y[calibration]).predict_proba(C)
+        ),
     ):
         np.testing.assert_allclose(use(wrapped), use(plain))
 
@@ -149,5 +151,5 @@ def test_any_pipeline_follows_drift(pipeline, form):
 
 
 def test_an_adapting_pipeline_never_sees_later_trials():
-    PerSubject(spy()).fit(X[own], y[own]).start_session().predict(X[:3], adapt=True)
+    PerSubject(spy()).fit(X[calibration], y[calibration]).start_session().predict(X[:3], adapt=True)
     assert Spy.calls[1:] == [(1, None)] * 3

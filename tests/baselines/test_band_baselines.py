@@ -44,7 +44,9 @@ def test_the_vectors_are_pyriemanns_for_each_view_after_shrinking_to_its_mean():
     for view, matrices in enumerate(features.covariances.swapaxes(0, 1)):
         mean = mean_riemann(matrices)
         expected = tangent_space(0.95 * matrices + 0.05 * mean, mean)
-        np.testing.assert_allclose(*(np.linalg.norm(own, axis=1) for own in (features.bands[:, view], expected)), 0.05)
+        np.testing.assert_allclose(
+            *(np.linalg.norm(vectors, axis=1) for vectors in (features.bands[:, view], expected)), 0.05
+        )
 
 
 @pytest.mark.parametrize("as_arrays", [False, True])

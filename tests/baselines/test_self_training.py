@@ -27,9 +27,9 @@ def test_a_session_is_the_pooled_regression_until_its_24th_trial_or_a_label():
 
 
 def test_an_unlabelled_calibration_is_refitted_with_balanced_guesses():
-    vectors = np.concatenate([tangent_space(own, mean_riemann(own)) for own in np.split(X, 4)])
+    vectors = np.concatenate([tangent_space(person, mean_riemann(person)) for person in np.split(X, 4)])
     personal = MODEL.calibrate(X[~KNOWN])
-    regression = LogisticRegression(C=personal.start_session()._head.classifier.C, max_iter=1000)
+    regression = LogisticRegression(C=personal.start_session()._model.classifier.C, max_iter=1000)
     odds = regression.fit(vectors[KNOWN], Y[KNOWN]).predict_proba(vectors[~KNOWN])
     regression.fit(vectors, np.r_[Y[KNOWN], regression.classes_[(odds / odds.mean(axis=0)).argmax(axis=1)]])
     np.testing.assert_allclose(personal.predict_proba(X[~KNOWN]), regression.predict_proba(vectors[~KNOWN]), atol=1e-3)

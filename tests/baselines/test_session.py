@@ -14,7 +14,7 @@ from tests.cohorts import CLASSES, covariances, simulate
 X, y, who = simulate(subjects=3, trials=72, channels=5, effect=0.5)
 C, cohort = covariances(X), np.flatnonzero(who < 2)[np.r_[:12, 72:84]]
 # A person whose classes look like other classes of the cohort: only their labels can help.
-own, contrary = C[who == 2], np.roll(y[who == 2], 1)
+person, contrary = C[who == 2], np.roll(y[who == 2], 1)
 
 
 def build(name):
@@ -30,16 +30,18 @@ def first(count):
 @pytest.mark.parametrize("name", ["ts-lr-pooled", "ts-lr-transfer", "mdwm", "mt-bml", "ts-lr", "rpa", "foreign"])
 def test_labels_are_learned_after_their_trial_is_scored_however_the_trials_are_cut(name):
     model = build(name)
-    none, some, more = (model.start_session(unknown=True).classify(own, adapt=True, y=first(n)) for n in (0, 27, 28))
+    none, some, more = (model.start_session(unknown=True).classify(person, adapt=True, y=first(n)) for n in (0, 27, 28))
     hits = [np.mean(CLASSES[found.chosen[27:]] == contrary[27:]) for found in (none, some)]
     assert hits[0] < 0.2 and hits[1] > 0.6
     np.testing.assert_array_equal(some.probabilities[:28], more.probabilities[:28])
     session, pieces = model.start_session(unknown=True), []
     for rows in np.split(np.arange(72), [1, 20, 32]):
-        pieces.append(session.classify(own[rows], adapt=True, y=first(27)[rows]).probabilities)
+        pieces.append(session.classify(person[rows], adapt=True, y=first(27)[rows]).probabilities)
         session = pickle.loads(pickle.dumps(session))
     np.testing.assert_allclose(np.concatenate(pieces), some.probabilities, atol=1e-6)
-    np.testing.assert_array_equal(model.start_session(unknown=True).predict_proba(own, adapt=True), none.probabilities)
+    np.testing.assert_array_equal(
+        model.start_session(unknown=True).predict_proba(person, adapt=True), none.probabilities
+    )
 
 
 @pytest.mark.parametrize("data", [C, X], ids=["covariances", "epochs"])
@@ -61,5 +63,5 @@ def test_refits_are_few_for_a_users_estimator_and_search_no_c_again(monkeypatch)
             kind, "fit", lambda self, X, y, fit=kind.fit, log=own_sizes: log.append(len(X) - 24) or fit(self, X, y)
         )
     for name in ("foreign", "ts-lr-pooled"):
-        build(name).start_session(unknown=True).classify(own, adapt=True, y=first(20))
+        build(name).start_session(unknown=True).classify(person, adapt=True, y=first(20))
     assert sizes == {MDM: [0, 1, 2, 4, 8, 16, 20, 20], LogisticRegressionCV: [0]}  # the last, at the settled centre

@@ -48,7 +48,7 @@ def test_paths_trials_and_epochs_give_the_same_table_and_leave_nothing_behind(tm
     chosen = {"subjects": [0, 2], "classes": ["left", "feet"], "channels": ["C3", "FC3", "FC4"]}
     tables = [evaluate(data, "ts-lr", **QUICK, **chosen) for data in (Path("a.npz"), trials, epochs)]
     for table in tables[1:]:
-        assert_frame_equal(*(own.drop(columns=["data", "fit_seconds"]) for own in (table, tables[0])))
+        assert_frame_equal(*(side.drop(columns=["data", "fit_seconds"]) for side in (table, tables[0])))
     assert list(tables[0].subject) == ["0", "2"] * 2 and set(tables[0].n_test) == {28}
     assert {path.name for path in tmp_path.iterdir()} == {"a.npz", "b.npz"}
 
@@ -86,10 +86,12 @@ def test_predictions_give_every_score_again_and_name_the_trial(no_report):
     assert list(rows.label) == list(np.char.add("'", trials.y[rows.trial]))
     assert list(rows.subject + rows.run) == list(trials.subject[rows.trial] + trials.run[rows.trial])
     groups = rows.groupby(["split", "method", "rank", "subject"], sort=False, dropna=False)
-    for row, (_, own) in zip(table.itertuples(), groups, strict=True):
-        assert (row.n_test, row.accuracy) == (len(own), np.mean(own.label == own.predicted))
-        assert row.balanced_accuracy == pytest.approx(balanced_accuracy_score(own.label, own.predicted))
-        assert row.auc == pytest.approx(roc_auc_score(own.label, own.filter(like="p_="), multi_class="ovr"), abs=1e-3)
+    for row, (_, fit_rows) in zip(table.itertuples(), groups, strict=True):
+        assert (row.n_test, row.accuracy) == (len(fit_rows), np.mean(fit_rows.label == fit_rows.predicted))
+        assert row.balanced_accuracy == pytest.approx(balanced_accuracy_score(fit_rows.label, fit_rows.predicted))
+        assert row.auc == pytest.approx(
+            roc_auc_score(fit_rows.label, fit_rows.filter(like="p_="), multi_class="ovr"), abs=1e-3
+        )
     next(Path("out/parts").iterdir()).unlink()
     Path("out/predictions.csv").unlink()
     evaluate(**options)  # Once asked for, they keep up with the results.

@@ -37,12 +37,12 @@ def test_models_and_sessions_pickle_and_ignore_later_parameters(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["mtml", "ts-lr", "ts-lr-pooled", "ts-lr-transfer", "mdwm", "rpa", "lem", "mt-bml"])
 def test_unlabelled_trials_count_beside_labelled_ones(name):
-    cohort, own = (X[who < 2], y[who < 2], who[who < 2]), np.flatnonzero(who == 2)
-    labelled = {"X_target_labeled": X[own[:9]], "y_target_labeled": y[own[:9]]}
+    cohort, person = (X[who < 2], y[who < 2], who[who < 2]), np.flatnonzero(who == 2)
+    labelled = {"X_target_labeled": X[person[:9]], "y_target_labeled": y[person[:9]]}
     unclear = simulate(seed=1, channels=5, effect=0)[0]  # on clear trials, neighbours may vote alike at any centre
     few = build(name).fit(*cohort, **labelled).predict_proba(unclear)
-    more = build(name).fit(*cohort, **labelled, X_target_unlabeled=X[own[9:]]).predict_proba(unclear)
-    partly = build(name).fit(*cohort).calibrate(X[own], np.where(np.arange(30) < 9, y[own], ""))
+    more = build(name).fit(*cohort, **labelled, X_target_unlabeled=X[person[9:]]).predict_proba(unclear)
+    partly = build(name).fit(*cohort).calibrate(X[person], np.where(np.arange(30) < 9, y[person], ""))
     np.testing.assert_allclose(partly.predict_proba(unclear), more)
     assert not np.allclose(few, more)
 
@@ -50,10 +50,10 @@ def test_unlabelled_trials_count_beside_labelled_ones(name):
 @pytest.mark.parametrize("name", ["mtml", "ts-lr-transfer", "ts-lr-pooled", "mdwm"])
 def test_a_recalibrated_member_does_not_borrow_from_their_own_labels(name):
     epochs, labels, subjects = simulate(subjects=2, trials=40, channels=16, effect=0)  # only memory can beat chance
-    own = subjects == 0
-    again = build(name).fit(epochs, labels, subjects).calibrate(epochs[own], subject=0)
+    is_first = subjects == 0
+    again = build(name).fit(epochs, labels, subjects).calibrate(epochs[is_first], subject=0)
     assert again.subjects_ == ["0", "1"]
-    assert again.score(epochs[own], labels[own]) < 0.55
+    assert again.score(epochs[is_first], labels[is_first]) < 0.55
 
 
 @pytest.mark.parametrize("name", ["mtml", "ts-lr-run-centred"])

@@ -27,9 +27,9 @@ def test_scores_agree_with_scikit_learn(count, seed):
 
 
 def test_what_is_undefined_is_empty():
-    def scores(own, chosen, has_scores=True):
+    def scores(subject_labels, chosen, has_scores=True):
         y = CLASSES[chosen]
-        row = score(CLASSES, CLASSES[own], y, np.array(chosen), np.eye(4)[chosen] if has_scores else None)
+        row = score(CLASSES, CLASSES[subject_labels], y, np.array(chosen), np.eye(4)[chosen] if has_scores else None)
         return row["kappa"], row["balanced_accuracy"], row["auc"]
 
     assert scores([0, 2], [0, 2]) == (1, 1, 1)  # a subject need not have every class

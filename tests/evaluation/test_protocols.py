@@ -123,7 +123,7 @@ def test_predicting_changes_no_fitted_value():
     def arrays(part):
         if is_dataclass(part):
             return [array for field in fields(part) for array in arrays(getattr(part, field.name))]
-        return [a for own in part.values() for a in arrays(own)] if isinstance(part, dict) else [np.array(part)]
+        return [a for value in part.values() for a in arrays(value)] if isinstance(part, dict) else [np.array(part)]
 
     decoder = MultitaskDecoder().fit(TRIALS.select(position < 24))
     before = arrays(decoder._model)
@@ -138,7 +138,7 @@ def test_adaptation_sees_earlier_trials_only_and_helps_every_method(method):
     gain = np.where(position[:, None] >= 36, [1, 0.5, 1.7, 1, 1], 1)
     drifted, split = replace(TRIALS, X=TRIALS.X * gain[:, None] * gain[..., None]), protocols.session_split(TRIALS)
     shorter = replace(split, test={name: rows[:10] for name, rows in split.test.items()})
-    whole, start = (probabilities(drifted, own, method, "0", adapt=True) for own in (split, shorter))
+    whole, start = (probabilities(drifted, tested, method, "0", adapt=True) for tested in (split, shorter))
     np.testing.assert_allclose(whole[:10], start, atol=1e-12)
     still, adapted = (
         results(EEGStudy(drifted, [method], f"cross-session{kind}"))["accuracy"].mean()

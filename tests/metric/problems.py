@@ -20,7 +20,7 @@ def vector_tasks(seed=0, sizes=(12, 10, 14), dimension=3, gap=1.0):
 
 def matrix_tasks(seed=0, sizes=(10, 9), gap=1.0):
     X, y, tasks = vector_tasks(seed, sizes, 9, gap)
-    return np.stack([expm(0.2 * (own + own.T)) for own in X.reshape(-1, 3, 3)]), y, tasks
+    return np.stack([expm(0.2 * (matrix + matrix.T)) for matrix in X.reshape(-1, 3, 3)]), y, tasks
 
 
 def data_for(geometry, **options):

@@ -26,10 +26,10 @@ def test_the_anchor_loss_and_its_gradient_match_a_loop(neighbours):
     anchors = NeighbourAnchors(X, y, 0.5, *neighbours) if neighbours else AllAnchors(X, y, 0.5)
 
     def naive(flat):
-        terms, own = [], flat.reshape(10, 3)
+        terms, points = [], flat.reshape(10, 3)
         for i in np.flatnonzero(y != 2):
             plain = ((X - X[i]) ** 2).sum(axis=1)
-            distances, order = ((own - own[i]) ** 2).sum(axis=1) + 0.5 * plain, plain.argsort()[1:]
+            distances, order = ((points - points[i]) ** 2).sum(axis=1) + 0.5 * plain, plain.argsort()[1:]
             n_near, n_far = neighbours or (10, 10)
             near, far = order[y[order] == y[i]][:n_near], order[y[order] != y[i]][:n_far]
             terms.append(np.log1p(np.exp(distances[near].mean() - distances[far]).sum()))

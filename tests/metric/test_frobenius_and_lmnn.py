@@ -22,14 +22,14 @@ def outer(X, i, j):
     return np.outer(X[i] - X[j], X[i] - X[j])
 
 
-def assert_optimal(model, objective, shared, own):
+def assert_optimal(model, objective, shared, per_task):
     best = cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL)
     assert model.stop_reason_ == "converged"
     assert model.objective_ == pytest.approx(best, rel=2 * model.tol)
     assert model.objective_ * (1 - model.history_[0][-1, 1]) <= best * (1 + 1e-7)  # the certificate is true
-    assert min(np.abs(shared.value).max(), max(np.abs(part.value).max() for part in own)) > 0.05
+    assert min(np.abs(shared.value).max(), max(np.abs(part.value).max() for part in per_task)) > 0.05
     np.testing.assert_allclose(model.shared_matrix_ * model.scale_**2, shared.value, atol=0.02)
-    np.testing.assert_allclose(model.task_matrices_ * model.scale_**2, [part.value for part in own], atol=0.02)
+    np.testing.assert_allclose(model.task_matrices_ * model.scale_**2, [part.value for part in per_task], atol=0.02)
 
 
 @pytest.mark.slow
@@ -41,8 +41,8 @@ def test_frobenius_matches_cvxpy(constraints, geometry, loss):
     X, y, tasks = data_for(geometry, sizes=(7, 8))
     options = {"constraints": constraints, "loss": loss, "shared_penalty": 0.01, "task_penalty": 0.02}
     model = FrobeniusMetric(geometry, tol=1e-5, **options).fit(X, y, tasks)
-    (shared, own), objective = variables(2), 0
-    for task, part in enumerate(own):
+    (shared, per_task), objective = variables(2), 0
+    for task, part in enumerate(per_task):
         samples, labels, n = X[tasks == task], y[tasks == task], np.sum(tasks == task)
         metric = (shared + part) / model.scale_**2
         if constraints == "pairs":
@@ -56,15 +56,15 @@ def test_frobenius_matches_cvxpy(constraints, geometry, loss):
             margins, count = inner(margin_matrices(samples, labels), metric), n * (n - 1) * (n - 2)
         losses = cp.pos(1 - margins) if loss == "hinge" else cp.logistic(-margins)
         objective += (cp.sum(losses) / count + 0.01 * cp.sum_squares(shared) + 0.02 * cp.sum_squares(part)) / 2
-    assert_optimal(model, objective, shared, own)
+    assert_optimal(model, objective, shared, per_task)
 
 
 def test_lmnn_matches_cvxpy():
     X, y, tasks = vector_tasks(sizes=(9, 7))
     model = MultitaskLMNN(n_neighbors=2, shared_penalty=0.5, task_penalty=1, tol=1e-5).fit(X, y, tasks)
-    X, (shared, own) = X / model.scale_, variables(2)
+    X, (shared, per_task) = X / model.scale_, variables(2)
     objective = 0.5 * cp.sum_squares(shared - np.eye(3))
-    for task, part in enumerate(own):
+    for task, part in enumerate(per_task):
         rows, pulls, margins = np.flatnonzero(tasks == task), [], []
         for i in rows:
             same = [j for j in rows if j != i and y[j] == y[i]]
@@ -73,7 +73,7 @@ def test_lmnn_matches_cvxpy():
                 margins += [outer(X, i, k) - outer(X, i, j) for k in rows if y[k] != y[i]]
         objective += cp.sum(inner(pulls, shared + part)) + cp.sum(cp.pos(1 - inner(margins, shared + part)))
         objective += cp.sum_squares(part)
-    assert_optimal(model, objective, shared, own)
+    assert_optimal(model, objective, shared, per_task)
 
 
 def test_sampled_triplets_estimate_the_full_objective():

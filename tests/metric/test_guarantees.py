@@ -30,8 +30,8 @@ def losses(model, X, y, task):
 def test_replacing_one_sample_moves_no_loss_by_more_than_beta(constraints, loss):
     X, y, tasks = vector_tasks(sizes=(10, 8))
     model = learner(constraints=constraints, loss=loss).fit(X, y, tasks)
-    report, own = diagnose(model, X, y, tasks), tasks == 0
-    before = losses(model, X[own], y[own], 0)
+    report, in_task = diagnose(model, X, y, tasks), tasks == 0
+    before = losses(model, X[in_task], y[in_task], 0)
     count = 45 if constraints == "pairs" else 720
     assert report.training_loss[0] == pytest.approx(before.sum() / count)
     assert before.max() <= report.loss_bound
@@ -40,7 +40,7 @@ def test_replacing_one_sample_moves_no_loss_by_more_than_beta(constraints, loss)
         X_new, y_new = X.copy(), y.copy()
         X_new[index], y_new[index] = (X[index] + X[9]) / 2, 1 - y[index]  # stays within the radius
         refit = clone(model).set_params(scale=model.scale_).fit(X_new, y_new, tasks)
-        assert 1e-3 < np.abs(losses(refit, X[own], y[own], 0) - before).max() <= report.stability[0]
+        assert 1e-3 < np.abs(losses(refit, X[in_task], y[in_task], 0) - before).max() <= report.stability[0]
 
 
 @pytest.mark.filterwarnings("ignore:The metric of task")

@@ -118,9 +118,9 @@ def test_heads_agree_with_scikit_learn(head, peer):
     model = MultitaskMetricClassifier(MultitaskMetric(), head=head, n_neighbors=3, borrow=False).fit(
         X[train], y[train], names[train]
     )
-    points, own = model.metric_.transform(X, "y"), names == "y"
-    expected = peer.fit(points[train & own], y[train & own]).predict(points[~train & own])
-    assert list(model.predict(X[~train], names[~train])[own[~train]]) == list(expected)
+    points, in_task = model.metric_.transform(X, "y"), names == "y"
+    expected = peer.fit(points[train & in_task], y[train & in_task]).predict(points[~train & in_task])
+    assert list(model.predict(X[~train], names[~train])[in_task[~train]]) == list(expected)
 
 
 def test_a_task_never_gets_another_tasks_label():

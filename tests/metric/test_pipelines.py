@@ -48,8 +48,8 @@ def scores(model, scoring=None, cv=FOLDS, **params):
 @each_model
 def test_the_default_and_the_subject_scorer_pass_the_tasks_on(model, routing):
     fitted = [(clone(model).fit(X[a], y[a], tasks=tasks[a]), b) for a, b in FOLDS.split(X, y)]
-    accuracy = [np.mean(own.predict(X[b], tasks=tasks[b]) == y[b]) for own, b in fitted]
-    area = [roc_auc_score(y[b], own.predict_proba(X[b], tasks=tasks[b])[:, 1]) for own, b in fitted]
+    accuracy = [np.mean(fold_model.predict(X[b], tasks=tasks[b]) == y[b]) for fold_model, b in fitted]
+    area = [roc_auc_score(y[b], fold_model.predict_proba(X[b], tasks=tasks[b])[:, 1]) for fold_model, b in fitted]
     assert min(accuracy) > 0.85
     assert scores(model, tasks=tasks) == pytest.approx(accuracy)
     assert scores(model, subject_scorer(), tasks=tasks) == pytest.approx(accuracy)
@@ -154,7 +154,9 @@ def test_a_fitted_estimator_pickles_and_ignores_new_parameters(model, changes):
         if not hasattr(fitted, "calibrate"):
             return [fitted.transform(data), fitted.squared_distances(data)]
         method = "predict_proba" if hasattr(fitted, "predict") else "transform"
-        return [getattr(own, method)(data, who) for own in (fitted, fitted.calibrate(-data[:12], labels[:12], 1))]
+        return [
+            getattr(learner, method)(data, who) for learner in (fitted, fitted.calibrate(-data[:12], labels[:12], 1))
+        ]
 
     model.fit(data, labels, *([who] if hasattr(model, "calibrate") else []))
     copy = pickle.loads(pickle.dumps(model)).set_params(**changes)

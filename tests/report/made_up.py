@@ -29,8 +29,8 @@ def results(subjects="123456789", sizes=(10, 30, 50), skill=SKILL, column="calib
         for split in range(splits):
             for (method, rank), bonus in skill.items():
                 for index, subject in enumerate(subjects):
-                    own = (index / max(len(subjects) - 1, 1) - 0.5) * (0.2 + bonus / 2) * (len(subjects) > 1)
-                    accuracy = 0.5 + bonus + 0.004 * size + own
+                    talent = (index / max(len(subjects) - 1, 1) - 0.5) * (0.2 + bonus / 2) * (len(subjects) > 1)
+                    accuracy = 0.5 + bonus + 0.004 * size + talent
                     hits = round(50 * accuracy)
                     row = dict.fromkeys(COLUMNS) | ({column: size} if column else {})
                     row |= {"method": method, "code": method, "rank": rank, "subject": subject, "split": split}

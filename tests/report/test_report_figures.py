@@ -5,7 +5,7 @@ from scipy import stats
 from bci_mtml.evaluation.analysis.scores import scores_by_size
 from bci_mtml.evaluation.methods.vector_methods import VECTOR_METHODS
 from bci_mtml.methods.registry import METHODS
-from bci_mtml.report.colours import method_looks
+from bci_mtml.report.colours import method_styles
 from bci_mtml.report.contrasts import confusion_figure
 from bci_mtml.report.curves import rank_figure, session_figure, size_figure
 from bci_mtml.report.patterns import pattern_figures
@@ -41,14 +41,15 @@ def test_the_session_curve_is_the_mean_over_subjects_of_the_latest_trials():
 
 
 def test_a_method_has_its_own_colour_whatever_else_is_run():
-    def looks(*names):
-        return method_looks(results("a", [10], {(name, None): 0 for name in names}))
+    def styles(*names):
+        return method_styles(results("a", [10], {(name, None): 0 for name in names}))
 
     names = [*dict.fromkeys([*METHODS, *VECTOR_METHODS]), "mine.py:pipeline", "mine.py:other"]
-    together = looks(*names)
-    assert len({look["color"] for look in together.values()}) == len(names)
-    assert all(looks(name) == {name: together[name]} for name in ("csp", "mine.py:other"))
-    assert method_looks(results("a", [10], {("ours", None): 0}).assign(code="mtml"))["ours"] == together["mtml"]
+    together = styles(*names)
+    assert len({style["color"] for style in together.values()}) == len(names)
+    assert [name for name, style in together.items() if "markerfacecolor" in style] == names[-2:]  # users' are hollow
+    assert all(styles(name) == {name: together[name]} for name in ("csp", "mine.py:other"))
+    assert method_styles(results("a", [10], {("ours", None): 0}).assign(code="mtml"))["ours"] == together["mtml"]
 
 
 def test_maps_keep_their_sign_and_size_on_one_labelled_scale():

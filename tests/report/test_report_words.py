@@ -10,7 +10,7 @@ from tests.report.made_up import SETTINGS, results
 def said(table):
     sizes = scores_by_size(table)
     reference = answer.reference_variant(sizes, SETTINGS["methods"])
-    main = answer.main_finding([answer.find(sizes, scores, reference) for scores in sizes])
+    main = answer.main_conclusion([answer.conclude(sizes, scores, reference) for scores in sizes])
     saved = answer.calibration_saved(main)
     return " ".join([answer.headline(main, "subject"), answer.confidence(main, "subject", "trial"), saved])
 
@@ -37,6 +37,10 @@ def one_outlier():
         (
             results(skill={("mtml", None): 0.1, ("ts-lr", None): 0, ("ts-lr-pooled", None): 0.06}),
             ["saves about 10 calibration trials a subject: ts-lr-pooled needs about 20"],
+        ),
+        (
+            results(skill={("mtml", None): 0.1, ("ts-lr", None): 0, ("ts-lr-bands", None): 0.06}),
+            ["saves about 10 calibration trials a subject: ts-lr-bands needs about 20"],
         ),
         (
             duel(0.1).assign(code=lambda rows: rows.method, method=lambda rows: "my " + rows.method),
@@ -78,5 +82,5 @@ def test_no_method_wins_unless_it_is_surely_ahead_of_all_that_it_was_tested_agai
     table = results("123456789", [10], {("mtml", None): 0.1, ("ts-lr", None): 0.08, ("csp", None): 0.05}, splits=1)
     table.loc[table.method == "csp", "accuracy"] += [0.15, -0.15] * 4 + [0]
     sizes = scores_by_size(table)
-    headline = answer.headline(answer.find(sizes, sizes[0], "mtml"), "subject")
+    headline = answer.headline(answer.conclude(sizes, sizes[0], "mtml"), "subject")
     assert headline == "mtml is 2.0 points ahead of ts-lr, but not certainly ahead of csp"

@@ -19,10 +19,11 @@ _MOST_SUBJECTS = 12
 def doubts(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[str]:
     """For each data set or condition, a message at most on accuracy below chance, and one on answers of one class."""
     messages = []
-    for own, rows in parts_of(results[results["confusion"].notna()], settings):
+    for part, rows in parts_of(results[results["confusion"].notna()], settings):
         if not (sizes := [scores.rows for scores in scores_by_size(rows)]):
             continue
-        classes, where = own["classes"], f"{part_name(own)}: " * ("data_sets" in settings)
+        classes = part["classes"]
+        where = f"{part_name(part)}: " * ("data_sets" in settings)
         too_few_right = partial(
             below_chance, classes=classes, n_checks=pd.concat(sizes).groupby(["subject", "variant"]).ngroups
         )
@@ -44,8 +45,8 @@ def _told(sizes: list[pd.DataFrame], check: Check) -> str | None:
     """The first case in full, and the others by name."""
     cases: dict[str, dict[str, str]] = {}
     for rows in sizes:
-        for (subject, variant), own in rows.groupby(["subject", "variant"], sort=False):
-            for session, confusion in _test_sets(own):
+        for (subject, variant), subject_rows in rows.groupby(["subject", "variant"], sort=False):
+            for session, confusion in _test_sets(subject_rows):
                 if message := check(confusion):
                     who = f"subject {subject}" if subject else "all subjects together"
                     cases.setdefault(who + f", session {session}" * bool(session), {}).setdefault(variant, message)
@@ -63,5 +64,5 @@ def _told(sizes: list[pd.DataFrame], check: Check) -> str | None:
 def _test_sets(rows: pd.DataFrame) -> Iterator[tuple[str, Array]]:
     """All the sessions together, and then each. Splits test the same trials again, so they count as one, their mean."""
     sessions = list(rows.groupby("session", sort=False))
-    for session, own in [("", rows), *(sessions if len(sessions) > 1 else ())]:
-        yield session, np.rint(np.sum(own["confusion"].tolist(), axis=0) / own["split"].nunique()).astype(int)
+    for session, tested in [("", rows), *(sessions if len(sessions) > 1 else ())]:
+        yield session, np.rint(np.sum(tested["confusion"].tolist(), axis=0) / tested["split"].nunique()).astype(int)

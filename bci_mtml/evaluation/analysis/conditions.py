@@ -35,8 +35,8 @@ def compare_conditions(scores: Scores, column: str) -> ConditionScores:
     conditions = in_serial_order(rows[column])
     person = "person" if "person" in rows else "subject"
     accuracy = {
-        variant: own.pivot_table("accuracy", person, column, sort=False).reindex(columns=conditions)
-        for variant, own in rows.groupby("variant", sort=False)
+        variant: variant_rows.pivot_table("accuracy", person, column, sort=False).reindex(columns=conditions)
+        for variant, variant_rows in rows.groupby("variant", sort=False)
     }
     pairs = [
         (later, earlier)

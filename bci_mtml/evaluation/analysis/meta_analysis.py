@@ -63,7 +63,8 @@ def _combine(data_sets: Mapping[str, Scores], first: str, second: str) -> Combin
         for name, table in tables.items()
     }
     samples = _independent(list(tables.values()))
-    counts, sizes = np.array(list(map(len, samples))), np.array([moabb.compute_effect(one)[0, 1] for one in samples])
+    counts = np.array(list(map(len, samples)))
+    sizes = np.array([moabb.compute_effect(one)[0, 1] for one in samples])
     with np.errstate(invalid="ignore"):  # A difference that every subject shares is an infinite effect.
         standardised = moabb.combine_effects(sizes, counts)
     # `compute_dataset_statistics` does the same for every pair, but draws its permutations without a seed.

@@ -88,9 +88,9 @@ def parts_of(results: pd.DataFrame, settings: Mapping[str, Any]) -> Iterator[tup
     """The settings and the rows of each of a run's data sets, or of each of their conditions."""
     if "data_sets" not in settings:
         yield settings, results
-    for own in settings.get("data_sets", ()):
-        rows = results[results["data"] == own["data"]]
-        yield own, rows[rows["condition"] == own["condition"]] if "condition" in own else rows
+    for part in settings.get("data_sets", ()):
+        rows = results[results["data"] == part["data"]]
+        yield part, rows[rows["condition"] == part["condition"]] if "condition" in part else rows
 
 
 def scores_by_size(results: pd.DataFrame) -> list[Scores]:

@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from bci_mtml.core.chance import ALPHA, needed_to_beat
 from bci_mtml.core.types import Array
 from bci_mtml.evaluation.analysis.scores import Scores, by_subject
 
-ALPHA = 0.05
 MAX_EXACT_SUBJECTS = 16
 _TIE = 1e-10
 
@@ -153,8 +153,10 @@ def _gaps(scores: Scores, first: str, second: str) -> pd.Series:
 
 def compare_gaps(first: str, second: str, gaps: Array) -> Comparison:
     """From each subject's difference; uncorrected."""
-    p, interval = paired_p(gaps), confidence_interval(gaps)
-    wins, losses = int(np.sum(gaps > _TIE)), int(np.sum(gaps < -_TIE))
+    p = paired_p(gaps)
+    interval = confidence_interval(gaps)
+    wins = int(np.sum(gaps > _TIE))
+    losses = int(np.sum(gaps < -_TIE))
     return Comparison(first, second, float(gaps.mean()), interval, wins, losses, len(gaps), p, p)
 
 
@@ -167,7 +169,7 @@ def chance(scores: Scores) -> Chance | None:
     shares = rows.assign(share=counts.max(axis=1) / counts.sum(axis=1))
     level = float(shares.groupby("subject")["share"].mean().mean())
     n_test = int(np.median(counts.sum(axis=1)))
-    correct = stats.binom.ppf(1 - ALPHA, n_test, level) + 1
+    correct = needed_to_beat(level, n_test)
     return Chance(level, float(correct / n_test) if correct <= n_test else None, n_test)
 
 
@@ -189,7 +191,8 @@ def trials_saved(sizes: Sequence[Scores], at: Scores, variant: str, baseline: st
     if not curve:
         return None
     trials, accuracy = np.array(sorted(curve)).T
-    used, target = float(at.mean("n_train")[variant]), at.accuracy[variant].mean()
+    used = float(at.mean("n_train")[variant])
+    target = at.accuracy[variant].mean()
     reached = np.flatnonzero(accuracy >= target)
     if not len(reached):
         return Saving(used, float(trials[-1]), "more than")

@@ -93,7 +93,8 @@ def read_cohort(source: Any, trials: Trials, loading: Mapping[str, Any], public_
     """A cohort for `trials`, prepared as they were. What they do not say of that is as `loading` asks."""
     if not isinstance(source, str | os.PathLike | Cohort):
         return data_sets.in_memory(source)
-    asked, events = data_sets.preparation_of(loading), loading.get("events")
+    asked = data_sets.preparation_of(loading)
+    events = loading.get("events")
     preparation = trials.preparation or replace(asked, band=trials.passband or asked.band)
     classes = sorted(set(trials.y.tolist()) - {UNLABELLED})
     if (is_public(source) or isinstance(source, Cohort)) and not trials.ch_names:
@@ -147,7 +148,8 @@ def _public_cohort(cohort: Cohort, subjects: Any, classes: list[str]) -> Cohort:
 
 def matched(trials: Trials, cohort: Trials) -> tuple[Trials, Trials, list[str]]:
     """Both with the same channels and rate, the cohort with the data's classes; and notes on that."""
-    classes, notes = np.setdiff1d(trials.y, [UNLABELLED]), []
+    classes = np.setdiff1d(trials.y, [UNLABELLED])
+    notes = []
     if missing := ", ".join(np.setdiff1d(classes, cohort.y)):
         raise InputError(
             f"The cohort {cohort.source} has no class {missing}: it has {', '.join(np.unique(cohort.y))}. "
@@ -174,7 +176,8 @@ def same_people(trials: Trials, cohort: Trials, people: str | None = None) -> di
 
     A cohort is given as other people, so a mere number counts as a name only in the same source, or as `people` says.
     """
-    subjects, members = in_order(trials.subject), in_order(cohort.subject)
+    subjects = in_order(trials.subject)
+    members = in_order(cohort.subject)
     named = namesakes(subjects, members)
     if cohort.source != trials.source and people != "same":
         names_tell = people is None and not (trials.named_after_files or cohort.named_after_files)
@@ -188,7 +191,8 @@ def same_people(trials: Trials, cohort: Trials, people: str | None = None) -> di
 def _notes_on_people(
     data: Trials, members: Trials, left_out: dict[str, list[str]], people: str | None, is_physionet: bool
 ) -> list[str]:
-    notes, where = [], "The public cohort" if is_physionet else "The cohort"
+    notes = []
+    where = "The public cohort" if is_physionet else "The cohort"
     if found := [name for name, others in left_out.items() if others]:
         notes.append(f"{where} holds the subject(s) {listing(found)} too: each is left out of their own.")
     unknown = [name for name, others in left_out.items() if not others]

@@ -37,14 +37,14 @@ def read_all(data: Any, read: Callable[[Any], DataSet]) -> list[DataSet]:
         found = list(map(read, data if isinstance(data, list | tuple) else [data]))
     if not found:
         raise InputError("No data is given. Name some, such as 'demo'.")
-    if len({type(own) for own in found}) > 1:
+    if len({type(data_set) for data_set in found}) > 1:
         raise InputError("EEG and vector data have different methods. Evaluate them apart.")
-    names = [own.source for own in found]
+    names = [data_set.source for data_set in found]
     return [
-        replace(own, source=f"{own.source} ({names[:index].count(own.source) + 1})")
-        if names.count(own.source) > 1
-        else own
-        for index, own in enumerate(found)
+        replace(data_set, source=f"{data_set.source} ({names[:index].count(data_set.source) + 1})")
+        if names.count(data_set.source) > 1
+        else data_set
+        for index, data_set in enumerate(found)
     ]
 
 

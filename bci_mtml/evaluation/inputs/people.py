@@ -46,7 +46,8 @@ def is_published(source: str) -> bool:
 def persons_of(data_sets: Sequence[DataSet], people: str | None) -> tuple[Persons, list[str]]:
     """A number for each person, and notes on what was assumed."""
     subjects = [(data.source, name) for data in data_sets for name in _subjects(data)]
-    same, notes = DisjointSet(subjects), []
+    same = DisjointSet(subjects)
+    notes = []
     for first, second in combinations(data_sets, 2):
         matches, note = _matches(first, second, people)
         notes += [f"{first.source} and {second.source} {note}"] * bool(note)
@@ -57,7 +58,8 @@ def persons_of(data_sets: Sequence[DataSet], people: str | None) -> tuple[Person
 
 
 def _matches(first: DataSet, second: DataSet, people: str | None) -> tuple[dict[str, list[str]], str]:
-    ours, theirs = _subjects(first), _subjects(second)
+    ours = _subjects(first)
+    theirs = _subjects(second)
     named = namesakes(ours, theirs)
     if people == "same":
         if not named:

@@ -17,7 +17,8 @@ _PROBES = 12  # of each subject's trials
 # A time course survives a change of rate or a recentring. Any two of a person's covariances are alike.
 _COPY_COSINE = {"epochs": 0.9, "covariances": 1 - 1e-10}
 _STRETCH = 7  # steps from trial to trial: few enough to fit between dropped trials and the ends of runs
-_FEWEST_FOR_AVERAGE, _MOST_CHANNELS = 5, 24
+_FEWEST_FOR_AVERAGE = 5
+_MOST_CHANNELS = 24
 _FALSE_MATCH = 1e-6  # for one pair of people, of whom two large data sets have ten thousand
 
 
@@ -58,7 +59,8 @@ class _Signature:
         likeness = _stretch_sums(self._steps @ other._steps.T)
         same_cues = _stretch_sums(self._switches[:, None] == other._switches) == _STRETCH
         scores = likeness / max(stats.median_abs_deviation(likeness, axis=None, scale="normal"), 1e-12)
-        best, tries = np.where(same_cues, scores, -np.inf).max(axis=1), same_cues.sum(axis=1)
+        best = np.where(same_cues, scores, -np.inf).max(axis=1)
+        tries = same_cues.sum(axis=1)
         p = np.clip(tries * stats.norm.sf(best), 1e-300, 1)[tries > 0]
         return len(p) > 0 and stats.combine_pvalues(p).pvalue < _FALSE_MATCH
 

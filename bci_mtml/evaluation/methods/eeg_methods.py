@@ -90,13 +90,15 @@ def variants_of(
         if any(rank is not None and rank > trials.X.shape[1] for rank in ranks):
             raise InputError(f"`rank=` must lie between 1 and the number of channels, {trials.X.shape[1]}.")
         if isinstance(source, str):
-            own = ranks if METHODS[source].takes_rank else [None]
-            variants += [Variant(name, rank, source, METHODS[source].revision) for rank in own]
+            method_ranks = ranks if METHODS[source].takes_rank else [None]
+            variants += [Variant(name, rank, source, METHODS[source].revision) for rank in method_ranks]
         else:
             variants.append(Variant(name, None, source.code, source.revision))
     if any(ranks) and not any(variant.rank for variant in variants):
         logger.warning("None of these methods takes a rank, so `rank=` is ignored.")
-    return {own.method if own.rank is None else f"{own.method}/{own.rank}": own for own in variants}
+    return {
+        variant.method if variant.rank is None else f"{variant.method}/{variant.rank}": variant for variant in variants
+    }
 
 
 def revised_for_shrunk_cohort(variants: dict[str, Variant]) -> dict[str, Variant]:

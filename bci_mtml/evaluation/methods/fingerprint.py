@@ -64,7 +64,7 @@ class Fingerprint:
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, ModuleType):
-            members = {name: own for name, own in vars(value).items() if not name.startswith("__")}
+            members = {name: member for name, member in vars(value).items() if not name.startswith("__")}
             return (members,) if self._note(value.__name__) else (value.__name__,)
         if isinstance(value, type):
             if not self._note(value.__module__):
@@ -85,13 +85,14 @@ class Fingerprint:
         return (type(value),)
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
-        code, enclosed = function.__code__, []
+        code = function.__code__
+        enclosed = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # not yet assigned
                 enclosed.append(cell.cell_contents)
         if not is_users_file(code.co_filename):
             # A library's wrapper, such as scikit-learn's around `transform`, may hold a function of the user's.
-            return function.__qualname__, *(own for own in enclosed if isinstance(own, FunctionType))
+            return function.__qualname__, *(held for held in enclosed if isinstance(held, FunctionType))
         self._note(function.__module__)
         used = {name: function.__globals__[name] for name in _names(code) if name in function.__globals__}
         return code, function.__defaults__, function.__kwdefaults__, enclosed, used

@@ -37,7 +37,8 @@ def named_methods(methods: Any, seed: int) -> dict[str, Source]:
     else:
         listed = _as_list(methods)
         found = [(_typed(method), *_resolve(method, seed)) for method in listed]
-        named, ours = {}, {name for typed, name, _ in found if typed and typed.lower() == name}
+        named = {}
+        ours = {name for typed, name, _ in found if typed and typed.lower() == name}
         for typed, name, source in found:
             if typed and typed.lower() == name:
                 named[name] = source
@@ -45,7 +46,9 @@ def named_methods(methods: Any, seed: int) -> dict[str, Source]:
                 named[typed if name in named or name in ours else name] = source
             else:
                 numbered = (f"{name}-{number}" if number > 1 else name for number in range(1, len(found) + 2))
-                named[next(own for own in numbered if own not in named and own not in ours)] = source
+                named[next(candidate for candidate in numbered if candidate not in named and candidate not in ours)] = (
+                    source
+                )
     if not named:
         raise InputError("No method is given. Name one, or leave out `methods=`.")
     return named
@@ -90,7 +93,8 @@ def _resolve(method: Any, seed: int) -> tuple[str, Source]:
         if isinstance(made, Mapping) and "pipeline" in made:
             made = moabb_files.estimator_of(made, where, seed)
         elif isinstance(made, type) or (callable(made) and not hasattr(made, "fit")):
-            name, made = name or where, made()
+            name = name or where
+            made = made()
         if not (hasattr(made, "fit") and hasattr(made, "predict")):
             raise InputError(
                 f"{where} gives a {type(made).__name__}, which lacks fit or predict. Give a scikit-learn "
@@ -135,7 +139,8 @@ def _read(text: str) -> tuple[str, Any]:
     place, _, attribute = (text, "", "") if _is_yaml(text) else text.rpartition(":")
     if not place or (not _is_yaml(text) and not attribute.isidentifier()):
         raise InputError(f"{text} names no estimator. Give it {_FORMS}.")
-    path, is_file = Path(place).expanduser(), _is_yaml(text) or place.endswith(".py")
+    path = Path(place).expanduser()
+    is_file = _is_yaml(text) or place.endswith(".py")
     if is_file and not path.is_file():
         raise InputError(f"{place}: no such file.")
     note_inputs([path])

@@ -31,7 +31,8 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def estimator_of(config: Mapping[str, Any], where: str, seed: int) -> Any:
     """A `param_grid` is searched as MOABB does, by three folds of the training trials."""
-    pipeline, grid = config["pipeline"], config.get("param_grid")
+    pipeline = config["pipeline"]
+    grid = config.get("param_grid")
     if isinstance(pipeline, list):
         pipeline = _from_steps(pipeline, where)
     for candidate in ParameterGrid(grid or {}):

@@ -30,30 +30,32 @@ class UserEstimator:
 
     def __init__(self, estimator: Any) -> None:
         self._estimator = clone(estimator, safe=False)
-        self._parcel: bytes | str | None = None
+        self._pickled: bytes | str | None = None
         self.cohort = (
             estimator.cohort if isinstance(estimator, CohortEstimator) and as_cohort(estimator.cohort) else None
         )
         if self.cohort:
             self._estimator.set_params(cohort=None, ch_names=None, classes=None)
         found = Fingerprint(self._estimator)
-        self.code, self._modules, self.gives_scores = found.digest, found.modules, gives_scores(estimator)
-        ours = ["mtml" for own in found.objects if isinstance(own, MultitaskDecoder)]
-        ours += [own.method for own in found.objects if isinstance(own, ReferenceDecoder)]
+        self.code = found.digest
+        self._modules = found.modules
+        self.gives_scores = gives_scores(estimator)
+        ours = ["mtml" for step in found.objects if isinstance(step, MultitaskDecoder)]
+        ours += [step.method for step in found.objects if isinstance(step, ReferenceDecoder)]
         self.revision = max((METHODS[name].revision for name in ours if name in METHODS), default=1)
 
     def build(self, seed: int) -> Any:
         """A copy in which every `random_state` that was left open is `seed`."""
-        if isinstance(self._parcel, str):
-            raise InputError(f"It cannot be sent to a worker ({self._parcel}). Leave out `jobs=` and `scheduler=`.")
-        estimator = clone(self._estimator, safe=False) if self._parcel is None else pickle.loads(self._parcel)
+        if isinstance(self._pickled, str):
+            raise InputError(f"It cannot be sent to a worker ({self._pickled}). Leave out `jobs=` and `scheduler=`.")
+        estimator = clone(self._estimator, safe=False) if self._pickled is None else pickle.loads(self._pickled)
         unseeded = [
-            name for name, own in parameters(estimator).items() if name.endswith("random_state") and own is None
+            name for name, value in parameters(estimator).items() if name.endswith("random_state") and value is None
         ]
         return estimator.set_params(**dict.fromkeys(unseeded, seed)) if unseeded else estimator
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_estimator": None, "_parcel": self._parcel or self._packed()}
+        return vars(self) | {"_estimator": None, "_pickled": self._pickled or self._packed()}
 
     def _packed(self) -> bytes | str:
         """The estimator with the user's own modules by value, or else what went wrong."""

@@ -51,7 +51,8 @@ def as_json(value: object) -> str:
 
 
 def _attempt(study: Study, unit: str, variant: str, predictions: bool) -> Attempt:
-    rows, error = [], None
+    rows = []
+    error = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for category in (*_FOR_DEVELOPERS, SignalWarning):  # The signal is checked once for the whole run.

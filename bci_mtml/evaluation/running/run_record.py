@@ -21,7 +21,8 @@ logger = logging.getLogger(__name__)
 
 # Version 2 added `predictions` here, and the method's code and revision to each part. Version 3 added to each
 # row its session, its condition, and the accuracy during and after an online calibration.
-FORMAT, VERSION = "bci-mtml run", 3
+FORMAT = "bci-mtml run"
+VERSION = 3
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "pyriemann", "mne", "moabb", "pandas")
 _OUTPUTS = ("results.csv", "report.html", "figures", "parts")
 _REPLACED = ("settings.json", "results.csv", "report.html", "figures/**/*.svg", "parts/*.json")
@@ -116,7 +117,8 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
             if old.get(name) != new.get(name)
         ]
 
-    old, new = stored["settings"], wanted["settings"]
+    old = stored["settings"]
+    new = wanted["settings"]
     found = differing(old, new, old | new)
     for before, now in zip(old.get("data_sets", ()), new.get("data_sets", ()), strict=False):
         found = found or differing(before, now, before | now, f"for {part_name(now)}, ")

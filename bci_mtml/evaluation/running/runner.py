@@ -43,8 +43,8 @@ class Outcome:
         for failure in self.failures:
             by_variant.setdefault(failure.variant, []).append(failure)
         return [
-            f"{variant} failed on {len(own)} split(s), first on {own[0].unit}: {own[0].message}"
-            for variant, own in by_variant.items()
+            f"{variant} failed on {len(failures)} split(s), first on {failures[0].unit}: {failures[0].message}"
+            for variant, failures in by_variant.items()
         ]
 
 

@@ -44,7 +44,9 @@ class Store:
     """The finished fits of `study`. Each trial's predictions stay on disk, since they are most of the bytes."""
 
     def __init__(self, folder: Path, study: Study, record: dict[str, Any]) -> None:
-        self._folder, self._study, self._checksum = folder, study, record["checksum"]
+        self._folder = folder
+        self._study = study
+        self._checksum = record["checksum"]
         self.predictions: bool = record["predictions"]
 
     def save(self, attempt: Attempt) -> Attempt:
@@ -93,7 +95,8 @@ class Store:
     ) -> Iterator[list[object]]:
         for attempt in attempts:
             for row in json.loads(self._path(attempt.unit, attempt.variant).read_bytes())["rows"]:
-                fit, blank = [row[name] for name in _OF_A_FIT], [None] * row["n_test"]
+                fit = [row[name] for name in _OF_A_FIT]
+                blank = [None] * row["n_test"]
                 for trial in zip(*(row["predictions"].get(name, blank) for name in columns), strict=True):
                     yield [*fit, *trial, row["condition"]] if with_condition else [*fit, *trial]
 

@@ -70,11 +70,11 @@ def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
     distributed = import_extra("distributed", "cluster")
     with _connect(distributed, address) as client:
         _advise(client.nthreads(), address)
-        parcel = cloudpickle.dumps(study)
+        pickled = cloudpickle.dumps(study)
         # A task, not scattered data: the scheduler can then restore it when the worker holding it dies.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            sent = client.submit(bytes, parcel, pure=False)
+            sent = client.submit(bytes, pickled, pure=False)
         waiting = {client.submit(_finish_remotely, sent, job, _release(), pure=False): job for job in jobs}
         for future in distributed.as_completed(waiting, loop=client.loop):
             job = waiting.pop(future)
@@ -123,11 +123,11 @@ def _release() -> tuple[str, dict[str, int]]:
     return bci_mtml.__version__, {name: method.revision for name, method in METHODS.items()}
 
 
-def _finish_remotely(parcel: bytes, job: Job, release: tuple[str, dict[str, int]]) -> list[Attempt]:
+def _finish_remotely(pickled: bytes, job: Job, release: tuple[str, dict[str, int]]) -> list[Attempt]:
     if release != _release():
         raise InputError(
             f"A Dask worker has another bci-mtml ({bci_mtml.__version__}) than this one ({release[0]}), or other "
             "revisions of its methods. Start the workers in the same environment."
         )
     with _ONE_JOB_A_PROCESS:
-        return finish_job(pickle.loads(parcel), job)
+        return finish_job(pickle.loads(pickled), job)

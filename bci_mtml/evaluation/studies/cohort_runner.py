@@ -49,7 +49,7 @@ class CohortRunner:
         (name,) = split.test
         if method.needs_labels and len(set(self.trials.y[split.train[name]])) < 2:
             return SplitResult({}, 0)
-        model, _ = self._fitted(name, method, key, for_stranger=False)
+        model, _ = self._fitted(name, method, key, for_unseen=False)
         if self._shared is None or self._shared.split is not split:
             self._shared = _SplitTrials(self.trials, split, adapt)
         shared = self._shared
@@ -67,7 +67,7 @@ class CohortRunner:
         if method.needs_labels:
             return SplitResult({}, 0)
         ((name, tested),) = split.test.items()
-        model, seconds = self._fitted(name, method, key, for_stranger=True)
+        model, seconds = self._fitted(name, method, key, for_unseen=True)
         found = []
         for rows in decoded_apart(self.trials, tested, adapt=True):
             trials = self.trials.select(rows)
@@ -77,13 +77,11 @@ class CohortRunner:
                 found.append(session.classify(trials.without_labels(), adapt=True, y=labels))
         return SplitResult({name: among(self._classes, model, found)}, seconds)
 
-    def _fitted(
-        self, name: str, method: TrialClassifier, key: str, for_stranger: bool
-    ) -> tuple[TrialClassifier, float]:
+    def _fitted(self, name: str, method: TrialClassifier, key: str, for_unseen: bool) -> tuple[TrialClassifier, float]:
         if self._fits is None or self._fits.left_out != self._left_out[name]:
             self._fits = _CohortFits(self._everyone, self._left_out[name])
         with seeded(self._seed):
-            return self._fits.get(method, key, for_stranger)
+            return self._fits.get(method, key, for_unseen)
 
 
 class _SplitTrials:
@@ -104,13 +102,13 @@ class _CohortFits:
         self._workspace = Workspace()
         self._models: dict[str, tuple[TrialClassifier, float]] = {}
 
-    def get(self, method: TrialClassifier, key: str, for_stranger: bool) -> tuple[TrialClassifier, float]:
-        """The fitted method, and the seconds that it took; `for_stranger`, until it is ready for an unknown person."""
+    def get(self, method: TrialClassifier, key: str, for_unseen: bool) -> tuple[TrialClassifier, float]:
+        """The fitted method, and the seconds that it took; `for_unseen`, until it is ready for an unknown person."""
         if key not in self._models:
             with self._workspace.open():
                 start = time.perf_counter()
                 model = clone(method).fit(self._cohort)
-                if for_stranger:
+                if for_unseen:
                     model.start_session(unknown=True)
                 self._models[key] = model, time.perf_counter() - start + self._workspace.seconds_saved
         return self._models[key]

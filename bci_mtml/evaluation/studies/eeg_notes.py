@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from bci_mtml.baselines.adapters import for_a_stranger
+from bci_mtml.baselines.adapters import for_unseen_subject
 from bci_mtml.contract.classifier import TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import Trials
@@ -42,7 +42,7 @@ def on_methods(protocol: str, methods: Mapping[str, TrialClassifier], sizes: Seq
     notes = ["Each trial is scored, and then learned from."]
     if any(sizes):
         notes[0] += " The accuracy is over all trials; the labelled ones and the later ones are also given apart."
-    absent = [name for name in personal if for_a_stranger(methods[name]).needs_labels]
+    absent = [name for name in personal if for_unseen_subject(methods[name]).needs_labels]
     if pooled := ", ".join(name for name in personal if name not in absent):
         notes.append(f"Fitted on the recentred cohort and the person's labelled trials, as one person's: {pooled}.")
     if absent:

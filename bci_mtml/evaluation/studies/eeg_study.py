@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bci_mtml.baselines.adapters import for_a_stranger
+from bci_mtml.baselines.adapters import for_unseen_subject
 from bci_mtml.contract.classifier import Predictions, TrialClassifier
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import Trials, in_order
@@ -22,7 +22,7 @@ from bci_mtml.evaluation.methods import eeg_methods
 from bci_mtml.evaluation.methods.method_names import Source, check_known, named_methods
 from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, Split
 from bci_mtml.evaluation.studies import eeg_notes
-from bci_mtml.evaluation.studies.borrowing import Borrowing
+from bci_mtml.evaluation.studies.cohort_assignment import CohortAssignment
 from bci_mtml.evaluation.studies.signal_check import signal_troubles
 from bci_mtml.evaluation.studies.split_runner import SplitResult, SplitRunner
 from bci_mtml.evaluation.study import Cell, Row, check_request, check_whole, common_settings, part_name, session_names
@@ -76,33 +76,34 @@ class EEGStudy:
         check_known(self._methods, METHODS)
         made = protocols.splits_of(recorded, protocol, sizes, splits, seed, unlabelled, all_sessions)
 
-        borrowing = Borrowing(recorded, self._positions, self._methods, cohort, cohorts, protocol, seed)
-        self._trials = borrowing.trials
-        self._seen = borrowing.seen
-        self._runners = borrowing.runners
-        self._users_cohorts = [one.members for one in borrowing.cohorts if not one.is_public]
+        assignment = CohortAssignment(recorded, self._positions, self._methods, cohort, cohorts, protocol, seed)
+        self._trials = assignment.trials
+        self._seen = assignment.seen
+        self._runners = assignment.runners
+        self._users_cohorts = [one.members for one in assignment.cohorts if not one.is_public]
         self._split_runner: SplitRunner | None = None
         self.variants = eeg_methods.variants_of(self._methods, ranks, self._seen)
-        if (given := borrowing.given) and given.members.kind != given.data.kind:
+        if (given := assignment.given) and given.members.kind != given.data.kind:
             self.variants = eeg_methods.revised_for_shrunk_cohort(self.variants)
         self._splits, self.cells = self._grid(made)
         self.units = list(self._splits)
 
-        fingerprint, n_splits = data_sets.fingerprint(recorded), 1 + max(split.number for split in made)
+        fingerprint = data_sets.fingerprint(recorded)
+        n_splits = 1 + max(split.number for split in made)
         self.settings: dict[str, Any] = {
             **common_settings(trials.source, fingerprint, self._classes, protocol, self._methods, n_splits, seed),
-            "simulated": trials.simulated or any(one.members.simulated for one in borrowing.cohorts),
+            "simulated": trials.simulated or any(one.members.simulated for one in assignment.cohorts),
             "preparation": trials.preparation and asdict(trials.preparation),
             "subjects": in_order(recorded.subject),
             "sessions": in_order(recorded.session),
             **({column: sizes} if column else {}),
             **({"unlabelled": unlabelled} if protocol == "new-subject" else {}),
-            **borrowing.settings,
+            **assignment.settings,
             **({"by": condition.column, "condition": condition.value} if condition else {}),
             **({"test_sessions": "all"} if all_sessions else {}),
             "rank": list(ranks),
             "notes": [
-                *borrowing.notes,
+                *assignment.notes,
                 *eeg_notes.on_splits(protocol, recorded, made),
                 *eeg_notes.on_methods(protocol, {name: self._build(one) for name, one in self._methods.items()}, sizes),
                 *eeg_methods.notes_on_steps(self._methods, self._seen),
@@ -116,9 +117,11 @@ class EEGStudy:
         return self._splits[unit].target_subject or unit
 
     def run(self, unit: str, variant: str) -> list[Row]:
-        split, own = self._splits[unit], self.variants[variant]
-        source, result = self._methods[own.method], self._predict(split, variant)
-        common = own.row(protocol=self._protocol, split=split.number, data=self._trials.source)
+        split = self._splits[unit]
+        asked = self.variants[variant]
+        source = self._methods[asked.method]
+        result = self._predict(split, variant)
+        common = asked.row(protocol=self._protocol, split=split.number, data=self._trials.source)
         common["condition"] = self._condition and self._condition.value
         if column := SIZE_COLUMN[self._protocol]:
             common[column] = split.size
@@ -159,14 +162,15 @@ class EEGStudy:
 
     def _grid(self, made: list[Split]) -> tuple[dict[str, Split], list[Cell]]:
         """A method with a cohort has a unit for each subject, so that a worker needs but one fit of that cohort."""
-        splits, cells = dict[str, Split](), list[Cell]()
+        splits = dict[str, Split]()
+        cells = list[Cell]()
         for split in made:
             unit = f"{split.size}/{split.target_subject or split.number}"
             apart = {unit: split} if split.target_subject else {f"{unit}/{name}": split.of(name) for name in split.test}
             for name, variant in self.variants.items():
                 units = apart if variant.method in self._runners else {unit: split}
                 splits |= units
-                cells += [(own, name) for own in units]
+                cells += [(key, name) for key in units]
         return splits, cells
 
     def _predict(self, split: Split, variant: str) -> SplitResult:
@@ -175,7 +179,7 @@ class EEGStudy:
         adapt = self._protocol.endswith("transductive")
         if self._protocol == ONLINE:
             learn = eeg_methods.learns_without_labels(self._methods[name])
-            return self._runners[name].online(split, for_a_stranger(method), variant, learn)
+            return self._runners[name].online(split, for_unseen_subject(method), variant, learn)
         if name in self._runners:
             return self._runners[name].calibrated(split, method, variant, adapt)
         return self._runner_for(split, adapt).run(method, variant)
@@ -192,16 +196,25 @@ class EEGStudy:
 
     def _scores(self, split: Split, subject: str, found: Predictions, has_scores: bool) -> list[Row]:
         """One row, or one for each session."""
-        trials, tested, rows = self._trials, split.test[subject], []
-        sessions, labels = trials.session[tested], trials.y[trials.subject == subject]
+        trials = self._trials
+        tested = split.test[subject]
+        rows = []
+        sessions = trials.session[tested]
+        labels = trials.y[trials.subject == subject]
         for part in [sessions == name for name in in_order(sessions)] if self._all_sessions else [slice(None)]:
-            own, chosen = tested[part], found.chosen[part]
+            scored = tested[part]
+            chosen = found.chosen[part]
             probabilities = found.probabilities[part] if has_scores else None
-            row = metrics.score(self._classes, labels, trials.y[own], chosen, probabilities)
-            row["predictions"] |= {"trial": self._positions[own], "session": sessions[part], "run": trials.run[own]}
+            row = metrics.score(self._classes, labels, trials.y[scored], chosen, probabilities)
+            row["predictions"] |= {
+                "trial": self._positions[scored],
+                "session": sessions[part],
+                "run": trials.run[scored],
+            }
             row |= {"subject": subject, "session": session_names(sessions[part]), "n_train": len(split.train[subject])}
             if self._protocol == ONLINE:
-                hits, n_labelled = (self._classes[chosen] == trials.y[own]).astype(int), int(split.size or 0)
+                hits = (self._classes[chosen] == trials.y[scored]).astype(int)
+                n_labelled = int(split.size or 0)
                 row |= {"hits": hits, "n_train": n_labelled} | metrics.before_and_after(hits, n_labelled)
             rows.append(row)
         return rows

@@ -14,10 +14,11 @@ _MOST_SUBJECTS = 5
 
 def signal_troubles(trials: Trials) -> str | None:
     """One message on the subjects whose signal is often bad, the worst first."""
-    montage, troubled = Montage.of(trials.ch_names, trials.X.shape[1], trials.average_reference), []
-    for name, own in trials.by_subject().items():
-        findings = screened(covariances_of(replace(own, average_reference=False)), montage).findings
-        if (share := sum(map(bool, findings)) / len(own)) >= _NOTABLE_SHARE:
+    montage = Montage.of(trials.ch_names, trials.X.shape[1], trials.average_reference)
+    troubled = []
+    for name, person in trials.by_subject().items():
+        findings = screened(covariances_of(replace(person, average_reference=False)), montage).findings
+        if (share := sum(map(bool, findings)) / len(person)) >= _NOTABLE_SHARE:
             troubled.append((share, f"Subject {name}: {summary(findings)}."))
     if not troubled:
         return None

@@ -27,15 +27,20 @@ class SplitRunner:
     """Every method gets the same trials, and shares their preprocessing. With `adapt`, centres follow the test."""
 
     def __init__(self, trials: Trials, classes: Array, split: Split, adapt: bool, seed: int = 0) -> None:
-        self._trials, self._classes, self._adapt, self._seed = trials, classes, adapt, seed
+        self._trials = trials
+        self._classes = classes
+        self._adapt = adapt
+        self._seed = seed
         cohort = [rows for name, rows in split.train.items() if name != split.target_subject]
-        self._cohort, self._workspace = trials.select(np.concatenate(cohort)), Workspace()
+        self._cohort = trials.select(np.concatenate(cohort))
+        self._workspace = Workspace()
         self._models: dict[str, tuple[TrialClassifier, float]] = {}
         self.take(split)
 
     def take(self, split: Split) -> None:
         """Go on to another split with the same cohort, whose fits are kept."""
-        self.split, trials = split, self._trials
+        self.split = split
+        trials = self._trials
         self._calibration = None if split.target_subject is None else calibration_trials(trials, split)
         self._tests = {
             name: [trials.select(part).without_labels() for part in decoded_apart(trials, rows, self._adapt)]
@@ -59,7 +64,7 @@ class SplitRunner:
             found = {
                 name: [session.classify(test, adapt=self._adapt) for session, test in sessions[name]] for name in names
             }
-        return SplitResult({name: among(self._classes, model, own) for name, own in found.items()}, seconds)
+        return SplitResult({name: among(self._classes, model, parts) for name, parts in found.items()}, seconds)
 
     def _fit(self, method: TrialClassifier) -> tuple[TrialClassifier, float]:
         start = time.perf_counter()

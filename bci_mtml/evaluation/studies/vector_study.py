@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
-from bci_mtml.baselines.adapters import asks_for, fitted, head_of
+from bci_mtml.baselines.adapters import asks_for, fitted, model_of
 from bci_mtml.contract.classifier import Predictions
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
@@ -48,7 +48,9 @@ class VectorStudy:
         seed: int = 0,
     ) -> None:
         check_request(train_ratios, ranks, splits, seed)
-        self.data, self.seed, self._classes = data, seed, np.unique(data.y.astype(str))
+        self.data = data
+        self.seed = seed
+        self._classes = np.unique(data.y.astype(str))
         self._methods = named_methods(DEFAULT_VECTOR_METHODS if methods is None else methods, seed)
         check_known(self._methods, VECTOR_METHODS)
         ratios = list(dict.fromkeys(map(float, train_ratios)))
@@ -84,20 +86,26 @@ class VectorStudy:
 
     def run(self, unit: str, variant: str) -> list[Row]:
         """One row a task. `fit_seconds` is its share of the fit for all tasks, without the PCA."""
-        (ratio, split), own, data = self._units[unit], self.variants[variant], self.data
+        (ratio, split) = self._units[unit]
+        asked = self.variants[variant]
+        data = self.data
         train, test = prepared_split(data, ratio, self.seed, split)
-        tested, source = np.flatnonzero(~training_mask(data, ratio, self.seed, split)), self._methods[own.method]
+        tested = np.flatnonzero(~training_mask(data, ratio, self.seed, split))
+        source = self._methods[asked.method]
         with seeded(self.seed):
             if isinstance(source, str):
-                found, seconds = self._predict_ours(VECTOR_METHODS[source].build(own.rank), train, test)
+                found, seconds = self._predict_ours(VECTOR_METHODS[source].build(asked.rank), train, test)
             else:
                 found, seconds = self._predict_users(source.build(self.seed), train, test)
         rows = []
         for task in np.unique(test.tasks):
             mask = test.tasks == task
-            row = own.row(protocol="random-split", train_ratio=ratio, split=split, data=data.source, subject=str(task))
+            row = asked.row(
+                protocol="random-split", train_ratio=ratio, split=split, data=data.source, subject=str(task)
+            )
             probabilities = found.probabilities[mask] if isinstance(source, str) or source.gives_scores else None
-            labels, y = data.y[data.task == task], test.y[mask].astype(str)
+            labels = data.y[data.task == task]
+            y = test.y[mask].astype(str)
             row |= metrics.score(self._classes, labels, y, found.chosen[mask], probabilities)
             row["predictions"]["trial"] = tested[mask]
             # Tasks need not share their classes, so the report adds up no confusion matrices.
@@ -115,29 +123,33 @@ class VectorStudy:
 
     def _predict_users(self, estimator: Any, train: Part, test: Part) -> tuple[Predictions, float]:
         found = Predictions(np.empty(len(test.X), int), np.empty((len(test.X), len(self._classes))))
-        is_pooled, model, seconds = asks_for(estimator, "tasks"), None, 0.0
+        is_pooled = asks_for(estimator, "tasks")
+        model = None
+        seconds = 0.0
         for task in np.unique(test.tasks):
-            rows, asked = (train.tasks == task) | is_pooled, test.tasks == task
+            rows = (train.tasks == task) | is_pooled
+            asked = test.tasks == task
             if model is None or not is_pooled:
                 start = time.perf_counter()
                 model = fitted(estimator, train.X[rows], train.y[rows], tasks=train.tasks[rows])
                 seconds += time.perf_counter() - start
-            head = head_of(model, "signal", train.y[rows], tasks=task)
-            found.chosen[asked], found.probabilities[asked], _ = head.classify(test.X[asked], self._classes)
+            target = model_of(model, "signal", train.y[rows], tasks=task)
+            found.chosen[asked], found.probabilities[asked], _ = target.classify(test.X[asked], self._classes)
         return found, seconds
 
     def _checked_dimension(self, ratio: float, split: int) -> int:
         """The dimension after PCA, of a split on which every task can be fitted and scored."""
-        data, train = self.data, training_mask(self.data, ratio, self.seed, split)
+        data = self.data
+        train = training_mask(self.data, ratio, self.seed, split)
         for task in np.unique(data.task):
-            own = data.task == task
-            if not has_triplets(data.y[own & train]):
-                remedy = "Raise the ratio." if has_triplets(data.y[own]) else "Leave the task out."
+            in_task = data.task == task
+            if not has_triplets(data.y[in_task & train]):
+                remedy = "Raise the ratio." if has_triplets(data.y[in_task]) else "Leave the task out."
                 raise InputError(
-                    f"At training ratio {ratio}, task {task} trains on {(own & train).sum()} of its "
-                    f"{own.sum()} rows, and needs two of one class and one of another. {remedy}"
+                    f"At training ratio {ratio}, task {task} trains on {(in_task & train).sum()} of its "
+                    f"{in_task.sum()} rows, and needs two of one class and one of another. {remedy}"
                 )
-            if train[own].all():
+            if train[in_task].all():
                 raise InputError(f"At training ratio {ratio}, task {task} has no test row. Lower the ratio.")
         return _dimension(data, len(np.unique(data.row[train])))
 

@@ -53,10 +53,12 @@ class NeighbourAnchors(ListedPairs):
     def __init__(self, points: Array, labels: Array, floor: float, n_near: int, n_far: int) -> None:
         rows = np.arange(len(labels))[:, None]
         table = np.tile(rows, n_near + n_far)  # a place that stays empty points at the anchor itself
-        for own, near, far in class_neighbours(points, labels, n_near, n_far):
-            table[own, : near.shape[1]], table[own, n_near : n_near + far.shape[1]] = near, far
+        for anchors, near, far in class_neighbours(points, labels, n_near, n_far):
+            table[anchors, : near.shape[1]] = near
+            table[anchors, n_near : n_near + far.shape[1]] = far
         super().__init__(np.repeat(rows, table.shape[1]), table.ravel(), len(labels))
-        other, base = labels[table] != labels[:, None], float(floor) * self.distances(points).reshape(table.shape)
+        other = labels[table] != labels[:, None]
+        base = float(floor) * self.distances(points).reshape(table.shape)
         self._loss = _AnchorLoss(~other & (table != rows), other, base)
 
     def loss(self, distances: Array) -> tuple[float, Array]:

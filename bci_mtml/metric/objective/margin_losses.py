@@ -62,9 +62,11 @@ class TripletConstraints(ListedTriplets):
     """
 
     def __init__(self, labels: Array, most: int | None, rng: np.random.RandomState) -> None:
-        n, order = len(labels), np.argsort(labels, kind="stable")
+        n = len(labels)
+        order = np.argsort(labels, kind="stable")
         _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-        start, size = np.repeat(starts, sizes), np.repeat(sizes, sizes)
+        start = np.repeat(starts, sizes)
+        size = np.repeat(sizes, sizes)
         ends = np.cumsum((size - 1) * (n - size))
         self.complete = most is None or ends[-1] <= most
         codes = np.arange(ends[-1]) if self.complete else rng.randint(ends[-1], size=most, dtype=np.int64)
@@ -98,9 +100,10 @@ class ImpostorConstraints(AllPairs):
     def __init__(self, points: Array, labels: Array, n_neighbors: int) -> None:
         self._rows = np.arange(len(labels))[:, None]
         self._targets = np.tile(self._rows, n_neighbors)  # a place that stays empty points at the anchor
-        for own, near, _ in class_neighbours(points, labels, n_neighbors, 1):
-            self._targets[own, : near.shape[1]] = near
-        self._other, self._filled = labels[:, None] != labels, self._targets != self._rows
+        for anchors, near, _ in class_neighbours(points, labels, n_neighbors, 1):
+            self._targets[anchors, : near.shape[1]] = near
+        self._other = labels[:, None] != labels
+        self._filled = self._targets != self._rows
 
     def total(self, distances: Array, rule: Rule) -> tuple[float, Array]:
         near = distances[self._rows, self._targets]
@@ -109,6 +112,6 @@ class ImpostorConstraints(AllPairs):
         losses, slopes = rule(reach.T[:, anchors] - distances[anchors, impostors])
         weights = np.zeros_like(distances)
         weights[anchors, impostors] = -slopes.sum(axis=0)
-        pushes = np.column_stack([np.bincount(anchors, own, len(near)) for own in slopes])
+        pushes = np.column_stack([np.bincount(anchors, slope, len(near)) for slope in slopes])
         weights[self._rows, self._targets] = self._filled + pushes
         return near[self._filled].sum() + losses.sum(), weights

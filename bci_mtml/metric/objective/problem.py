@@ -66,7 +66,10 @@ class Problem:
         budget: float,
         fixed: Array | None = None,
     ) -> None:
-        self.geometry, self.tasks, self.members, self.joint = geometry, tasks, members, joint
+        self.geometry = geometry
+        self.tasks = tasks
+        self.members = members
+        self.joint = joint
         self.dimension = tasks[0].samples.shape[-1]
         self.fixed = np.zeros((self.dimension, 0)) if fixed is None else fixed
         self.budget = budget
@@ -87,8 +90,10 @@ class Problem:
         return [task.triplets.distances(np.zeros((len(task.samples), 1), task.samples.dtype)) for task in self.tasks]
 
     def distances(self, task: int, factor: Array) -> Array:
-        own = self.tasks[task]
-        return own.triplets.distances(self.geometry.project(own.samples, factor.astype(own.samples.dtype, copy=False)))
+        member = self.tasks[task]
+        return member.triplets.distances(
+            self.geometry.project(member.samples, factor.astype(member.samples.dtype, copy=False))
+        )
 
     def task_factor(self, task: int, factors: Sequence[Array]) -> Array:
         parts = [self.fixed, *(factors[block] for block in self.blocks_of[task])]
@@ -99,7 +104,7 @@ class Problem:
         return log_sum_exp(task_losses) if self.joint else (task_losses.sum(), np.ones(len(task_losses)))
 
     def loss(self, distances: Sequence[Array]) -> tuple[float, list[Array]]:
-        parts = [task.triplets.loss(own) for task, own in zip(self.tasks, distances, strict=True)]
+        parts = [task.triplets.loss(task_distances) for task, task_distances in zip(self.tasks, distances, strict=True)]
         value, shares = self.combine(np.array([value for value, _ in parts]))
         return value, [float(share) * weights for share, (_, weights) in zip(shares, parts, strict=True)]
 
@@ -124,11 +129,11 @@ class Problem:
 
     def task_gain(self, task: int, weights: Array, metric: Array | None = None) -> Array:
         """Â_t: minus the gradient of the loss in the task's metric."""
-        own = self.tasks[task]
-        return -self.geometry.metric_gradient(own.samples, own.mixed(weights), metric)
+        member = self.tasks[task]
+        return -self.geometry.metric_gradient(member.samples, member.mixed(weights), metric)
 
     def gains(self, weights: Sequence[Array], metric: Array | None = None) -> list[Array]:
-        per_task = [self.task_gain(task, own, metric) for task, own in enumerate(weights)]
+        per_task = [self.task_gain(task, task_weights, metric) for task, task_weights in enumerate(weights)]
         return [np.sum([per_task[task] for task in users], axis=0) for users in self.members]
 
     def duality_gap(self, factors: Sequence[Array], gains: Sequence[Array], tops: Array) -> float:
@@ -147,7 +152,8 @@ class Problem:
 
     def value_and_gradient(self, factors: Sequence[Array]) -> tuple[float, list[Array]]:
         """The objective and its gradient in each factor, holding one task's pairs in memory at a time."""
-        losses, task_gradients = np.empty(len(self.tasks)), []
+        losses = np.empty(len(self.tasks))
+        task_gradients = []
         for index, task in enumerate(self.tasks):
             factor = self.task_factor(index, factors)
             points = self.geometry.project(task.samples, factor)
@@ -160,7 +166,8 @@ class Problem:
         for blocks, share, gradient in zip(self.blocks_of, shares, task_gradients, strict=True):
             end = self.fixed.shape[1]
             for block in blocks:
-                start, end = end, end + factors[block].shape[1]
+                start = end
+                end = end + factors[block].shape[1]
                 gradients[block] += share * gradient[:, start:end]
         return loss + penalty, gradients
 

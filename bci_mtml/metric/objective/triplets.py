@@ -44,7 +44,8 @@ class AllPairs:
         # One product gives |x|² + |y|² − 2 x·y. On 150 to 1,000 points, `euclidean_distances` takes 4 to 7 times as
         # long, and this is the solvers' inner loop.
         left, right = np.ones((2, len(points), points.shape[1] + 2), points.dtype)
-        left[:, :-2], right[:, :-2] = points, -2 * points
+        left[:, :-2] = points
+        right[:, :-2] = -2 * points
         left[:, -2] = right[:, -1] = np.einsum("ij,ij->i", points, points)
         return left @ right.T
 
@@ -60,7 +61,9 @@ class ListedPairs:
     """Distances and weights as vectors, one entry for each (first, second)."""
 
     def __init__(self, first: Array, second: Array, n_samples: int) -> None:
-        self._first, self._second, self._n_samples = first, second, n_samples
+        self._first = first
+        self._second = second
+        self._n_samples = n_samples
 
     def distances(self, points: Array) -> Array:
         distances = np.empty(len(self._first), points.dtype)
@@ -82,12 +85,14 @@ class AllTriplets(AllPairs):
 
     def __init__(self, labels: Array) -> None:
         self._classes = labels[:, None] == np.unique(labels)
-        self._indicators, self._same = self._classes.astype(float), labels[:, None] == labels
+        self._indicators = self._classes.astype(float)
+        self._same = labels[:, None] == labels
         self._signs = np.where(self._same, 1.0, -1.0)
         self._anchors = self._same.sum(axis=1) > 1
 
     def loss(self, distances: Array) -> tuple[float, Array]:
-        terms, shifts = distances * self._signs, 0.0
+        terms = distances * self._signs
+        shifts = 0.0
         np.fill_diagonal(terms, -np.inf)
         if distances.max() > _SAFE_EXPONENT:
             farthest = terms.max(axis=1, where=self._same, initial=0)
@@ -95,7 +100,8 @@ class AllTriplets(AllPairs):
             terms -= self._by_kind(farthest, nearest)
             shifts = farthest + nearest
         by_class = np.exp(terms, out=terms) @ self._indicators
-        pull, push = np.where(self._anchors, by_class[self._classes], 1), by_class.sum(axis=1, where=~self._classes)
+        pull = np.where(self._anchors, by_class[self._classes], 1)
+        push = by_class.sum(axis=1, where=~self._classes)
         value, share = log_sum_exp(np.where(self._anchors, shifts + np.log(pull * push), -np.inf))
         terms *= self._by_kind(share / pull, -share / push)
         return value, terms
@@ -127,20 +133,21 @@ class ListedTriplets(ListedPairs):
 def class_neighbours(points: Array, labels: Array, n_near: int, n_far: int) -> Iterator[tuple[Array, ...]]:
     """For each class of two or more: its rows, their nearest rows in it, and their nearest in the others."""
     for label in np.unique(labels):
-        own, others = np.flatnonzero(labels == label), np.flatnonzero(labels != label)
-        if len(own) < 2:
+        anchors = np.flatnonzero(labels == label)
+        others = np.flatnonzero(labels != label)
+        if len(anchors) < 2:
             continue
-        targets = NearestNeighbors(n_neighbors=min(n_near, len(own) - 1)).fit(points[own])
+        targets = NearestNeighbors(n_neighbors=min(n_near, len(anchors) - 1)).fit(points[anchors])
         impostors = NearestNeighbors(n_neighbors=min(n_far, len(others))).fit(points[others])
-        near = own[targets.kneighbors(return_distance=False)]
-        yield own, near, others[impostors.kneighbors(points[own], return_distance=False)]
+        near = anchors[targets.kneighbors(return_distance=False)]
+        yield anchors, near, others[impostors.kneighbors(points[anchors], return_distance=False)]
 
 
 def neighbour_triplets(points: Array, labels: Array, n_neighbors: int) -> Array:
     """Each point with its nearest neighbours of its own class, against its nearest of the others."""
     found = []
-    for own, near, far in class_neighbours(points, labels, n_neighbors, n_neighbors):
-        columns = np.broadcast_arrays(own[:, None, None], near[:, :, None], far[:, None, :])
+    for anchors, near, far in class_neighbours(points, labels, n_neighbors, n_neighbors):
+        columns = np.broadcast_arrays(anchors[:, None, None], near[:, :, None], far[:, None, :])
         found.append(np.stack(columns, axis=-1).reshape(-1, 3))
     return np.concatenate(found)
 

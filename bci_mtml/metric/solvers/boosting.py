@@ -12,7 +12,8 @@ def boost(problem: Problem, max_iter: int, tol: float) -> Solution:
 
     Stops when the duality gap is below `tol` a task.
     """
-    state, history = Iterate(problem), []
+    state = Iterate(problem)
+    history = []
     for _ in range(max_iter):
         gains = [state.gain(block) for block in range(len(state.factors))]
         tops = [top_eigenpair(gain) for gain in gains]
@@ -34,7 +35,8 @@ def boost_stagewise(problem: Problem, max_iter: int, tol: float) -> Solution:
 
     Stops when no block with budget left violates its dual constraint by more than `tol` of its threshold.
     """
-    state, history = Iterate(problem), []
+    state = Iterate(problem)
+    history = []
     for _ in range(max_iter):
         values, directions = zip(*map(state.top_gain, range(len(state.factors))), strict=True)
         violations = np.maximum(values - state.slopes, 0) / problem.thresholds * problem.is_open(state.traces)

@@ -20,7 +20,8 @@ def _scatter_start(problem: Problem, ranks: Sequence[int]) -> list[Array]:
     """The directions of greatest mean margin. No column is zero, since its gradient would be zero too."""
     factors = []
     for block, (rank, users) in enumerate(zip(ranks, problem.members, strict=True)):
-        values, vectors = problem.initial_values[block], problem.initial_vectors[block]
+        values = problem.initial_values[block]
+        vectors = problem.initial_vectors[block]
         lengths = np.maximum(values[::-1][:rank] / max(values[-1], 1e-100), 0.02) ** 0.25
         factor = vectors[:, ::-1][:, :rank] * lengths
         spread = np.mean([problem.distances(task, factor).mean() for task in users]) or 1.0

@@ -52,7 +52,8 @@ class Iterate:
 
     def gain_times(self, block: int, basis: Array) -> Array:
         """Â @ basis, without forming Â."""
-        geometry, product = self.problem.geometry, np.zeros_like(basis)
+        geometry = self.problem.geometry
+        product = np.zeros_like(basis)
         for index in self.problem.members[block]:
             task = self.problem.tasks[index]
             mixed = task.triplets.mix(self._weights[index], geometry.project(task.samples, basis))
@@ -70,35 +71,41 @@ class Iterate:
 
         @cache  # the root finder asks for the bracket's ends again
         def slope(weight: float) -> float:
-            losses, slopes = self._losses.copy(), np.zeros(len(self._losses))
-            for task, own in change.items():
+            losses = self._losses.copy()
+            slopes = np.zeros(len(self._losses))
+            for task, delta in change.items():
                 if weight:
-                    _, losses[task], weights = self._at(task, weight * own + self._distances[task])
+                    _, losses[task], weights = self._at(task, weight * delta + self._distances[task])
                 else:
                     weights = self._weights[task]
-                slopes[task] = np.vdot(weights, own)
+                slopes[task] = np.vdot(weights, delta)
             cost = self.problem.penalty(self.traces + weight * unit)[1][block]
             return float(self.problem.combine(losses)[1] @ slopes + cost)
 
-        low, high = 0.0, 0.1 * len(change) / self.problem.thresholds[block]
+        low = 0.0
+        high = 0.1 * len(change) / self.problem.thresholds[block]
         while slope(high) < 0:  # ends, because the budget's wall rises without bound
-            low, high = high, 4 * high
+            low = high
+            high = 4 * high
         if low == 0 and slope(0) >= 0:
             return
         weight = brentq(slope, low, high, xtol=1e-12, rtol=1e-2)
         factor = np.column_stack([self.factors[block], np.sqrt(weight) * direction])
         if factor.shape[1] > 2 * len(factor):
             factor = compress(factor)
-        self.replace(block, factor, {task: weight * own for task, own in change.items()})
+        self.replace(block, factor, {task: weight * delta for task, delta in change.items()})
 
     def replace(self, block: int, factor: Array, change: Mapping[int, Array], at_most: float = np.inf) -> float:
         """The objective with a new factor, which adds `change` to its tasks' distances. Kept if `at_most` that."""
-        moved = {task: self._at(task, self._distances[task] + own) for task, own in change.items()}
-        losses, traces = self._losses.copy(), self.traces.copy()
-        losses[list(moved)], traces[block] = [loss for _, loss, _ in moved.values()], np.vdot(factor, factor)
+        moved = {task: self._at(task, self._distances[task] + delta) for task, delta in change.items()}
+        losses = self._losses.copy()
+        traces = self.traces.copy()
+        losses[list(moved)] = [loss for _, loss, _ in moved.values()]
+        traces[block] = np.vdot(factor, factor)
         value = self.problem.combine(losses)[0] + self.problem.penalty(traces)[0]
         if value <= at_most:
-            self.factors[block], self.traces = factor, traces
+            self.factors[block] = factor
+            self.traces = traces
             self._commit(moved)
         return value
 
@@ -106,8 +113,8 @@ class Iterate:
         return distances, *self.problem.tasks[task].triplets.loss(distances)
 
     def _commit(self, moved: Mapping[int, tuple[Array, float, Array]]) -> None:
-        for task, own in moved.items():
-            self._distances[task], self._losses[task], self._weights[task] = own
+        for task, state in moved.items():
+            self._distances[task], self._losses[task], self._weights[task] = state
             self._gains.pop(task, None)
             for block in list(self._tops) if self.problem.joint else self.problem.blocks_of[task]:
                 self._tops.pop(block, None)

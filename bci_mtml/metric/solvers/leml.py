@@ -15,14 +15,13 @@ def learn_leml(logs: Array, labels: Array, margin: float, rank: int | None, seed
 
     The bounds lie `margin` standard deviations below and above the mean squared distance at the start.
     """
-    rng, size = np.random.default_rng(seed), logs.shape[-1]
+    rng = np.random.default_rng(seed)
+    size = logs.shape[-1]
     flat = logs.reshape(len(logs), -1)
     first, second = np.triu_indices(len(logs), 1)
     distances = euclidean_distances(flat, squared=True)[first, second]
-    near, far = (
-        max(distances.mean() - margin * distances.std(), 0.05 * distances.mean()),
-        distances.mean() + margin * distances.std(),
-    )
+    near = max(distances.mean() - margin * distances.std(), 0.05 * distances.mean())
+    far = distances.mean() + margin * distances.std()
     same = labels[first] == labels[second]
     count = min(_PAIRS_PER_SAMPLE * len(logs), _MOST_PAIRS) // 2
     kinds = [rng.permutation(np.flatnonzero(kind & (distances > 1e-12 * far)))[:count] for kind in (same, ~same)]
@@ -43,7 +42,9 @@ def project(difference: Array, bound: float, slack_cost: float) -> Array:
     """
     values, vectors = np.linalg.eigh(difference)
     squares = values**2
-    low, high, alpha = -1 / (8 * squares.max()), slack_cost / bound, 0.0
+    low = -1 / (8 * squares.max())
+    high = slack_cost / bound
+    alpha = 0.0
     for _ in range(50):  # Newton's method on α, kept inside its bracket
         roots = np.sqrt(1 + 8 * alpha * squares)
         scales = 2 / (1 + roots)

@@ -28,10 +28,12 @@ def boost_low_rank(problem: Problem, ranks: Sequence[int], max_iter: int, tol: f
     Rank-one steps zigzag near the optimum, so a round that gains little is followed by L-BFGS steps on all factors.
     Stops when, in every block with budget left, the projected gradient promises less than `tol` of the threshold.
     """
-    state, history = Iterate(problem), []
+    state = Iterate(problem)
+    history = []
     start = state.value
     for _ in range(max_iter):
-        before, promise = state.value, 0.0
+        before = state.value
+        promise = 0.0
         for block, rank in enumerate(ranks):
             if problem.is_open(state.traces)[block]:
                 promise = max(promise, step_block(state, block, rank, tol))
@@ -45,7 +47,8 @@ def boost_low_rank(problem: Problem, ranks: Sequence[int], max_iter: int, tol: f
 
 def step_block(state: Iterate, block: int, rank: int, tol: float) -> float:
     """Improve one block, and return its optimality measure from before the step."""
-    factor, threshold = state.factors[block], state.problem.thresholds[block]
+    factor = state.factors[block]
+    threshold = state.problem.thresholds[block]
     if factor.shape[1] < rank:
         value, direction = state.top_gain(block)
         if (violation := (value - state.slopes[block]) / threshold) > tol:
@@ -78,15 +81,18 @@ def _steepest_direction(state: Iterate, block: int, column_trace: float) -> tupl
 
 
 def _descend(state: Iterate, block: int, direction: Array, inside: Array, gain: float) -> None:
-    factor, size, step = state.factors[block], float(inside @ inside), _MAX_REACH
+    factor = state.factors[block]
+    size = float(inside @ inside)
+    step = _MAX_REACH
     projection = factor @ inside
-    before, value = state.along(block, projection / np.sqrt(size)), state.value
+    before = state.along(block, projection / np.sqrt(size))
+    value = state.value
     for _ in range(_BACKTRACKS):
         shift = retraction_shift(direction, projection, size, np.copysign(step, gain))
         # H changes by (q qᵀ − p pᵀ) / s, which has rank two, so the distances update in O(n d).
         change = state.along(block, (projection + size * shift) / np.sqrt(size))
-        for task, own in change.items():
-            own -= before[task]
+        for task, delta in change.items():
+            delta -= before[task]
         promised = step * abs(gain)
         achieved = value - state.replace(block, factor + np.outer(shift, inside), change, at_most=value - promised / 4)
         if achieved >= promised / 4:

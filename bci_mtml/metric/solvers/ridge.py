@@ -49,7 +49,8 @@ class RidgeProblem:
         return value, gradients
 
     def _losses(self, factors: Array, rule: Rule) -> tuple[float, Array]:
-        value, gradients = 0.0, np.zeros((*factors.shape[:2], factors.shape[1]))
+        value = 0.0
+        gradients = np.zeros((*factors.shape[:2], factors.shape[1]))
         held = [] if self.fixed is None else [self.fixed]
         for task, (samples, constraints) in enumerate(zip(self.samples, self.constraints, strict=True)):
             used = [index for index, block in enumerate(self.blocks) if task in block.tasks]
@@ -62,11 +63,13 @@ class RidgeProblem:
 
     def certify(self, factors: Array, smoothing: float) -> tuple[float, float, float]:
         """The exact objective, and the two parts of its duality gap: the smoothing's and the solver's."""
-        exact, rounding = self.evaluate(factors)[0], 0.0
+        exact = self.evaluate(factors)[0]
+        rounding = 0.0
         if smoothing:
             # slope · z lies below the hinge everywhere, and is the hinge's tangent that the dual uses.
             rounding = self._hinge_total(factors, 0.0) - self._hinge_total(factors, smoothing)
-        unsolved, gradients = 0.0, self.evaluate(factors, smoothing)[1]
+        unsolved = 0.0
+        gradients = self.evaluate(factors, smoothing)[1]
         for block, matrix, gradient in zip(self.blocks, factors @ factors.mT, gradients, strict=True):
             values, vectors = np.linalg.eigh(matrix - gradient / (2 * block.penalty))
             step = (vectors * np.maximum(values, 0)) @ vectors.T - matrix
@@ -87,17 +90,19 @@ def solve_ridge(problem: RidgeProblem, max_iter: int, tol: float) -> Solution:
     # In these units the blocks' penalties are alike, which evens out the curvature.
     units = np.array([block.penalty for block in problem.blocks])[:, None, None] ** 0.25
     units /= units.min()
-    factors, smoothing = np.eye(dimension) / units**2, float(problem.loss is hinge)
+    factors = np.eye(dimension) / units**2
+    smoothing = float(problem.loss is hinge)
     history: list[tuple[float, float]] = []
-    gaps, nudged = [np.inf, np.inf], False
+    gaps = [np.inf, np.inf]
+    nudged = False
 
     def objective(flat: Array) -> tuple[float, Array]:
-        own = flat.reshape(factors.shape) / units
-        value, gradients = problem.evaluate(own, smoothing)
-        return value, (2 * gradients @ own / units).ravel()
+        candidate = flat.reshape(factors.shape) / units
+        value, gradients = problem.evaluate(candidate, smoothing)
+        return value, (2 * gradients @ candidate / units).ravel()
 
-    def check(own: Array) -> bool:
-        exact, gaps[0], gaps[1] = problem.certify(own, smoothing)
+    def check(candidate: Array) -> bool:
+        exact, gaps[0], gaps[1] = problem.certify(candidate, smoothing)
         history[-1] = exact, sum(gaps) / (exact or 1.0)
         return history[-1][1] <= tol or gaps[1] < gaps[0] / 2
 
@@ -120,6 +125,8 @@ def solve_ridge(problem: RidgeProblem, max_iter: int, tol: float) -> Solution:
         if len(history) >= max_iter or (stalled and nudged and not sharpen):
             return Solution(list(factors), "stalled" if stalled else "max_iter", history)
         if sharpen:
-            smoothing, nudged = smoothing / 4, False
+            smoothing = smoothing / 4
+            nudged = False
         elif stalled:  # perhaps on a column of zeros, whose gradient is zero even if the optimum needs it
-            factors, nudged = factors + _NUDGE * np.eye(dimension) / units**2, True
+            factors = factors + _NUDGE * np.eye(dimension) / units**2
+            nudged = True

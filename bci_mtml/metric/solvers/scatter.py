@@ -55,7 +55,8 @@ class Embedding:
 
     def pulled_back(self, vector: Array) -> tuple[Array, Array]:
         """For one vector, `pull_back` of its point (metrics, 1, features), and the point's squared norm."""
-        pulled, norms = [], 0.0
+        pulled = []
+        norms = 0.0
         for block, root in self._with_roots(vector):
             point = self._weighted(root @ block @ root)
             flat = point.reshape(len(root), 1, -1)

@@ -14,28 +14,28 @@ def distinct_rows(X: Array) -> Array:
     return np.array([seen.setdefault(sample.tobytes(), len(seen)) for sample in X])
 
 
-def lendable(own: Array, everyone: Array, labels: Array, row_of: Array) -> Array:
+def lendable(task_rows: Array, everyone: Array, labels: Array, row_of: Array) -> Array:
     """Other tasks' samples with one of this task's labels.
 
     A copy of one of the task's own samples is left out: it would stand in for the sample being tested.
     """
-    rows = everyone[np.isin(labels[everyone], labels[own]) & ~np.isin(row_of[everyone], row_of[own])]
+    rows = everyone[np.isin(labels[everyone], labels[task_rows]) & ~np.isin(row_of[everyone], row_of[task_rows])]
     return rows[np.unique(row_of[rows] * (labels.max() + 1) + labels[rows], return_index=True)[1]]
 
 
-def should_borrow(views: list[Array], labels: Array, n_own: int, n_neighbors: int) -> bool:
-    """Compare leave-one-out errors on the first `n_own` samples, among those alone and among all.
+def should_borrow(views: list[Array], labels: Array, n_task_rows: int, n_neighbors: int) -> bool:
+    """Compare leave-one-out errors on the first `n_task_rows` samples, among those alone and among all.
 
     Errors are summed over `views`, the same samples under different metrics. All the samples win unless they
     are a standard error worse: a fitted metric flatters a task's own, and a clash of labels is far larger.
     """
-    probes = np.linspace(0, n_own - 1, min(n_own, _MOST_PROBES)).astype(int)
+    probes = np.linspace(0, n_task_rows - 1, min(n_task_rows, _MOST_PROBES)).astype(int)
 
     def errors(points: Array, end: int) -> Array:
         gaps = local_mean_gaps(points[probes], points[:end], labels[:end], labels.max() + 1, n_neighbors, probes)
         return (gaps.argmin(axis=1) != labels[probes]).astype(int)
 
-    harm = np.sum([errors(points, len(labels)) - errors(points, n_own) for points in map(_single, views)], axis=0)
+    harm = np.sum([errors(points, len(labels)) - errors(points, n_task_rows) for points in map(_single, views)], axis=0)
     return bool(harm.sum() < np.linalg.norm(harm))
 
 

@@ -29,7 +29,8 @@ def nearest_mean_votes(points: Array, known: Array, labels: Array, n_classes: in
     present, position = np.unique(labels, return_inverse=True)
     means = np.stack([known[labels == label].mean(axis=0) for label in present])
     spread = ((known - means[position]) ** 2).sum(axis=1).mean() or 1.0
-    centre, votes = means.mean(axis=0), np.zeros((len(points), n_classes))
+    centre = means.mean(axis=0)
+    votes = np.zeros((len(points), n_classes))
     votes[:, present] = softmax(-euclidean_distances(points - centre, means - centre, squared=True) / spread, axis=1)
     return votes
 
@@ -49,12 +50,15 @@ def local_mean_gaps(
 
     `skip` names, for each point, a known point to leave out.
     """
-    gaps, sizes = np.full((n_classes, len(points)), np.inf), np.bincount(labels)
-    halves, order = np.einsum("ij,ij->i", known, known) / 2, labels.argsort(kind="stable")
+    gaps = np.full((n_classes, len(points)), np.inf)
+    sizes = np.bincount(labels)
+    halves = np.einsum("ij,ij->i", known, known) / 2
+    order = labels.argsort(kind="stable")
     # Classes of one size go through each product together. A `NearestNeighbors` for each is over ten times slower.
     for size in np.unique(sizes[sizes > 0]):
         rows = order[sizes[labels[order]] == size].reshape(-1, size)
-        members, count = known[rows], min(n_neighbors, size)
+        members = known[rows]
+        count = min(n_neighbors, size)
         gram = members @ members.mT if size < known.shape[1] else None
         step = max(1, _CHUNK // rows.size)
         for start in range(0, len(points), step):
@@ -80,6 +84,7 @@ def _mean_of_least(ranking: Array, count: int) -> Array:
     """Weights that average the `count` least finite entries along the last axis."""
     nearest = np.argpartition(ranking, count - 1, axis=-1)[..., :count]
     nearest = nearest + np.arange(0, ranking.size, ranking.shape[-1]).reshape(*ranking.shape[:-1], 1)
-    usable, weights = np.isfinite(ranking.ravel()[nearest]), np.zeros(ranking.size, ranking.dtype)
+    usable = np.isfinite(ranking.ravel()[nearest])
+    weights = np.zeros(ranking.size, ranking.dtype)
     weights[nearest] = usable / np.maximum(usable.sum(axis=-1, keepdims=True), 1)
     return weights.reshape(ranking.shape)

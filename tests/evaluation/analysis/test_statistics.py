@@ -104,8 +104,8 @@ def test_max_t_equals_a_loop_over_flips_and_holds_its_level():
     rng, flips = np.random.default_rng(0), np.array(list(itertools.product([1, -1], repeat=7)))
     gaps = rng.normal(size=(7, 1)) + rng.normal(size=(7, 3)) + [2.5, 0, 1.5]
     t = np.abs([stats.ttest_1samp(flip[:, None] * gaps, 0).statistic for flip in flips])
-    steps = [np.mean(t[:, t[0] <= own].max(axis=1) >= own - 1e-9) for own in t[0]]
-    expected = [max(np.compress(t[0] >= own, steps)) for own in t[0]]
+    steps = [np.mean(t[:, t[0] <= observed].max(axis=1) >= observed - 1e-9) for observed in t[0]]
+    expected = [max(np.compress(t[0] >= observed, steps)) for observed in t[0]]
     assert statistics.max_t(gaps) == pytest.approx(expected)
     false_alarms = [statistics.max_t(rng.normal(size=(9, 13))).min() < 0.05 for _ in range(400)]
     assert 0.02 < np.mean(false_alarms) < 0.08

@@ -163,7 +163,7 @@ def test_a_new_version_is_recorded(study, out, caplog, name):
 def revised(study, **changes):
     """Both variants are ranks of one method."""
     changes = {"method": "toy", "code": "toy"} | changes
-    study.variants = {name: own._replace(**changes) for name, own in ToyStudy.variants.items()}
+    study.variants = {name: variant._replace(**changes) for name, variant in ToyStudy.variants.items()}
     return study
 
 
@@ -177,7 +177,7 @@ def test_a_method_finished_under_an_older_revision_is_kept_with_a_warning(study,
 def test_an_unfinished_run_keeps_no_older_revision_even_if_it_is_stopped_again(study, out):
     run_study(study, out)
     (out / "parts" / min(path.name for path in out.glob("parts/*") if "low rank" in path.read_text())).unlink()
-    study.variants = {name: own._replace(revision=2) for name, own in ToyStudy.variants.items()}
+    study.variants = {name: variant._replace(revision=2) for name, variant in ToyStudy.variants.items()}
     with open_store(out, study, False) as store:
         assert store.finished() == ({}, [])
     assert not any(out.glob("parts/*"))

@@ -13,7 +13,7 @@ from scipy.linalg import fractional_matrix_power
 from sklearn.pipeline import make_pipeline
 
 from bci_mtml import InputError, MultitaskDecoder, evaluate
-from bci_mtml.baselines.adapters import for_a_stranger
+from bci_mtml.baselines.adapters import for_unseen_subject
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import Preparation, Trials, demo, load_trials
 from bci_mtml.evaluation.inputs import cohorts
@@ -148,9 +148,11 @@ def test_the_aligned_cohort_is_pyriemanns_mdm_on_whitened_subjects():
         return whitener @ matrices @ whitener
 
     cohort = replace(COHORT, X=covariances(COHORT.X), kind="covariances")
-    expected = MDM().fit(np.concatenate([whitened(own.X) for own in cohort.by_subject().values()]), cohort.y)
-    model = for_a_stranger(METHODS["mdm"].build(None, 0)).fit(cohort)
-    root = fractional_matrix_power(mean_riemann(np.stack([mean_riemann(own) for own in np.split(cohort.X, 3)])), 0.5)
+    expected = MDM().fit(np.concatenate([whitened(member.X) for member in cohort.by_subject().values()]), cohort.y)
+    model = for_unseen_subject(METHODS["mdm"].build(None, 0)).fit(cohort)
+    root = fractional_matrix_power(
+        mean_riemann(np.stack([mean_riemann(member) for member in np.split(cohort.X, 3)])), 0.5
+    )
     later = whitened(covariances(ONE.X))
     np.testing.assert_allclose(model.predict_proba(root @ later @ root), expected.predict_proba(later), atol=0.01)
 

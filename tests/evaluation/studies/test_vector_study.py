@@ -66,7 +66,7 @@ def test_nothing_is_fitted_on_test_rows(data):
     data = replace(data, standardise=True)
     spoiled = replace(data, X=np.where(training_mask(data, 0.3, 0, 0)[:, None], data.X, 1e3))
     np.testing.assert_allclose(prepared_split(data, 0.3, 0, 0)[0].X, prepared_split(spoiled, 0.3, 0, 0)[0].X)
-    assert len({VectorStudy(own, train_ratios=(0.3,)).settings["fingerprint"] for own in (data, spoiled)}) == 2
+    assert len({VectorStudy(version, train_ratios=(0.3,)).settings["fingerprint"] for version in (data, spoiled)}) == 2
 
 
 @pytest.mark.parametrize(

@@ -19,18 +19,20 @@ BOUNDED = {"shared_penalty": 0.2, "task_penalty": 0.3, "budget": 200}
 
 def cvxpy_optimum(margins, model):
     size = margins[0].shape[-1]
-    shared, *own = (cp.Variable((size, size), PSD=True) for _ in range(len(margins) + 1))
-    exponents = [-A.reshape(len(A), -1) @ cp.vec(shared + H, "C") for A, H in zip(margins, own, strict=True)]
+    shared, *per_task = (cp.Variable((size, size), PSD=True) for _ in range(len(margins) + 1))
+    exponents = [-A.reshape(len(A), -1) @ cp.vec(shared + H, "C") for A, H in zip(margins, per_task, strict=True)]
     joint = model.normalisation == "joint"
     loss = cp.log_sum_exp(cp.hstack(exponents)) if joint else sum(map(cp.log_sum_exp, exponents))
-    penalty = model.shared_penalty_ * cp.trace(shared) + model.task_penalties_ @ cp.hstack(list(map(cp.trace, own)))
-    traces = cp.hstack(list(map(cp.trace, own)))
+    penalty = model.shared_penalty_ * cp.trace(shared) + model.task_penalties_ @ cp.hstack(
+        list(map(cp.trace, per_task))
+    )
+    traces = cp.hstack(list(map(cp.trace, per_task)))
     shared_cost = model.shared_penalty_ / model.shared_penalty * cp.trace(shared)
     own_costs = cp.multiply(model.task_penalties_ / model.task_penalty, traces)
-    spent = shared_cost + cp.sum(own_costs) if joint else shared_cost / len(own) + own_costs
+    spent = shared_cost + cp.sum(own_costs) if joint else shared_cost / len(per_task) + own_costs
     penalty += 10 / model.budget * cp.sum(cp.square(cp.pos(spent - model.budget)))
     value = cp.Problem(cp.Minimize(loss + penalty)).solve(solver=cp.CLARABEL)
-    return value, np.stack([shared.value + H.value for H in own])
+    return value, np.stack([shared.value + H.value for H in per_task])
 
 
 @pytest.mark.parametrize("normalisation", ["task", "joint"])
@@ -72,7 +74,7 @@ def test_a_separable_task_leaves_the_others_their_budgets(solver):
     together, alone = (
         MultitaskMetric(sharing=kind, **options).fit(X, y, tasks) for kind in ("multitask", "single-task")
     )
-    assert together.history_[0][-1, 0] == pytest.approx(sum(own[-1, 0] for own in alone.history_), abs=0.02)
+    assert together.history_[0][-1, 0] == pytest.approx(sum(history[-1, 0] for history in alone.history_), abs=0.02)
     assert np.trace(together.task_matrices_[1]) == pytest.approx(np.trace(alone.task_matrices_[1]), rel=0.1)
 
 
@@ -111,10 +113,10 @@ def test_the_record_falls_and_ends_on_the_true_objective(solver):
     rank = 2 if solver in ("retraction", "factors") else None
     model = MultitaskMetric(solver=solver, rank=rank, **BOUNDED).fit(X, y, tasks)
     value = model.shared_penalty_ * np.trace(model.shared_matrix_)
-    for task, own, penalty in zip(model.tasks_, model.task_matrices_, model.task_penalties_, strict=True):
-        margins = np.tensordot(margin_matrices(X[tasks == task], y[tasks == task]), model.shared_matrix_ + own)
-        value += logsumexp(-margins) + penalty * np.trace(own)
-        assert np.linalg.matrix_rank(own) <= (rank or 5)
+    for task, task_matrix, penalty in zip(model.tasks_, model.task_matrices_, model.task_penalties_, strict=True):
+        margins = np.tensordot(margin_matrices(X[tasks == task], y[tasks == task]), model.shared_matrix_ + task_matrix)
+        value += logsumexp(-margins) + penalty * np.trace(task_matrix)
+        assert np.linalg.matrix_rank(task_matrix) <= (rank or 5)
     assert np.all(np.diff(model.history_[0][:, 0]) <= 1e-8)
     assert model.history_[0][-1, 0] == pytest.approx(value)
 
@@ -161,9 +163,9 @@ def test_retraction_agrees_to_third_order_with_the_best_low_rank_approximation(s
 def test_gradients_match_finite_differences(geometry, listed, joint):
     X, y, tasks = data_for(geometry, sizes=(8, 9))
     samples, built = GEOMETRIES[geometry].embed(X), []
-    for own in (tasks == 0, tasks == 1):
-        triplets = ListedTriplets(every_triplet(y[own])[::3], own.sum()) if listed else AllTriplets(y[own])
-        built.append(Task(samples[own], triplets))
+    for in_task in (tasks == 0, tasks == 1):
+        triplets = ListedTriplets(every_triplet(y[in_task])[::3], in_task.sum()) if listed else AllTriplets(y[in_task])
+        built.append(Task(samples[in_task], triplets))
     factors, (fixed,) = np.split(0.4 * np.random.default_rng(0).normal(size=(4, samples.shape[-1], 2)), [3])
     problem = Problem(GEOMETRIES[geometry], built, [[0, 1], [0], [1]], [0.1, 0.2, 0.3], joint, 0.3, fixed)
     numeric = approx_fprime(factors.ravel(), lambda flat: problem.value_and_gradient(flat.reshape(factors.shape))[0])

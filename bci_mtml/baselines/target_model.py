@@ -18,7 +18,7 @@ from bci_mtml.preprocessing.features import Form
 
 
 @dataclass(frozen=True)
-class Head:
+class TargetModel:
     """A fitted classifier of one form of the trials. `metadata` goes with each of its predictions."""
 
     classifier: Any
@@ -27,7 +27,8 @@ class Head:
     labels: Sequence[str] = ()  # those that it was fitted on, sorted, in case it has no `classes_`
 
     def classify(self, X: Array, classes: Array) -> Predictions:
-        classifier, is_foreign = self.classifier, self.form == "signal"
+        classifier = self.classifier
+        is_foreign = self.form == "signal"
 
         def ask(method: str) -> Array:
             told = {name: np.full(len(X), value) for name, value in self.metadata.get(method, {}).items()}

@@ -19,7 +19,7 @@ from bci_mtml.evaluation.studies import eeg_notes
 from bci_mtml.evaluation.studies.cohort_runner import CohortRunner
 
 
-class Borrowing:
+class CohortAssignment:
     """`recorded` are the study's trials, at `positions` among those that `cohorts` was made for.
 
     `trials` are those on the channels of the study's cohort, and `seen` are the trials as each method gets them.
@@ -55,7 +55,7 @@ class Borrowing:
                     data = data_sets.at(chosen.data, positions)
                     shared[chosen] = CohortRunner(data, chosen.members, chosen.left_out, np.unique(data.y), seed)
                 self.runners[name] = shared[chosen]
-        if cropped := [name for name, own in self.runners.items() if _is_shorter(own.trials, recorded)]:
+        if cropped := [name for name, runner in self.runners.items() if _is_shorter(runner.trials, recorded)]:
             self.notes.append(f"The trials are cut to the length of the cohort's for {', '.join(cropped)}.")
         self.seen = {name: self.runners[name].trials if name in self.runners else self.trials for name in methods}
 
