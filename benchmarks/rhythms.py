@@ -15,7 +15,7 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from bci_mtml import SignalWarning
-from bci_mtml.baselines.adapters import for_a_stranger
+from bci_mtml.baselines.adapters import for_unseen_subject
 from bci_mtml.comparison.no_calibration import EIGHT_CHANNELS
 from bci_mtml.data.channels import match_channels
 from bci_mtml.datasets import Preparation, Trials
@@ -69,7 +69,7 @@ def accuracies(trials: Trials, task: Task, montage: int, variant: str) -> list[d
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=SignalWarning):
         for name in people:
             results = [(split, runner.calibrated(split.of(name), method, "labelled", False)) for split in labelled]
-            results.append((online[name], runner.online(online[name], for_a_stranger(method), "online", True)))
+            results.append((online[name], runner.online(online[name], for_unseen_subject(method), "online", True)))
             for split, result in results:
                 hits = classes[result.predictions[name].chosen] == trials.y[split.test[name]]
                 row = {"montage": montage, "variant": variant, "subject": name, "runs": split.size}

@@ -151,7 +151,7 @@ def test_adaptation_sees_earlier_trials_only_and_helps_every_method(method):
 def test_shuffled_labels_give_chance():
     shuffled = replace(TRIALS, y=np.random.default_rng(0).permutation(y))
     means = results(EEGStudy(shuffled, sizes=[0.25], splits=2)).groupby("method")["accuracy"].mean()
-    assert set(means.index) == set(DEFAULT_METHODS)
+    assert set(means.index) == {name for name in DEFAULT_METHODS if not METHODS[name].needs_epochs}
     assert np.abs(means - 1 / 3).max() < 0.09
 
 
