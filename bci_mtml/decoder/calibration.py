@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
+from bci_mtml.core.blocks import Blocks
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.broadband import matched
 from bci_mtml.decoder.cohort_fit import Person, Setup, check_size, fit_cohort, montage_of
-from bci_mtml.decoder.model import Model
+from bci_mtml.decoder.model import Model, tangent_vectors
 from bci_mtml.decoder.recorded import Recorded
-from bci_mtml.decoder.subject_data import SubjectData
+from bci_mtml.decoder.subject_data import SubjectData, cut_back
 from bci_mtml.decoder.subject_fit import fit_subject
 from bci_mtml.preprocessing.band_centre import BandCentre
 from bci_mtml.preprocessing.findings import warn_of
@@ -53,5 +56,21 @@ def calibrated(model: Model, subject: str, recorded: Recorded, extend: bool) -> 
     if recorded.bands_through and isinstance(model.shared.centre, BandCentre):
         data = data.with_bands(recorded.bands_through, model.shared.centre.basis)
     data = data.after(earlier) if earlier else data
+    person = fit_subject(data, model.shared, model.heads_for(subject), model.parameters["rank"])
+    return replace(model, subjects={**model.subjects, subject: person}, default_subject=subject)
+
+
+def with_trial(model: Model, subject: str, logs: Blocks, label: int) -> Model:
+    """The model with one more trial in the newest run of `subject`. `logs` are that trial's, recentred."""
+    earlier = model.subjects[subject]
+    data = SubjectData.of_model(earlier, model.hyper)
+    vector = tangent_vectors(logs, model.hyper) - earlier.offset
+    data = replace(
+        data,
+        vectors=np.r_[data.vectors, cut_back(vector, data.vectors, earlier.centre.layout, model.hyper)],
+        labels=np.r_[data.labels, label],
+        runs=np.r_[data.runs, data.runs.max()],
+        newest=np.r_[data.newest, True],
+    )
     person = fit_subject(data, model.shared, model.heads_for(subject), model.parameters["rank"])
     return replace(model, subjects={**model.subjects, subject: person}, default_subject=subject)

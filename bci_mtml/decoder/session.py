@@ -14,13 +14,13 @@ from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.broadband import matched
-from bci_mtml.decoder.calibration import calibrated
+from bci_mtml.decoder.calibration import calibrated, with_trial
 from bci_mtml.decoder.cohort_fit import montage_of
 from bci_mtml.decoder.imbalance import Imbalance
 from bci_mtml.decoder.kept_trials import recorded_of
 from bci_mtml.decoder.learner import WINDOW_TRIALS, Learner
-from bci_mtml.decoder.model import Model, SubjectModel
-from bci_mtml.decoder.montage import refitted_without
+from bci_mtml.decoder.model import Model
+from bci_mtml.decoder.refits import Refits
 from bci_mtml.preprocessing.covariances import covariances_of
 from bci_mtml.preprocessing.findings import Findings, warn_of
 from bci_mtml.preprocessing.monitor import Checked, Monitor
@@ -28,7 +28,6 @@ from bci_mtml.preprocessing.recentring import RunningCentre
 from bci_mtml.preprocessing.screening import SCREENED
 
 Decoder = TypeVar("Decoder")
-_KEPT_REFITS = 4
 _BATCH_NUMBERS = 2**21  # in the covariances of all bands that are held at a time
 _FEWEST_IN_BATCH = 16
 
@@ -54,7 +53,7 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         is_watched = len(model.classes) == 2 and model.hyper.imbalance_prior > 0
         self._imbalance = Imbalance(model.hyper, self._subject is not None) if is_watched else None
         self._montage = montage_of(model.acquisition, model.features)
-        self._refits: dict[tuple[int, ...], SubjectModel] = {}
+        self._refits = Refits(model, self._subject)
 
     def to_decoder(self, subject: object = None, *, extend: bool = True) -> Decoder:
         """The model calibrated on the trials that this session has learned from, and on the person's earlier ones."""
@@ -65,7 +64,12 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
             model = replace(model, subjects={**model.subjects, name: model.subjects[self._subject]})
         # A cohort member's head among the sources holds their labels already, whatever they are called now.
         model = replace(model, sources=[name if source == self._subject else source for source in model.sources])
-        calibration = calibrated(model, name, recorded_of(*self._learner.trials(), self._monitor.gain), extend)
+        trials, labels = self._learner.trials()
+        if extend and len(trials) == 1 and len(self._start.support):  # too few for a centre of their own
+            logs = self._running.centre.log_blocks(trials[0].covariance[None], model.hyper.shrinkage)
+            calibration = with_trial(model, name, logs, labels[0])
+        else:
+            calibration = calibrated(model, name, recorded_of(trials, labels, self._monitor.gain), extend)
         return self._wrap(replace(calibration, sources=self._model.sources))
 
     def snapshot(self) -> Self:
@@ -78,13 +82,15 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         """One trial's probabilities and troubles. With `follow`, the centre then moves towards it, if it is sound.
 
         `covariance` (views, d, d) is in the amplifier's reference. `without` are channels known to be bad.
+        This is for streams, so it does not wait for the refit that a bad channel calls for.
         """
-        checked, settled = self._check(covariance, follow, without), self._running.settled
+        checked = self._check(covariance, follow, without, is_stream=True)
+        settled = self._running.settled
         return self._learner.probabilities_of_one(self._logs(checked, follow), settled), checked.findings
 
     def learn(self, covariance: Array, label: int = -1, without: Sequence[int] = ()) -> bool:
         """Learn from one trial, if it is sound. `label` is a position in `classes_`. The centre stays where it is."""
-        checked = self._check(covariance, False, without)
+        checked = self._check(covariance, False, without, is_stream=True)
         if checked.sound:
             self._add(covariance, checked, self._logs(checked, False), label)
             self._learner.refit()
@@ -137,7 +143,7 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         probabilities = np.empty((len(cleaned), len(self.classes_)))
         losses = [*map(self._montage.lost, findings)]
         for lost in set(losses):
-            self._do_without(lost)
+            self._learner.base = self._refits.now(lost)
             rows = [loss == lost for loss in losses]
             blocks = tuple(block[rows] for block in logs)
             probabilities[rows] = self._learner.probabilities(blocks, self._running.settled)
@@ -177,22 +183,11 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         self._learner.refit()
         warn_of(findings, trials.source, SCREENED)
 
-    def _check(self, covariance: Array, follow: bool, without: Sequence[int] = ()) -> Checked:
+    def _check(self, covariance: Array, follow: bool, without: Sequence[int] = (), is_stream: bool = False) -> Checked:
         checked = self._monitor.check(covariance, self._running, follow, without)
-        # A passing trouble is not worth the delay of a refit.
-        self._do_without(self._montage.lost(checked.findings) if checked.sound else ())
+        lost = self._montage.lost(checked.findings) if checked.sound else ()  # a passing trouble is not worth a refit
+        self._learner.base = self._refits.when_ready(lost) if is_stream else self._refits.now(lost)
         return checked
-
-    def _do_without(self, lost: tuple[int, ...]) -> None:
-        """A person's own head leans on every channel, and has to be refitted. The sources' linear heads need not."""
-        if not lost or self._subject is None or not len(self._start.support):
-            self._learner.base = self._start
-            return
-        if lost not in self._refits:
-            directions = self._montage.directions(lost, self._start.centre.root.shape[-1])
-            self._refits = dict(list(self._refits.items())[1 - _KEPT_REFITS :])
-            self._refits[lost] = refitted_without(self._model, self._subject, directions)
-        self._learner.base = self._refits[lost]
 
     def _logs(self, checked: Checked, follow: bool) -> Blocks:
         if not (follow and checked.sound):
