@@ -19,7 +19,7 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from bci_mtml.online.defaults import STEP
-from bci_mtml.online.lsl import load_lsl
+from bci_mtml.online.lsl import lsl
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PLAN = {"trials": 3, "fixation": 1, "cue": 1, "imagery": 2, "pause": 1.5}
@@ -44,14 +44,13 @@ WATCH = """() => {
 
 
 def listen(name: str):
-    lsl = load_lsl()
     inlet = lsl.StreamInlet(lsl.resolve_streams(timeout=30, name=name)[0])
     inlet.open_stream(30)
     return inlet
 
 
 def measure(address: str, name: str) -> None:
-    clock, arrivals, stopped = load_lsl().local_clock, {}, threading.Event()
+    clock, arrivals, stopped = lsl.local_clock, {}, threading.Event()
 
     def note_arrivals(inlet) -> None:
         while not stopped.is_set():

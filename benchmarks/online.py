@@ -31,9 +31,8 @@ from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import Trials, load_trials
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import Decision, OnlineDecoder
-from bci_mtml.online.commands import RestGate, Selector
+from bci_mtml.online.decoding.commands import RestGate, Selector
 from bci_mtml.online.defaults import FALSE_ACTIVATIONS, SMOOTHING, STEP, THRESHOLD
-from bci_mtml.online.saving import ModelSaver
 
 SUBJECTS, SFREQ = range(1, 9), 160
 RUNS = (4, 8, 12)  # imagined left and right hand
@@ -274,7 +273,7 @@ def delay(folder: Path) -> None:
     print(f"the longest decision with learning: {longest / STEP:.2f} of a step")
     with tempfile.TemporaryDirectory() as scratch:
         start = time.process_time()
-        ModelSaver(loop.online, path := Path(scratch) / "model").close()
+        loop.online.personal_model().save(path := Path(scratch) / "model")
         seconds = time.process_time() - start
         print(f"a save in the background: {seconds:.1f} s, of {path.stat().st_size / 2**20:.0f} MB")
 

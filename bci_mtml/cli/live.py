@@ -6,26 +6,23 @@ import logging
 import tempfile
 import threading
 import webbrowser
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bci_mtml.cli.data_options import comma_list
-from bci_mtml.cli.models import MODEL_HELP, add_public_options
-from bci_mtml.cli.stream import positive, stop_on_signals, stream_name
+from bci_mtml.cli.models import MODEL_HELP
+from bci_mtml.cli.stream_options import add_stream_options, pipeline_from, source_from
 from bci_mtml.cli.wording import with_flags
 from bci_mtml.core.errors import InputError, import_extra
 from bci_mtml.datasets.events import parse_events
-from bci_mtml.online.defaults import FALSE_ACTIVATIONS, MAX_GAP, THRESHOLD
-from bci_mtml.online.lsl import load_lsl
+from bci_mtml.online.defaults import MAX_GAP, POLL_SECONDS
 
 if TYPE_CHECKING:
-    from bci_mtml.live.session import Session
+    from bci_mtml.live.page import Page
+    from bci_mtml.online.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
-
-_POLL_SECONDS = 0.005
-_DECODER_OPTIONS = ("max_gap", "threshold", "false_activations")
 
 
 def port(text: str) -> int:
@@ -37,27 +34,7 @@ def port(text: str) -> int:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL", help=f"{MODEL_HELP} (default: public)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="one person's recording and model; a new day is added")
-    add_public_options(parser)
-    group = parser.add_argument_group("input")
-    add = group.add_mutually_exclusive_group().add_argument
-    add("--source", type=stream_name, metavar="NAME", help="the EEG stream (default: choose it on the page)")
-    add("--demo", action="store_true", help="a simulated person and cohort, with no amplifier and no download")
-    add = group.add_argument
-    add("--stream-channels", type=comma_list(str), metavar="C3,C4", help="name all its channels, in order")
-    add("--scale", type=positive, metavar="UV", help="microvolts in one of its units, if those are counts")
-    add("--max-gap", type=positive, default=MAX_GAP, metavar="S", help="a larger jump in its time stamps is a gap")
-    add("--timeout", type=positive, default=15.0, metavar="S", help="to find it at the start (default: 15)")
-    add("--markers", type=stream_name, metavar="NAME", help="a stream of cues to follow (default: SOURCE-markers)")
-    add("--events", metavar="EVENT=CLASS,...", help="which markers are cues, such as T1=left_hand,T2=feet")
-
-    add = parser.add_argument_group("decisions").add_argument
-    add("--rest", metavar="CLASS", help="the model's class that means no command (default: rest, if it has that)")
-    accepted = f"commands that are acceptable in a minute of rest (default: {FALSE_ACTIVATIONS:g})"
-    add("--false-activations", type=positive, metavar="N", help=accepted)
-    sure = f"no command while no class is this probable (default: 0 with a rest class, or else {THRESHOLD:g})"
-    add("--threshold", type=float, metavar="P", help=sure)
-    add("--name", type=stream_name, default="bci-mtml", help="of the published streams (default: bci-mtml)")
-
+    add_stream_options(parser, has_page=True)
     add = parser.add_argument_group("page").add_argument
     add("--port", type=port, default=0, metavar="N", help="on 127.0.0.1 (default: any free one)")
     add("--no-browser", action="store_true", help="only print the page's address")
@@ -68,52 +45,77 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("Give --out a folder for this person's recording and model, or try --demo.")
     if args.out and args.out.is_file():
         raise InputError(f"{args.out} is a file. Give --out a folder.")
-    if args.name == args.source:
-        raise InputError(f"--name and --source are both {args.name!r}. Publish under another --name.")
     import_extra("aiohttp", "online")
-    load_lsl()
-    from bci_mtml.live.day import MODEL
-    from bci_mtml.live.models import Models
-    from bci_mtml.live.person import DECODER_SETTINGS, SimulatedPerson
-    from bci_mtml.live.rig import Options
-    from bci_mtml.live.session import Session
+    from bci_mtml.online.listening import deferred_signals
 
-    with ExitStack() as stack:
-        folder = args.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        events = parse_events(args.events) if args.events else None
-        models = Models(
-            args.model,
-            folder / MODEL,
-            demo=args.demo,
-            rest=args.rest,
-            wanted=list((events or {}).values()),
-            public_subjects=args.public_subjects,
-        )
-        given = {name: value for name in _DECODER_OPTIONS if (value := getattr(args, name)) is not None}
-        options = Options(
-            folder=folder,
-            is_kept=bool(args.out),
-            name=args.name,
-            timeout=args.timeout,
-            markers=args.markers,
-            events=events,
-            source={"ch_names": args.stream_channels, "scale": args.scale},
-            decoder=DECODER_SETTINGS | given if args.demo and not args.model else given,
-        )
-        stopped, person = stack.enter_context(stop_on_signals()), SimulatedPerson() if args.demo else None
-        source = stack.enter_context(person.streaming()) if person else args.source
-        session = stack.enter_context(closing(Session(models, options, source, person, with_flags)))
-        asyncio.run(_serve(session, args, stopped))
+    with deferred_signals(may_insist=False) as received, open_page(args) as page:
+        asyncio.run(_serve(page, args, received))
     raise KeyboardInterrupt
 
 
-async def _serve(session: "Session", args: argparse.Namespace, stopped: threading.Event) -> None:
+@contextmanager
+def open_page(args: argparse.Namespace) -> Iterator["Page"]:
+    """All but the server. The folder is locked before its model is loaded, so that nobody adds to that meanwhile."""
+    from bci_mtml.live.page import Page
+    from bci_mtml.live.scheduler import CueScheduler
+    from bci_mtml.live.session_log import MODEL, SessionLog
+    from bci_mtml.online import parts
+    from bci_mtml.online.sinks.model_saver import ModelSaver
+    from bci_mtml.online.sinks.recorder import Recorder
+    from bci_mtml.online.sinks.status_log import StatusLog
+    from bci_mtml.online.sources.markers import MarkerCues
+    from bci_mtml.online.sources.simulated import SimulatedSource, SimulatedSubject
+
+    events = parse_events(args.events) if args.events else None
+    with ExitStack() as stack:
+        folder = args.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        recorder = stack.enter_context(closing(Recorder(folder, args.max_gap or MAX_GAP)))
+        saver = stack.enter_context(closing(ModelSaver(folder / MODEL)))
+        pipeline = _pipeline(args, folder / MODEL, events)
+        source = source_from(args, pipeline.clock)
+        subject = SimulatedSubject() if args.demo else None
+        outlets = parts.lsl_outlets(args.name, has_cues=True)
+        markers = MarkerCues(pipeline.start.classes, events)
+        scheduler = CueScheduler(pipeline, SessionLog(recorder), markers, outlets.mark if outlets else lambda *_: None)
+        pipeline.cues = scheduler
+        page = Page(
+            pipeline,
+            scheduler,
+            is_kept=bool(args.out),
+            subject=subject,
+            stream_channels=args.stream_channels,
+            markers=args.markers,
+            reword=with_flags,
+        )
+        with parts.running(
+            pipeline, [recorder, outlets, scheduler.log, StatusLog(), scheduler, page, saver], args.send
+        ):
+            page.use(SimulatedSource(subject, pipeline.clock) if subject else source, args.source)
+            yield page
+    if args.out and recorder.n_runs:
+        logger.info("The recording is in %s.", folder)
+
+
+def _pipeline(args: argparse.Namespace, personal: Path, events: dict[str, str] | None) -> "Pipeline":
+    from bci_mtml.online.sources.simulated import DECODER_SETTINGS, SimulatedCohort
+    from bci_mtml.online.start_model import start_model
+
+    is_simulated = args.demo and not args.model
+    start = start_model(SimulatedCohort() if is_simulated else args.model or "public", args.public_subjects, personal)
+    settings = DECODER_SETTINGS if is_simulated else {}
+    pipeline = pipeline_from(args, start, events, rest="rest" if "rest" in start.classes else None, **settings)
+    if len(pipeline.offered) < 2:
+        raise InputError(f"The page needs two classes besides rest, and the model has {', '.join(start.classes)}.")
+    return pipeline
+
+
+async def _serve(page: "Page", args: argparse.Namespace, received: Sequence[int]) -> None:
     from bci_mtml.live.server import serving
 
-    async with serving(session, args.port) as address:
+    async with serving(page, args.port) as address:
         print(f"The page is at {address} (Ctrl-C stops).", flush=True)
         if not args.no_browser:  # which blocks, if the browser is one for the terminal
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-        while not stopped.is_set():
-            session.poll()
-            await asyncio.sleep(_POLL_SECONDS)
+        while not received:
+            page.poll()
+            await asyncio.sleep(POLL_SECONDS)

@@ -23,7 +23,7 @@ COMMANDS = {
     "predict": "write a decoder's predictions as CSV",
     "export": "write a decoder's shared part, with no trial and no subject's name",
     "inspect": "say what was understood of a data set or a model",
-    "stream": "decode a live LSL stream",
+    "stream": "decode an amplifier's signal, and send the commands on",
     "live": "open a page with a signal check, cues, feedback and free control, and record",
     "replay": "play a recording as an LSL stream",
     "reproduce": "repeat the table without calibration, or the paper's figures, on the data at hand",
@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return args.run(args) or 0
     except (InputError, OSError, MemoryError) as error:
         print(f"bci-mtml: error: {_message(error)}", file=sys.stderr)
-        return 2
+        return interrupts.leave(2)
     except (ImportError, SystemError):  # how a library fails that finds no room to load
         if not is_at_process_limit():
             raise
@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         interrupts.disarm()
         print("Interrupted.", file=sys.stderr)
-        return 130
+        return interrupts.leave(130)
     finally:
         interrupts.disarm()
         logger.removeHandler(handler)

@@ -7,10 +7,8 @@ from collections import Counter
 from pathlib import Path
 
 from bci_mtml.cli.data_options import CHANNEL_NAMES_HELP
-from bci_mtml.cli.stream import positive, stream_name
+from bci_mtml.cli.stream_options import positive, stream_name
 from bci_mtml.datasets.names import listing
-from bci_mtml.online.lsl import load_lsl, markers_name
-from bci_mtml.online.player import Player
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    load_lsl()
     from bci_mtml.datasets.demo import SOURCE, simulate_recording
     from bci_mtml.datasets.files.recordings import keep_eeg, read_recording
     from bci_mtml.datasets.request import Request
+    from bci_mtml.online.lsl.player import Player
+    from bci_mtml.online.sources.markers import markers_name
 
     is_demo = args.recording.casefold() == "demo"
     request = Request.of(channel_names=args.channel_names, class_column=args.class_column, eeg_stream=args.eeg_stream)

@@ -9,6 +9,10 @@ from bci_mtml.core.types import Array
 from bci_mtml.core.validation import Kind
 
 MICROVOLTS_PER_VOLT = 1e6
+UNIT_HINT = (
+    "If its unit is neither microvolts nor volts, as with raw counts, give `scale=` the microvolts in one unit: "
+    "0.02235 for a Cyton's counts."
+)
 # A signal that swings by more than this is in microvolts: where its file says volts, and where it names no unit.
 _MOST_DECLARED_VOLTS, _MOST_UNDECLARED_VOLTS = 0.05, 1e-3
 # Volts need no entry: they are told from microvolts by size, also where a stream names the wrong one.

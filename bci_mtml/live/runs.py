@@ -1,4 +1,4 @@
-"""Cued runs: what the person is to be shown, and which trials took place. Times are seconds on LSL's clock."""
+"""Cued runs: what the person is to be shown, and which trials took place. Times are seconds on the pipeline's clock."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from bci_mtml.core.errors import InputError
+from bci_mtml.online.source import Cue
 
 Phase = Literal["pause", "fixation", "cue", "imagery", "done"]
 
@@ -37,6 +38,14 @@ class Plan:
     pause: float = 2.5
 
     @classmethod
+    def usual(cls, window: tuple[float, float]) -> Self:
+        """Long enough for the model's window, during the imagery and at rest before the cue."""
+        end = math.ceil(10 * window[1]) / 10
+        return cls(
+            (), imagery=max(cls.imagery, round(end - cls.cue, 1)), pause=max(cls.pause, round(end - cls.fixation, 1))
+        )
+
+    @classmethod
     def read(cls, settings: dict[str, Any], offered: Sequence[str], window: tuple[float, float]) -> Self:
         """From the page's form. `window` is the model's, in seconds after the cue."""
         for key, (name, low, high) in LIMITS.items():
@@ -55,13 +64,6 @@ def chosen_classes(settings: dict[str, Any], offered: Sequence[str]) -> tuple[st
     if len(classes := tuple(name for name in offered if isinstance(wanted, list) and name in wanted)) < 2:
         raise InputError("Choose two or more classes.")
     return classes
-
-
-@dataclass(frozen=True)
-class Cue:
-    label: str
-    time: float
-    duration: float
 
 
 class Run:
@@ -87,7 +89,7 @@ class Run:
         raise NotImplementedError
 
 
-class OwnRun(Run):
+class ScheduledRun(Run):
     """Classes balanced and shuffled. A trial counts only once it is over; one that is broken off comes again."""
 
     def __init__(self, plan: Plan, window: tuple[float, float], now: float, rng: np.random.Generator) -> None:
@@ -132,7 +134,7 @@ class OwnRun(Run):
         elif self.phase == "cue":
             self._enter("imagery", self._until)
         elif signal_time >= self.onset + self._window[1]:
-            trial = Cue(self.label, self.onset, self.plan.cue + self.plan.imagery)
+            trial = Cue(self.label, self.onset, self.plan.cue + self.plan.imagery, choices=self.classes)
             self.label, self.onset, self.done = None, None, self.done + 1
             self._enter("pause", now)
             return trial

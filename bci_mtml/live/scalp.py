@@ -51,8 +51,8 @@ def scalp_maps(
     patterns: Patterns, subject: str, classes: Sequence[str], baseline: Sequence[str], simulated: bool
 ) -> bytes:
     """A PNG of the person's power during each of `classes`, against its mean during those of `baseline`."""
-    own = dict(zip(patterns.classes, patterns.personal[patterns.subjects.index(subject)], strict=True))
-    changes = np.array([own[name] for name in classes]) - np.mean([own[name] for name in baseline], axis=0)
+    personal = dict(zip(patterns.classes, patterns.personal[patterns.subjects.index(subject)], strict=True))
+    changes = np.array([personal[name] for name in classes]) - np.mean([personal[name] for name in baseline], axis=0)
     titles = [name.replace("_", " ").capitalize() for name in classes]
     alone = replace(patterns, classes=titles, shared=changes, subjects=[], personal=np.empty(0))
     figure = pattern_figures(alone, simulated=simulated)["shared-patterns"]

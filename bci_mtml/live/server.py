@@ -1,4 +1,4 @@
-"""Serving the page to this machine alone, and passing messages between it and the session."""
+"""Serving the page to this machine alone, and passing messages between it and its `Listener`."""
 
 import asyncio
 import json
@@ -68,7 +68,7 @@ async def serving(listener: Listener, port: int) -> AsyncIterator[str]:
     hosts: set[str] = set()
 
     @web.middleware
-    async def only_own_page(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def only_this_page(request: web.Request, handler: Handler) -> web.StreamResponse:
         """Any web site can make a browser call loopback. Its `Origin` or, if it rebinds its name, `Host` shows it."""
         host = request.headers.get("Host", "").lower()
         if host not in hosts or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
@@ -85,7 +85,7 @@ async def serving(listener: Listener, port: int) -> AsyncIterator[str]:
             raise web.HTTPNotFound()
         return web.Response(body=body, content_type=_PICTURES[name], headers=_HEADERS)
 
-    app = web.Application(middlewares=[only_own_page])
+    app = web.Application(middlewares=[only_this_page])
     app.router.add_get("/socket", partial(_talk, listener=listener))
     for name in _PICTURES:
         app.router.add_get(f"/{name}", partial(picture, name=name))

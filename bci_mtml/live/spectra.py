@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bci_mtml.decoder.patterns import Patterns
-from bci_mtml.online.decision import ScoredTrial
+from bci_mtml.online.decoding.decision import ScoredTrial
 from bci_mtml.preprocessing.spectra import TrialSpectra, class_spectra
 from bci_mtml.report.rhythm_figure import Size, rhythm_figure
 from bci_mtml.report.rhythms import NO_BANDS, rhythms_of

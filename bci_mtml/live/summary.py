@@ -35,19 +35,19 @@ class Score:
 
 def summarise(scores: Sequence[Score], classes: Sequence[str]) -> dict[str, Any]:
     """Of the trials in which the choice was among `classes`: others have another chance level."""
-    own = [score for score in scores if set(score.classes) == set(classes)]
-    pairs, cues = Counter((score.cue, score.answer) for score in own), Counter(score.cue for score in own)
+    alike = [score for score in scores if set(score.classes) == set(classes)]
+    pairs, cues = Counter((score.cue, score.answer) for score in alike), Counter(score.cue for score in alike)
     chance = chance_level(cues, len(classes))
-    seen, right = np.arange(1, len(own) + 1), np.cumsum([score.cue == score.answer for score in own], dtype=int)
+    seen, right = np.arange(1, len(alike) + 1), np.cumsum([score.cue == score.answer for score in alike], dtype=int)
     needed = needed_to_beat(chance, seen)
-    headline, advice = _in_words(cues, int(right[-1])) if own else ("No trials yet", "")
+    headline, advice = _in_words(cues, int(right[-1])) if alike else ("No trials yet", "")
     return {
         "classes": list(classes),
         "accuracy": (right / seen).tolist(),
         "bound": (needed / seen).tolist(),
         "chance": chance,
         "confusion": [[pairs[cue, answer] for answer in classes] for cue in classes],
-        "others": len(scores) - len(own),
+        "others": len(scores) - len(alike),
         "headline": headline,
         "advice": advice,
     }

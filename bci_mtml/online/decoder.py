@@ -2,26 +2,28 @@
 
 import logging
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from bci_mtml.core.errors import InputError
-from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import match_channels, present_channels
-from bci_mtml.data.preparation import Preparation
 from bci_mtml.estimators.multitask import MultitaskDecoder
-from bci_mtml.online.commands import RestGate, Selector
-from bci_mtml.online.cues import CuedTrials
-from bci_mtml.online.decision import ChannelState, Decision, Fault, ScoredTrial
+from bci_mtml.online.decoding.adaptive_model import AdaptiveModel
+from bci_mtml.online.decoding.commands import RestGate, Selector
+from bci_mtml.online.decoding.cues import CuedTrials
+from bci_mtml.online.decoding.decision import ChannelState, Decision, Fault, ScoredTrial
+from bci_mtml.online.decoding.events import CommandTracker
+from bci_mtml.online.decoding.gaps import GapFinder
+from bci_mtml.online.decoding.windows import Windows
 from bci_mtml.online.defaults import FALSE_ACTIVATIONS, MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
-from bci_mtml.online.gaps import GapFinder
-from bci_mtml.online.person import Person
-from bci_mtml.online.windows import Windows
+from bci_mtml.online.sink import CommandEvent
+from bci_mtml.online.start_model import REST_REMEDY, check_rate, class_named, start_model
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +37,10 @@ class OnlineDecoder:
 
     Parameters
     ----------
-    model : a decoder that was fitted or calibrated on recordings. It is left as it is.
+    model : a decoder that was fitted or calibrated on recordings, or its file. It is left as it is.
+        "public" fits the public cohort for `ch_names`, with left hand, right hand and `rest`.
     ch_names, sfreq : those of the signal; by default the model's. Two of the model's channels are enough.
+    scale : the microvolts in one unit of the signal, if that is neither microvolts nor volts.
     subject : one of the model's subjects; by default whom it was calibrated on, or else an unknown person.
     step : the time between decisions, rounded to whole samples.
     smoothing : the time constant of the running mean of the probabilities; 0 turns it off.
@@ -51,15 +55,18 @@ class OnlineDecoder:
     Attributes
     ----------
     classes_, rest, threshold
+    start : the `MultitaskDecoder` that it started from.
+    commands : the classes other than `rest`.
     sfreq, window_samples, step_samples : at the signal's rate.
     """
 
     def __init__(
         self,
-        model: MultitaskDecoder,
+        model: MultitaskDecoder | str | os.PathLike[str],
         *,
         ch_names: Sequence[str] | None = None,
         sfreq: float | None = None,
+        scale: float = 1.0,
         subject: object = None,
         step: float = STEP,
         smoothing: float = SMOOTHING,
@@ -70,14 +77,20 @@ class OnlineDecoder:
         rest: object = None,
         false_activations: float | None = None,
     ) -> None:
-        self._model, (self._all_channels, own_rate, self._preparation) = model, _requirements(model)
-        threshold = THRESHOLD * (rest is None) if threshold is None else threshold
-        self.classes_, self.threshold = tuple(map(str, model.classes_)), threshold
-        sfreq = own_rate if sfreq is None else sfreq
+        start = start_model(model)
+        self.rest = None if rest is None else class_named(rest, start.classes, REST_REMEDY)
+        self.start = start.fit(ch_names, [*start.chosen([], self.rest), *filter(None, [self.rest])])
+        self._preparation = start.preparation
+        self._all_channels = tuple(self.start.ch_names_ or ())
+        self.sfreq = float(self.start.sfreq_ or 0)
+        self.classes_ = tuple(map(str, self.start.classes_))
+        self.commands = tuple(name for name in self.classes_ if name != self.rest)
+        self.threshold = THRESHOLD * (rest is None) if threshold is None else threshold
         window = float(np.ptp(self._preparation.window))
-        _check_range("step", step, 0.5 / own_rate, 60)
+        _check_range("scale", scale, 1e-12, 1e12)
+        _check_range("step", step, 0.5 / self.sfreq, 60)
         _check_range("smoothing", smoothing, 0, 60)
-        _check_range("threshold", threshold, 0, 1)
+        _check_range("threshold", self.threshold, 0, 1)
         _check_range("max_gap", max_gap, 1e-6, math.inf)
         if memory:
             _check_range("memory, unless 0,", memory, 2 * max(step, window), math.inf)
@@ -85,37 +98,39 @@ class OnlineDecoder:
             if rest is None:
                 raise InputError("`false_activations=` needs `rest=`, the model's class that means no command.")
             _check_range("false_activations", false_activations, 0.1, 60)
-        self.rest, gate = None, None
-        if rest is not None:
-            position = self._position(rest, " Fit or calibrate a model with trials of rest.")
-            self.rest, gate = (
-                self.classes_[position],
-                RestGate(position, false_activations or FALSE_ACTIVATIONS, window),
-            )
+        accepted = false_activations or FALSE_ACTIVATIONS
+        gate = None if self.rest is None else RestGate(self.classes_.index(self.rest), accepted, window)
         self._selector = Selector(smoothing, gate)
-        self._subject, self._step, self._memory, self._max_gap, self._learns = subject, step, memory, max_gap, learn
-        self._cues = CuedTrials(self.classes_, gate, learn=learn, follow=not memory, tolerance=min(max_gap, 1))
+        self._cues = CuedTrials(self.classes_, gate, learn=learn, follow=not memory)
+        self._tracker = CommandTracker()
+        self._new_model = partial(AdaptiveModel, subject=subject, learn=learn)
+        self._scale = scale
+        self._step = step
+        self._memory_seconds = memory
+        self._max_gap = max_gap
+        self._layout: tuple[tuple[str, ...], float] | None = None  # the channels and rate that the model began with
         self._last: Decision | None = None
-        self.sfreq, self._earlier_seconds, self._skipped, self._has_started = own_rate, 0.0, 0, False
-        self.connect(self._all_channels if ch_names is None else ch_names, sfreq)
+        self._earlier_seconds = 0.0
+        self._skipped = 0
+        self.connect(self._all_channels if ch_names is None else ch_names, self.sfreq if sfreq is None else sfreq)
 
     def connect(self, ch_names: Sequence[str], sfreq: float, where: str = "The signal") -> None:
         """Take the following chunks from a source with these channels and this rate. No window spans the change."""
-        if not 0 < sfreq < math.inf:
-            raise InputError(f"{where} has no regular sampling rate. Give the amplifier's stream of raw EEG.")
+        check_rate(sfreq, self._preparation, where)
         sfreq = self.sfreq if abs(sfreq / self.sfreq - 1) <= _RATE_TOLERANCE else float(sfreq)
-        self._preparation.sections(sfreq, where)
-        present = present_channels(self._person.ch_names if self._has_started else self._all_channels, ch_names, where)
+        has_started = self._layout and self.n_samples
+        present = present_channels(self._model.ch_names if has_started else self._all_channels, ch_names, where)
         picks = match_channels(present, ch_names, where)
-        if self._has_started:
+        if has_started:
             self._reconnect(present, ch_names, sfreq, where)
-        else:
+        elif self._layout != (present, sfreq):
             self._begin(present, sfreq, where)
         # A missing channel reads as any other, and is then left out.
         places = dict(zip(present, picks, strict=True))
-        self._picks = np.array([places.get(name, picks[0]) for name in self._person.ch_names])
+        self._picks = np.array([places.get(name, picks[0]) for name in self._model.ch_names])
         self._n_channels = len(ch_names)
         self.mark_gap()
+        self.end_command()
 
     def mark_gap(self) -> None:
         """Say that samples are missing before the next chunk. With time stamps, gaps are found unaided."""
@@ -134,13 +149,13 @@ class OnlineDecoder:
     @property
     def channel_states(self) -> dict[str, ChannelState]:
         """Each of the model's channels in the newest window. "unknown" is for when it cannot be judged."""
-        last, used = self._last, self._person.ch_names
+        last, used = self._last, self._model.ch_names
         usual: ChannelState = "good" if last and not last.fault else "unknown"
         troubles = last.troubles if last else {}
         return {name: troubles.get(name, usual) if name in used else "missing" for name in self._all_channels}
 
     def push(self, chunk: ArrayLike, times: ArrayLike | None = None, *, newest_only: bool = False) -> list[Decision]:
-        """Take the next (channels, samples), in microvolts or volts, and return the decisions now due.
+        """Take the next (channels, samples), in microvolts, volts or units of `scale`. Returns the decisions now due.
 
         `times` holds each sample's time stamp; by default they count the seconds of signal.
         With `newest_only`, all but the last decision are skipped. Recentring and learning still go on.
@@ -148,7 +163,9 @@ class OnlineDecoder:
         samples, stamps = self._checked(chunk, times)
         if not len(stamps):
             return []
-        after_gap, decisions, done, self._has_started = self._gaps(stamps), [], 0, True
+        after_gap = self._gaps(stamps)
+        decisions: list[Decision] = []
+        done = 0
         while done < len(stamps):
             part = slice(done, min(len(stamps), done + self._next_end - self.n_samples))
             self._windows.history.append(samples[:, part], stamps[part], after_gap[part])
@@ -160,15 +177,28 @@ class OnlineDecoder:
         self._cues.check_for_cues(self.seconds)
         return decisions
 
+    def take_events(self) -> list[CommandEvent]:
+        """The starts and ends of commands since the last call. A fault, an abstention and rest all end a command."""
+        return self._tracker.take()
+
+    def end_command(self, time: float = -math.inf) -> None:
+        """End the running command, if there is one, as when the signal stops. `take_events` then has its end."""
+        self._tracker.end(time)
+
+    @property
+    def command(self) -> CommandEvent | None:
+        """The running command, with the time and the confidence of the newest decision."""
+        return self._tracker.running
+
     def cue(self, label: object, time: float) -> None:
         """Score the trial cued at `time`, on the clock of `push`, once its window has arrived; then learn from it.
 
         A trial whose `label` is None is learned from only with `learn`.
         """
-        position = -1 if label is None else self._position(label)
+        name = None if label is None else class_named(label, self.classes_)
         if not math.isfinite(time):
             raise InputError(f"The cue {label} has the time {time}; give a number of seconds.")
-        self._cues.add(time, position)
+        self._cues.add(time, name)
 
     def take_trials(self) -> list[ScoredTrial]:
         """The cued trials that were settled since the last call, also those that had to be left out."""
@@ -176,7 +206,7 @@ class OnlineDecoder:
 
     def settle_cues(self) -> None:
         """Score and learn the cued trials that are complete now, and not after the next decision."""
-        self._cues.settle(self._windows, self._person)
+        self._cues.settle(self._windows, self._model, tolerance=min(self._max_gap, 1))
 
     def check_for_cues(self) -> None:
         """At the end of a stream, however short: warn if `learn` had no cue to learn from."""
@@ -185,12 +215,12 @@ class OnlineDecoder:
     @property
     def trial_counts(self) -> dict[str, int]:
         """The labelled trials learned from so far, by class."""
-        return {name: self._person.learned[index] for index, name in enumerate(self.classes_)}
+        return {name: self._model.learned[index] for index, name in enumerate(self.classes_)}
 
     @property
     def n_learned(self) -> int:
         """The trials learned from so far, with a label or without."""
-        return self._person.learned.total()
+        return self._model.learned.total()
 
     def personal_model(self, *, extend: bool = True) -> MultitaskDecoder:
         """The model calibrated on every cued trial that is complete. With `extend`, the person's earlier ones stay."""
@@ -199,33 +229,29 @@ class OnlineDecoder:
 
     def snapshot(self, *, extend: bool = True) -> Callable[[], MultitaskDecoder]:
         """A function that fits the personal model of this moment. Another thread may call it while `push` goes on."""
-        return self._person.snapshot(extend)
-
-    def _position(self, label: object, remedy: str = "") -> int:
-        if (name := group_name(label)) not in (names := list(map(group_name, self.classes_))):
-            raise InputError(f"Unknown class {label}: the model has {', '.join(self.classes_)}.{remedy}")
-        return names.index(name)
+        return self._model.snapshot(extend)
 
     def _begin(self, present: tuple[str, ...], sfreq: float, where: str) -> None:
-        model = self._model
+        model = self.start
         if lacking := [name for name in self._all_channels if name not in present]:
             logger.warning("%s lacks %s. The model's other %d channels serve.", where, ", ".join(lacking), len(present))
             model = model.select_channels(present)
         self._open(model, sfreq, 0, where)
-        memory = max(2, self._memory * sfreq / self._adapt_every) if self._memory else math.inf
-        self._person = Person(model, self._subject, memory, self._learns)
+        n_windows = max(2, self._memory_seconds * sfreq / self._adapt_every) if self._memory_seconds else math.inf
+        self._model = self._new_model(model, memory_windows=n_windows)
+        self._layout = present, sfreq
 
     def _reconnect(self, present: tuple[str, ...], ch_names: Sequence[str], sfreq: float, where: str) -> None:
         """What was learned belongs to the channels that the first source had, so only a few may now be missing."""
-        person = self._person
-        if len(person.ch_names) - len(present) > person.most_bad:
-            match_channels(person.ch_names, ch_names, where)  # names them
+        model = self._model
+        if len(model.ch_names) - len(present) > model.most_bad:
+            match_channels(model.ch_names, ch_names, where)  # names them
         if sfreq != self.sfreq:
             self.settle_cues()
             self._earlier_seconds = self.seconds
-            self._open(person.model, sfreq, self.n_samples, where)
+            self._open(model.start, sfreq, self.n_samples, where)
             self._selector.reset()
-        person.missing = [index for index, name in enumerate(person.ch_names) if name not in present]
+        model.missing = [index for index, name in enumerate(model.ch_names) if name not in present]
 
     def _open(self, model: MultitaskDecoder, sfreq: float, first: int, where: str) -> None:
         self._windows = Windows(model, self._preparation, sfreq, self._step, first, where)
@@ -246,15 +272,15 @@ class OnlineDecoder:
             stamps = self._earlier_seconds + np.arange(done, done + count) / self.sfreq
         elif (stamps := np.asarray(times, float)).shape != (count,) or not np.isfinite(stamps).all():
             raise InputError(f"times must hold one finite number for each of the chunk's {count} samples.")
-        return samples[self._picks].astype(float, copy=False), stamps
+        return np.multiply(samples[self._picks], self._scale, dtype=float), stamps
 
     def _on_window(self, time: float, skip: bool) -> list[Decision]:
         since_first = self.n_samples - self._windows.history.first - self.window_samples
-        follow, decisions = bool(self._memory) and since_first % self._adapt_every == 0, []
+        follow, decisions = bool(self._memory_seconds) and since_first % self._adapt_every == 0, []
         if skip:
             self._skipped += 1
             if follow:
-                self._person.read(self._windows.ending_at(self.n_samples), follow)
+                self._model.read(self._windows.ending_at(self.n_samples), follow)
         else:
             self._last, self._skipped = self._decide(time, follow), 0
             decisions.append(self._last)
@@ -264,38 +290,30 @@ class OnlineDecoder:
 
     def _decide(self, time: float, follow: bool) -> Decision:
         end = self.n_samples
-        own, troubles, gain = self._person.read(self._windows.ending_at(end), follow)
-        if isinstance(own, Fault):
+        outcome, troubles, gain = self._model.read(self._windows.ending_at(end), follow)
+        if isinstance(outcome, Fault):
+            self._tracker.end(time)
             self._selector.reset()
-            decision = Decision.at_fault(own, end, time, len(self.classes_))
+            decision = Decision.at_fault(outcome, end, time, len(self.classes_))
             return replace(decision, troubles=troubles, gain=gain, skipped=self._skipped)
         elapsed = (self._skipped + 1) * self.step_samples / self.sfreq
-        smoothed, best, status = self._selector(own, elapsed, self.threshold)
+        smoothed, best, status = self._selector(outcome, elapsed, self.threshold)
+        if best is None:
+            self._tracker.end(time)
+        else:
+            self._tracker.choose(self.classes_[best], time, float(smoothed[best]))
         return Decision(
             end=end,
             time=time,
             label=None if best is None else self.classes_[best],
             status=status,
             probabilities=smoothed,
-            window_probabilities=own,
+            window_probabilities=outcome,
             channels=tuple(troubles),
             troubles=troubles,
             gain=gain,
             skipped=self._skipped,
         )
-
-
-def _requirements(model: MultitaskDecoder) -> tuple[tuple[str, ...], float, Preparation]:
-    check_is_fitted(model)
-    names, sfreq, preparation = model.ch_names_, model.sfreq_, model.preparation_
-    if not (names and sfreq and preparation):
-        needs = {"channel names": names, "sampling rate": sfreq, "filter and window": preparation}
-        lacking = ", ".join(need for need, value in needs.items() if not value)
-        raise InputError(
-            f"The model cannot decode a stream: it does not know its {lacking}. Calibrate it on a recording, "
-            "with `bci-mtml calibrate MODEL RECORDING` or on load_trials(RECORDING)."
-        )
-    return tuple(names), float(sfreq), preparation
 
 
 def _check_range(name: str, value: float, low: float, high: float) -> None:

@@ -1,13 +1,19 @@
-"""Commands as events, and what the pipeline needs of their receivers."""
+"""Commands as events, and what the pipeline needs of their receivers and of its observers."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from bci_mtml.online.decoding.decision import Decision, ScoredTrial
+from bci_mtml.online.source import Cue, Signal, SignalInfo
+
+if TYPE_CHECKING:
+    from bci_mtml.online.decoder import OnlineDecoder
 
 EVENT_FORMAT = 1  # of an event as JSON
 HEARTBEAT_SECONDS = 0.5
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class CommandEvent:
     """Each command has one "start" and one "end". It ends before the next one starts.
 
@@ -37,3 +43,26 @@ class Sink(Protocol):
 
     def close(self) -> None:
         """Deliver the events that still wait, for about a second at most. The running command has been ended."""
+
+
+class Observer:
+    """A recording, a log or a display: it gets more than the commands, and overrides what it needs."""
+
+    def on_connect(self, info: SignalInfo) -> None:
+        """A source is about to be accepted, unless this raises `InputError`."""
+
+    def on_signal(self, signal: Signal) -> None:
+        """Every sample comes here, from the first, whether or not there is a decoder yet."""
+
+    def on_cue(self, cue: Cue) -> None: ...
+
+    def on_start(self, decoder: "OnlineDecoder", simulated: bool) -> None:
+        """This decoder takes over. `simulated` says whether the signal or the model is."""
+
+    def on_decision(self, decision: Decision) -> None: ...
+
+    def on_trial(self, cue: Cue, trial: ScoredTrial, answer: str | None) -> None:
+        """`answer` is None unless the cue is a command, and its trial could be decoded."""
+
+    def close(self) -> None:
+        """This may be called twice."""

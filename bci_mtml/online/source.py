@@ -1,6 +1,7 @@
 """What the pipeline needs of an amplifier, of a source of cues and of a clock."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -28,6 +29,10 @@ class SourceAbsent(InputError):
     """The source is not there, is busy or has gone away, and may be tried again. The message says what to check."""
 
 
+class SourceEnded(SourceAbsent):
+    """The source has no more signal to give, as at the end of a file."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class SignalInfo:
     """What an open source says of its signal.
@@ -39,6 +44,7 @@ class SignalInfo:
     scale : the microvolts in one unit of the samples.
     simulated : whether the signal is known to come from no person.
     has_markers : whether the chunks can carry markers.
+    kind, is_text : the type that an LSL stream declares, and whether its samples are text.
     """
 
     sfreq: float
@@ -48,6 +54,8 @@ class SignalInfo:
     scale: float = 1.0
     simulated: bool = False
     has_markers: bool = False
+    kind: str = "EEG"
+    is_text: bool = False
 
 
 class Marker(NamedTuple):
@@ -77,6 +85,16 @@ class Chunk:
     markers: tuple[Marker, ...] = ()
 
 
+class Signal(NamedTuple):
+    """(channels, samples) in microvolts. The first after each connection counts as `after_gap` too."""
+
+    ch_names: tuple[str, ...]
+    sfreq: float
+    samples: Array
+    times: Array
+    after_gap: bool
+
+
 class Source(Protocol):
     """An amplifier. The pipeline calls `open`, `read` again and again, and `close`, never two of them at once.
 
@@ -104,15 +122,23 @@ class Source(Protocol):
 
 
 class Cue(NamedTuple):
-    """The start of a trial of the class `label`."""
+    """The start of a trial. It is recorded with its label, which the decoder is told only if `is_supervised`.
+
+    The trial's answer is the most probable of `choices`, which are by default all the commands.
+    """
 
     label: str
     time: float
     duration: float = 0.0
+    is_supervised: bool = True
+    choices: tuple[str, ...] = ()
 
 
 class CueSource(Protocol):
-    """Says when trials start: a stream of markers, or the live page."""
+    """Says when trials start: markers, or the live page. Neither call waits."""
 
-    def take_cues(self) -> list[Cue]:
-        """Those that are new since the last call, without waiting."""
+    def connect(self) -> bool:
+        """Go on connecting, and say whether decoding may begin."""
+
+    def take_cues(self, markers: Sequence[Marker]) -> list[Cue]:
+        """The new cues, once there is a signal. `markers` are those that came with it since the last call."""

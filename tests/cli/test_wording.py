@@ -7,7 +7,7 @@ from bci_mtml.cli.wording import with_flags
 
 PACKAGE = Path(bci_mtml.__file__).parent
 # Reached through a command alone.
-COMMAND_ONLY = re.compile(r"cli/|live/|online/(sources|inlets|journal|streaming)")
+COMMAND_ONLY = re.compile(r"cli/|live/|online/sources/markers")
 
 
 def test_keywords_become_flags():

@@ -8,10 +8,20 @@ import uuid  # noqa: E402
 
 import pytest  # noqa: E402
 
+from bci_mtml.online.sources.simulated import simulated_trials  # noqa: E402
+from tests.fakes import Lab  # noqa: E402
+
+
+@pytest.fixture
+def lab(monkeypatch):
+    lab = Lab(monkeypatch)
+    yield lab
+    lab.clock.release()
+
+
 from bci_mtml import MultitaskDecoder  # noqa: E402
 from bci_mtml.data.preparation import Preparation  # noqa: E402
 from bci_mtml.data.trials import Trials  # noqa: E402
-from bci_mtml.live.person import simulated_trials  # noqa: E402
 
 
 @pytest.fixture
@@ -21,8 +31,8 @@ def name():
 
 @pytest.fixture(scope="session")
 def quick_model(tmp_path_factory):
-    """A simulated cohort whose window is short, as the tests run in real time."""
+    """A simulated cohort whose window is short, as some tests run in real time."""
     classes, preparation = ["left_hand", "right_hand", "feet", "rest"], Preparation(window=(0.1, 0.7), causal=True)
     path = tmp_path_factory.mktemp("model") / "cohort.bci"
-    MultitaskDecoder().fit(Trials.joined([simulated_trials(own, classes, preparation) for own in (1, 2, 3)])).save(path)
+    MultitaskDecoder().fit(Trials.joined([simulated_trials(n, classes, preparation) for n in (1, 2, 3)])).save(path)
     return path

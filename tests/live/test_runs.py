@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bci_mtml import InputError
-from bci_mtml.live.runs import FollowedRun, OwnRun, Plan
+from bci_mtml.live.runs import FollowedRun, Plan, ScheduledRun
 
 CLASSES, WINDOW, TICK = ("left_hand", "right_hand", "feet"), (0.5, 2.5), 0.05
 
@@ -31,7 +31,7 @@ def play(run, halts=(), draws=True, signal_ends=np.inf, seconds=1000):
 
 
 def own_run(seed=0, **settings):
-    return OwnRun(Plan(CLASSES, **settings), WINDOW, 0, np.random.default_rng(seed))
+    return ScheduledRun(Plan(CLASSES, **settings), WINDOW, 0, np.random.default_rng(seed))
 
 
 @given(st.integers(0, 99), st.sets(st.integers(0, 1500), max_size=20))

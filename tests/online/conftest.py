@@ -10,6 +10,20 @@ from bci_mtml import MultitaskDecoder  # noqa: E402
 from bci_mtml.data.preparation import Preparation  # noqa: E402
 from bci_mtml.datasets import load_trials  # noqa: E402
 from bci_mtml.datasets.demo import simulate_recording  # noqa: E402
+from tests.fakes import Lab  # noqa: E402
+
+
+@pytest.fixture
+def lab(monkeypatch):
+    lab = Lab(monkeypatch)
+    yield lab
+    lab.clock.release()
+
+
+@pytest.fixture
+def model_file(cohort, tmp_path):
+    cohort.save(tmp_path / "cohort.model")
+    return str(tmp_path / "cohort.model")
 
 
 @pytest.fixture(scope="session")

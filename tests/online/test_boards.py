@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.online import OnlineDecoder
-from bci_mtml.online.gaps import GapFinder
+from bci_mtml.online.decoding.gaps import GapFinder
 from bci_mtml.online.source import SourceAbsent, SystemClock
 from bci_mtml.online.sources.boards import find_board, input_params, list_boards, parse_board_options
 from bci_mtml.online.sources.brainflow import BrainFlowSource, PlaybackEnded

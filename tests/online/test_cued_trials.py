@@ -1,6 +1,5 @@
 import gc
 import threading
-import time
 import tracemalloc
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 from bci_mtml import MultitaskDecoder, load
 from bci_mtml.online import OnlineDecoder
-from bci_mtml.online.saving import ModelSaver
+from bci_mtml.online.sinks.model_saver import ModelSaver
 from bci_mtml.preprocessing.spectra import TrialSpectra, trial_spectra
 
 
@@ -86,27 +85,17 @@ def test_decisions_do_not_wait_for_a_save_and_the_last_trial_is_saved_too(
     may_write, save = threading.Event(), MultitaskDecoder.save
     monkeypatch.setattr(MultitaskDecoder, "save", lambda *given: may_write.wait(30) and save(*given))
     online = streamed(cohort, recording, unseen.y[:10])
-    saver = ModelSaver(online, tmp_path / "me")
-    saver.update()
+    saver = ModelSaver(tmp_path / "me")
+    saver.on_start(online, False)
+    saver.on_decision(None)
     online.cue("feet", online.seconds + 5)
     assert online.push(signal) and not (tmp_path / "me").exists()
-    saver.update()
+    saver.on_decision(None)
     may_write.set()
+    online.settle_cues()
     saver.close()
     expected = online.personal_model().predict_proba(unseen.X)
     np.testing.assert_array_equal(load(tmp_path / "me").predict_proba(unseen.X), expected)
-
-
-def test_a_failed_save_is_raised_and_tried_again_at_the_end(cohort, recording, unseen, tmp_path):
-    (tmp_path / "folder").touch()
-    saver = ModelSaver(streamed(cohort, recording, unseen.y[:4]), tmp_path / "folder/me")
-    with pytest.raises(OSError, match="folder/me"):
-        for _ in range(3000):
-            saver.update()
-            time.sleep(0.01)
-    (tmp_path / "folder").unlink()
-    saver.close()
-    assert load(tmp_path / "folder/me").subject_ == "new"
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing, contextmanager
 
 import mne
 import mne_bids
@@ -13,9 +14,17 @@ from bci_mtml.cli.main import main
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.demo import simulate_recording
-from bci_mtml.online.recording import Recorder
+from bci_mtml.online.sinks.recorder import Recorder
+from bci_mtml.online.source import Cue, Signal, SignalInfo
 
 START = 5000.0  # LSL's clock counts from the machine's start
+
+
+@contextmanager
+def recording_in(folder, simulated=False):
+    with closing(Recorder(folder)) as recorder:
+        recorder.on_connect(SignalInfo(sfreq=128, n_channels=0, ch_names=(), simulated=simulated))
+        yield recorder
 
 
 def record(recorder, raw, seconds=None, lost=(0, 0), chunk=37):
@@ -24,11 +33,11 @@ def record(recorder, raw, seconds=None, lost=(0, 0), chunk=37):
     times = np.arange(data.shape[1]) / sfreq
     arrives = (times < lost[0]) | (times >= lost[1])
     data, times = data[:, arrives], START + times[arrives]
-    recorder.connect(raw.ch_names, sfreq)
     for mark in raw.annotations:
-        recorder.cue(mark["description"], START + mark["onset"], mark["duration"])
+        recorder.on_cue(Cue(mark["description"], START + mark["onset"], mark["duration"]))
     for first in range(0, len(times), chunk):
-        recorder.push(data[:, first : first + chunk], times[first : first + chunk])
+        part = slice(first, first + chunk)
+        recorder.on_signal(Signal(tuple(raw.ch_names), sfreq, data[:, part], times[part], False))
     recorder.end_run()
 
 
@@ -41,8 +50,8 @@ def test_the_trials_come_back_as_runs_and_days_of_one_person(tmp_path):
     folder = tmp_path / "Anna B."
     for day in (1, 2):
         before = contents(folder)
-        with Recorder(folder) as recorder:
-            assert (recorder.subject, recorder.session) == ("AnnaB", day)
+        with recording_in(folder) as recorder:
+            assert recorder.session == day
             for run in (1, 2, 3):
                 record(recorder, simulate_recording(1, day, run), chunk=1000)
         assert before.items() <= contents(folder).items()
@@ -58,19 +67,21 @@ def test_the_trials_come_back_as_runs_and_days_of_one_person(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_mne_and_mne_bids_read_it(tmp_path, recording):
     recording = recording.copy().rename_channels({"Pz": "P,z 100%", "C5": "Électrode"})
-    with Recorder(tmp_path / "me") as recorder:
+    with recording_in(tmp_path / "me") as recorder:
         record(recorder, recording, seconds=20)
     (header,) = tmp_path.rglob("*.vhdr")
     alone, in_bids = mne.io.read_raw(header), mne_bids.read_raw_bids(mne_bids.get_bids_path_from_fname(header))
     assert alone.ch_names == recording.ch_names and alone.info["sfreq"] == 128
     np.testing.assert_allclose(alone.get_data(), recording.get_data(stop=20 * 128), atol=1e-11)
     for raw, prefix in ((alone, "Comment/"), (in_bids, "")):
-        assert list(raw.annotations.description[-5:]) == [prefix + own for own in recording.annotations.description[:5]]
+        assert list(raw.annotations.description[-5:]) == [
+            prefix + name for name in recording.annotations.description[:5]
+        ]
         np.testing.assert_allclose(raw.annotations.onset[-5:], recording.annotations.onset[:5])
 
 
 def test_a_gap_costs_only_the_trials_that_it_touches(tmp_path, recording, caplog):
-    with Recorder(tmp_path) as recorder:
+    with recording_in(tmp_path) as recorder:
         record(recorder, recording, seconds=41, lost=(11, 15))  # cues come at 2, 6, 10, 14, ... s
     assert "is not recorded" in caplog.text
     trials, whole = load_trials(tmp_path), load_trials("demo", subjects=3, sessions=1)
@@ -82,16 +93,15 @@ def test_a_gap_costs_only_the_trials_that_it_touches(tmp_path, recording, caplog
 def test_missing_samples_are_held_and_marked(tmp_path, recording):
     broken = recording.copy()
     broken[4, 7 * 128 : 7 * 128 + 50] = np.nan
-    with Recorder(tmp_path) as recorder:
+    with recording_in(tmp_path) as recorder:
         record(recorder, broken, seconds=21)
     assert len(load_trials(tmp_path)) == 5
     assert len(load_trials(tmp_path, drop_artefacts=True)) == 4
 
 
 def test_a_run_without_cues_and_another_cap_do_no_harm(tmp_path, recording, signal):
-    with Recorder(tmp_path) as recorder:
-        recorder.connect([*recording.ch_names[:-1], "Trigger"], 128)
-        recorder.push(signal[:, :1], np.zeros(1))
+    with recording_in(tmp_path) as recorder:
+        recorder.on_signal(Signal((*recording.ch_names[:-1], "Trigger"), 128, signal[:, :1], np.zeros(1), True))
         record(recorder, recording, seconds=21)
     assert len(list(tmp_path.rglob("*.vhdr"))) == 2
     assert len(load_trials(tmp_path)) == 5
@@ -99,9 +109,9 @@ def test_a_run_without_cues_and_another_cap_do_no_harm(tmp_path, recording, sign
 
 def test_it_is_readable_before_every_write(tmp_path, recording, monkeypatch):
     """Whatever a kill can leave behind is the state between two writes, or a torn block of samples."""
-    from bci_mtml.online import recorded_run as module
+    from bci_mtml.online.sinks import brainvision as module
 
-    with Recorder(tmp_path) as recorder:
+    with recording_in(tmp_path) as recorder:
         record(recorder, recording, seconds=9)
     counts, append = [], module._append
 
@@ -112,20 +122,22 @@ def test_it_is_readable_before_every_write(tmp_path, recording, monkeypatch):
         append(file, content[torn:])
 
     monkeypatch.setattr(module, "_append", read_and_append)
-    with Recorder(tmp_path) as recorder:
+    with recording_in(tmp_path) as recorder:
         record(recorder, simulate_recording(3, 2, 1), seconds=9, chunk=200)
     assert counts == sorted(counts) and (counts[0], counts[-1]) == (2, 3)
 
 
 KILLED = """
 import sys, numpy as np
-from bci_mtml.online.recording import Recorder
-recorder, rng = Recorder(sys.argv[1]), np.random.default_rng(0)
-recorder.connect(["C3", "Cz", "C4"], 128)
+from pathlib import Path
+from bci_mtml.online.sinks.recorder import Recorder
+from bci_mtml.online.source import Cue, Signal, SignalInfo
+recorder, rng, names = Recorder(Path(sys.argv[1])), np.random.default_rng(0), ("C3", "Cz", "C4")
+recorder.on_connect(SignalInfo(sfreq=128, n_channels=3, ch_names=names))
 for trial in range(10_000):
-    recorder.cue("ab"[trial % 2], 4 * trial + 1)
+    recorder.on_cue(Cue("ab"[trial % 2], 4 * trial + 1))
     for second in range(4 * trial, 4 * trial + 4):
-        recorder.push(rng.normal(0, 10, (3, 128)), second + np.arange(128) / 128)
+        recorder.on_signal(Signal(names, 128, rng.normal(0, 10, (3, 128)), second + np.arange(128) / 128, False))
     print(trial, flush=True)
 """
 
@@ -139,7 +151,7 @@ def test_a_kill_loses_no_finished_trial_and_frees_the_folder(tmp_path):
         process.kill()
         finished += process.stdout.readlines()
     assert len(load_trials(tmp_path)) - len(finished) in (0, 1)
-    with Recorder(tmp_path) as recorder:
+    with recording_in(tmp_path) as recorder:
         assert recorder.session == 2
 
 
@@ -164,8 +176,26 @@ def test_a_full_disk_names_the_file_and_leaves_whole_samples(tmp_path):
 def test_folders_that_hold_something_else_are_refused(tmp_path, description, message):
     (path := tmp_path / "dataset_description.json").write_text(json.dumps(description))
     (tmp_path / "sub-a").mkdir()
-    with pytest.raises(InputError, match=message):
-        Recorder(tmp_path)
+    with pytest.raises(InputError, match=message), recording_in(tmp_path):
+        pass
     assert json.loads(path.read_text()) == description
     with pytest.raises(InputError, match="is a file"):
         Recorder(path)
+
+
+def test_a_damaged_description_is_called_damaged_and_kept(tmp_path):
+    with recording_in(tmp_path):
+        path = tmp_path / "dataset_description.json"
+    path.write_bytes(half := path.read_bytes()[:40])
+    with pytest.raises(InputError, match="dataset_description.json is damaged"), recording_in(tmp_path):
+        pass
+    assert path.read_bytes() == half
+
+
+def test_a_folder_that_was_never_recorded_in_takes_either_kind_of_signal(tmp_path, recording):
+    with recording_in(tmp_path, simulated=True):
+        pass
+    with recording_in(tmp_path) as recorder:
+        record(recorder, recording, seconds=1)
+    with pytest.raises(InputError, match="holds real signal"), recording_in(tmp_path, simulated=True):
+        pass

@@ -8,7 +8,7 @@ from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import OnlineDecoder
-from bci_mtml.online.commands import RestGate, Selector
+from bci_mtml.online.decoding.commands import RestGate, Selector
 
 REST, LEFT, RIGHT, EITHER = [0.9, 0.05, 0.05], [0.05, 0.9, 0.05], [0.05, 0.05, 0.9], [0.04, 0.45, 0.51]
 
@@ -64,7 +64,7 @@ def test_cued_rest_reins_in_a_model_that_fires_too_often_and_loosens_none():
 def test_rest_is_no_label_and_no_fault_and_its_cues_reach_the_gate(personal, recording, unseen):
     def decisions(as_rest):
         online = OnlineDecoder(personal, rest="tongue", step=0.5)
-        online._person.learn = lambda *_: True  # the model stays as it is, so only the gate can differ
+        online._model.learn = lambda *_: True  # the model stays as it is, so only the gate can differ
         for onset, label in zip(recording.annotations.onset, unseen.y, strict=True):
             online.cue("tongue" if as_rest else label, onset)
         return online.push(recording.get_data()), online.take_trials()

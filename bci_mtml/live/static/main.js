@@ -2,7 +2,7 @@
 
 import * as check from "./check.js";
 import * as cued from "./cued.js";
-import { $, $$, count, html, onChange, write } from "./dom.js";
+import { $, $$, html, onChange, write } from "./dom.js";
 import * as free from "./free.js";
 import { connect, send } from "./link.js";
 import * as summary from "./summary.js";
@@ -19,8 +19,7 @@ const listStreams = onChange((streams) => {
   const hint = "No LSL stream of EEG is in sight. Start the amplifier's program, or bci-mtml replay. Still looking.";
   write($("streams-hint"), streams.length ? "These LSL streams are in sight." : hint);
   $("stream-list").replaceChildren(...streams.map((stream) => {
-    const about = `${stream.kind}, ${count(stream.channels, "channel")} at ${stream.rate} Hz, on ${stream.host}`;
-    const button = html("button", {}, html("strong", {}, stream.name), about);
+    const button = html("button", {}, html("strong", {}, stream.name), stream.about);
     button.onclick = () => send("choose", { source: stream.id });
     return html("li", {}, button);
   }));

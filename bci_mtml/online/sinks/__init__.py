@@ -1,1 +1,1 @@
-"""Where the results of decoding go, one module for each destination; see `online.sink`."""
+"""Where commands, decisions and the signal go, one module for each kind of receiver; see `online.sink`."""

@@ -1,1 +1,1 @@
-"""Where a signal comes from. Each module has one `Source`; see `online.source`."""
+"""The sources other than LSL, and what turns any source into a signal and cues; see `online.source`."""

@@ -18,7 +18,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.events import marker_text
 from bci_mtml.datasets.packets import GANGLION_PERIOD, PacketCounter
-from bci_mtml.online.source import Chunk, Clock, Marker, SignalInfo, SourceAbsent
+from bci_mtml.online.source import Chunk, Clock, Marker, SignalInfo, SourceAbsent, SourceEnded
 from bci_mtml.online.sources.boards import (
     BRAINFLOW_MANUAL,
     PLAYBACK,
@@ -42,7 +42,7 @@ _NO_ANSWER = f"it does not answer. Check that it is switched on, charged and in 
 _WRONG_SETTINGS = ("INVALID_ARGUMENTS_ERROR", "UNSUPPORTED_BOARD_ERROR")
 
 
-class PlaybackEnded(SourceAbsent):
+class PlaybackEnded(SourceEnded):
     """The playback board's file has been played whole. Opening the source again raises this again."""
 
 

@@ -1,0 +1,97 @@
+"""`listen`: the commands of a person at an amplifier, as events."""
+
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from bci_mtml.estimators.multitask import MultitaskDecoder
+from bci_mtml.online import parts
+from bci_mtml.online.defaults import POLL_SECONDS
+from bci_mtml.online.pipeline import Pipeline
+from bci_mtml.online.sink import CommandEvent
+from bci_mtml.online.sinks.status_log import StatusLog
+from bci_mtml.online.start_model import class_named, start_model
+
+
+@contextmanager
+def listen(
+    model: MultitaskDecoder | str | Path,
+    *,
+    source: str | None = None,
+    board: str | None = None,
+    board_options: Mapping[str, object] | None = None,
+    stream_channels: Sequence[str] | None = None,
+    classes: Sequence[str] = (),
+    public_subjects: int | str | None = None,
+    send: str | Sequence[str] = (),
+    **options: Any,
+) -> Iterator[Iterator[CommandEvent]]:
+    """Decode an amplifier's signal. The `with` block gets an iterator of the start and the end of each command.
+
+    Decoding runs while the next event is being waited for. If the amplifier is lost, it is sought again. An error,
+    Ctrl-C and SIGTERM take effect only after the running command's end has been yielded.
+
+    Parameters
+    ----------
+    model : "public", a model file or a fitted decoder.
+    source : the name of an LSL stream.
+    board, board_options : in place of `source`, a BrainFlow board and its options, such as {"serial_port": "COM3"}.
+    stream_channels : names for all the source's channels, in order.
+    classes, public_subjects : those of the public cohort; by default left and right hand, and 8 people.
+    send : targets that get the events too, such as "udp://127.0.0.1:9000".
+    **options : `scale`, `timeout`, `duration`, `give_up` and `max_lag` as for `bci-mtml stream`, and the settings of
+        `OnlineDecoder`, such as `rest` and `threshold`.
+    """
+    start = start_model(model, public_subjects)
+    pipeline = Pipeline(start, [class_named(name, start.classes) for name in classes], parts.default_clock(), **options)
+    pipeline.use(parts.open_source(source, board, board_options, pipeline.clock), stream_channels)
+    start.fetch(pipeline.classes)
+    targets = [send] if isinstance(send, str) else send
+    with deferred_signals() as received, parts.running(pipeline, [StatusLog()], targets):
+        while not (pipeline.decoder or received):
+            pipeline.poll()
+            pipeline.clock.sleep(POLL_SECONDS)
+        yield events_of(pipeline, received)
+    for number in received:
+        signal.raise_signal(number)
+
+
+def events_of(pipeline: Pipeline, received: Sequence[int]) -> Iterator[CommandEvent]:
+    """Run the pipeline until it is finished, fails, or a signal has been `received`."""
+    failure = None
+    try:
+        while not (pipeline.is_finished or received):
+            pipeline.poll()
+            while pipeline.events:
+                yield pipeline.events.popleft()
+            pipeline.clock.sleep(POLL_SECONDS)
+    except Exception as error:
+        failure = error
+    pipeline.end_command()
+    yield from pipeline.events
+    if failure:
+        raise failure
+
+
+@contextmanager
+def deferred_signals(may_insist: bool = True) -> Iterator[list[int]]:
+    """Ctrl-C and its like are only noted in the list, so that they break off neither a command's end nor a save.
+
+    With `may_insist`, a second one raises `KeyboardInterrupt` at once. Under `nohup`, SIGHUP stays ignored.
+    """
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        if received and may_insist:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    with ExitStack() as restore:
+        for name in ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():
+            number = getattr(signal, name, 0)
+            if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
+                restore.callback(signal.signal, number, signal.signal(number, note))
+        yield received

@@ -1,0 +1,143 @@
+"""An LSL stream as a `Source`."""
+
+import logging
+import time
+from typing import Any
+
+import numpy as np
+from mne_lsl.lsl import StreamInlet, local_clock
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import group_name
+from bci_mtml.core.types import Array
+from bci_mtml.data.units import stream_scale
+from bci_mtml.datasets.events import marker_text
+from bci_mtml.online.lsl.discovery import Stream, find_streams
+from bci_mtml.online.source import Chunk, SignalInfo, SourceAbsent
+
+logger = logging.getLogger(__name__)
+
+_HANDSHAKE_SECONDS = 3.0
+_BUFFER_SECONDS = 60
+_PULL_SAMPLES = 4096
+_LSL_ERRORS = (RuntimeError, TimeoutError)  # mne-lsl's LostError is a RuntimeError
+_UNIX_TIME = 1e9  # 2001 in Unix time; LSL's clock counts from the machine's start
+_SAME_CLOCK_SECONDS = 600
+# From each wrongly set wall clock seen so far to LSL's clock: streams that share one need the very same offset.
+_unix_offsets: list[float] = []
+
+
+class LslSource:
+    """The stream with this name, source id or NAME:TYPE. Of several, the one of EEG is taken, or else that of markers.
+
+    liblsl's recovery is off: it would not notice a stream that returns with its channels in another order.
+    """
+
+    def __init__(self, name: str, is_markers: bool = False) -> None:
+        self.title = f"The stream {name!r}"
+        self._name = name
+        self._is_markers = is_markers
+        self._inlet: Any = None
+
+    def open(self) -> SignalInfo:
+        inlet = StreamInlet(self._find(), max_buffered=_BUFFER_SECONDS, recover=False, processing_flags=["clocksync"])
+        try:
+            inlet.time_correction(_HANDSHAKE_SECONDS)  # the first estimate is slow, and would stall a pull
+            inlet.open_stream(_HANDSHAKE_SECONDS)
+            info = inlet.get_sinfo(_HANDSHAKE_SECONDS)
+        except _LSL_ERRORS as error:
+            raise SourceAbsent(f"{self.title} is in sight, but does not open. Check the firewall.") from error
+        self._inlet = inlet
+        self._unix_offset: float | None = None
+        self._has_pulled = False
+        names = _channel_field(info, "label")
+        return SignalInfo(
+            sfreq=inlet.sfreq,
+            n_channels=inlet.n_channels,
+            ch_names=tuple(name or f"(unnamed {place})" for place, name in enumerate(names, 1)) if any(names) else None,
+            scale=stream_scale(_channel_field(info, "unit")),
+            simulated=info.desc.child_value("simulated") == "true",
+            kind=inlet.stype,
+            is_text=inlet.dtype == "string",
+        )
+
+    def read(self) -> Chunk | None:
+        try:
+            samples, stamps = _pull(self._inlet)
+            if not (is_timed := np.isfinite(stamps)).any():
+                return None
+            return Chunk(
+                samples=np.asarray(samples)[is_timed].T, times=self._on_lsl_clock(np.asarray(stamps)[is_timed])
+            )
+        except _LSL_ERRORS as error:
+            raise SourceAbsent(f"{self.title} is lost.") from error
+
+    def close(self) -> None:
+        self._inlet = None  # which destroys it
+
+    def _find(self) -> Stream:
+        streams = find_streams()
+        found = [stream for stream in streams if group_name(self._name) in stream.aliases]
+        if not found:
+            others = ", ".join(sorted({f"{stream.name!r} ({stream.stype})" for stream in streams}))
+            raise SourceAbsent(
+                f"No LSL stream named {self._name!r} answers. In sight: {others or 'none'}."
+                f" Start it (or `bci-mtml replay`), or correct `{'markers' if self._is_markers else 'source'}=`."
+            )
+        kind = "MARKERS" if self._is_markers else "EEG"
+        found = [stream for stream in found if stream.stype.upper() == kind] or found
+        found = [stream for stream in found if stream.is_signal != self._is_markers] or found
+        if len(found) > 1:
+            origins = " and ".join(f"{stream.source_id!r} ({stream.stype}) on {stream.hostname}" for stream in found)
+            raise InputError(
+                f"{len(found)} LSL streams are named {self._name!r}: {origins}. "
+                "Close all but one, or give its source id or NAME:TYPE in place of the name."
+            )
+        return found[0]
+
+    def _on_lsl_clock(self, stamps: Array) -> Array:
+        """Some programs stamp with Unix time, which would put their samples decades from every cue."""
+        now = local_clock()
+        if (unix := stamps > now + _UNIX_TIME).any():
+            stamps[unix] -= self._inlet.time_correction(_HANDSHAKE_SECONDS)  # liblsl added it, for LSL's clock
+            if self._unix_offset is None:
+                logger.info("%s is stamped with Unix time, which is converted to LSL's clock.", self.title)
+                self._unix_offset = _unix_offset(stamps[unix], now)
+            stamps[unix] += self._unix_offset
+        elif not self._has_pulled and abs(stamps[0] - now) > _SAME_CLOCK_SECONDS:
+            logger.warning(
+                "The time stamps of the stream %r are %.0f s off LSL's clock. Cues find their signal only if both "
+                "streams use one clock: stamp them with local_clock(), or leave that to LSL.",
+                *(self._name, stamps[0] - now),
+            )
+        self._has_pulled = True
+        return stamps
+
+
+def _pull(inlet: Any) -> tuple[Any, Any]:
+    """mne-lsl takes all text for UTF-8, and on any other loses the whole chunk. So text comes one sample a time."""
+    try:
+        return inlet.pull_chunk(timeout=0.0, max_samples=1 if inlet.dtype == "string" else _PULL_SAMPLES)
+    except UnicodeDecodeError:  # the sample is still in its private buffers; see `discovery`
+        return [list(map(marker_text, inlet._buffer_data[inlet.n_channels]))], list(inlet._buffer_ts[1])
+
+
+def _unix_offset(stamps: Array, now: float) -> float:
+    """By this machine's wall clock if the sender's roughly agrees with it, or else by when the stamps arrived."""
+    for offset in (*_unix_offsets, now - time.time()):
+        if abs(stamps[0] + offset - now) < _SAME_CLOCK_SECONDS:
+            return offset
+    _unix_offsets.append(now - stamps[-1])
+    return _unix_offsets[-1]
+
+
+def _channel_field(info: Any, field: str) -> list[str]:
+    values = []
+    channel = info.desc.child("channels").child("channel")
+    while not channel.empty():
+        try:
+            values.append(channel.child_value(field))
+        except UnicodeDecodeError as error:
+            values.append(marker_text(error.object))
+        channel = channel.next_sibling()
+    return values

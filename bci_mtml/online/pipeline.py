@@ -1,0 +1,257 @@
+"""The one way of a sample, under `stream`, `live` and `listen`.
+
+Source → SignalReader → OnlineDecoder → commands to the sinks; signal, decisions and trials to the observers
+CueSource ──────────────┘
+"""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from enum import Enum
+from typing import Any
+
+from bci_mtml.core.background import in_background
+from bci_mtml.core.errors import InputError
+from bci_mtml.data.channels import electrodes, is_eeg, match_channels
+from bci_mtml.data.coverage import coverage_warning
+from bci_mtml.online.decoder import OnlineDecoder
+from bci_mtml.online.decoding.decision import Decision, Fault
+from bci_mtml.online.defaults import MAX_GAP, MAX_LAG, TIMEOUT
+from bci_mtml.online.sink import HEARTBEAT_SECONDS, CommandEvent, Observer, Sink
+from bci_mtml.online.source import Clock, Cue, CueSource, Signal, SignalInfo, Source
+from bci_mtml.online.sources.reader import UNIT_SECONDS, SignalReader, joined
+from bci_mtml.online.start_model import StartModel, StoredModel, check_rate, class_named
+
+logger = logging.getLogger(__name__)
+
+_BACKLOG_SECONDS = 600  # of signal that waits for a model; what is older is only recorded
+
+
+class State(Enum):
+    SEARCHING = "no source has been accepted yet"
+    FITTING = "the signal is recorded, and waits for the model or for the source of its cues"
+    DECODING = "each step gives a decision"
+    LOST = "the source is away or silent, and is sought again"
+    CLOSED = "the running command has been ended, and the source let go"
+
+
+class Pipeline:
+    """Give it a source with `use`, call `poll` every few milliseconds, and `close` it whatever happens.
+
+    A cohort is fitted for `rest` and the `commands`, which are chosen from those that are `wanted`. It `is_finished`
+    after `duration` seconds of signal, `give_up` seconds of silence, or the end of a file. `events` keeps the newest
+    starts and ends of commands, for a caller who wants them.
+    """
+
+    def __init__(
+        self,
+        start: StartModel,
+        wanted: Sequence[str],
+        clock: Clock,
+        *,
+        rest: object = None,
+        scale: float | None = None,
+        timeout: float = TIMEOUT,
+        max_lag: float = MAX_LAG,
+        duration: float | None = None,
+        give_up: float | None = None,
+        **decoder_options: Any,
+    ) -> None:
+        if start.stored:  # so that a wrong option is refused before the search
+            OnlineDecoder(start.stored, rest=rest, **decoder_options)
+        self.start = start
+        self.rest = None if rest is None else class_named(rest, start.classes)
+        self.commands = start.chosen(wanted, self.rest)
+        self.clock = clock
+        self.decoder_options = decoder_options
+        self.max_gap: float = decoder_options.get("max_gap", MAX_GAP)
+        self.observers: list[Observer] = []
+        self.sinks: list[Sink] = []
+        self.cues: CueSource | None = None
+        self.state = State.SEARCHING
+        self.reader: SignalReader | None = None
+        self.decoder: OnlineDecoder | None = None
+        self.decision: Decision | None = None
+        self.simulated = False
+        self.events: deque[CommandEvent] = deque(maxlen=1000)
+        self._scale = scale
+        self.timeout = timeout
+        self._max_lag = max_lag
+        self._duration = duration or math.inf
+        self._give_up = give_up or math.inf
+        self._fitting: Future[OnlineDecoder] | None = None
+        self._backlog: deque[Signal] = deque()
+        self._new_cues: list[Cue] = []
+        self._unscored: dict[float, Cue] = {}
+        self._heartbeat_at = self._lost_at = -math.inf
+
+    def use(self, source: Source | None, ch_names: Sequence[str] | None = None) -> None:
+        """Start afresh on this source, or on none. `ch_names` override its names. What was learned is kept."""
+        self.close()
+        if self.decoder and self.decoder.n_learned:
+            with suppress(InputError):  # a first day's first trial makes no model
+                self.start = StoredModel(self.decoder.personal_model(), continues=True)
+        self.reader = None
+        if source:
+            self.reader = SignalReader(source, self.clock, self._check, ch_names, self._scale, self.max_gap)
+        self.decoder = self.decision = self._fitting = None
+        self._backlog.clear()
+        self._new_cues.clear()
+        self.state = State.SEARCHING
+
+    def refit(self, commands: Sequence[str]) -> None:
+        """Make a new decoder, in the background. If that fails, `poll` raises the error, and the old one goes on."""
+        assert self.reader and (info := self.reader.info)
+        options: dict[str, Any] = self.decoder_options | {
+            "ch_names": info.ch_names,
+            "sfreq": info.sfreq,
+            "rest": self.rest,
+        }
+        classes = [*commands, *filter(None, [self.rest])]
+        fitted = self.decoder.start if self.decoder and tuple(commands) == self.commands else None
+        self._fitting = in_background(
+            lambda: OnlineDecoder(fitted or self.start.fit(info.ch_names, classes), **options)
+        )
+        self.end_command()
+        self.state = State.FITTING
+
+    @property
+    def classes(self) -> list[str]:
+        return [*self.commands, *filter(None, [self.rest])]
+
+    @property
+    def offered(self) -> tuple[str, ...]:
+        """All the commands that `start` can have."""
+        return tuple(name for name in self.start.classes if name != self.rest)
+
+    @property
+    def is_finished(self) -> bool:
+        if not self.reader or self.state not in (State.DECODING, State.LOST):
+            return False
+        return self.reader.has_ended or self.reader.seconds >= self._duration or self.reader.silence > self._give_up
+
+    def poll(self) -> None:
+        has_cues = self.cues is None or self.cues.connect()
+        if reader := self.reader:
+            self._receive(reader)
+            if self.state is State.SEARCHING and reader.info:
+                self.refit(self.commands)
+            if self._fitting and self._fitting.done() and has_cues:
+                self._adopt(self._fitting, reader)
+            if self.decoder and not self._fitting:
+                self.state = State.LOST if reader.is_lost else State.DECODING
+                self._decode(self.decoder, reader)
+        if (now := self.clock.now()) - self._heartbeat_at >= HEARTBEAT_SECONDS:
+            self._heartbeat_at = now
+            running = self.decoder and self.decoder.command
+            label, confidence = (running.label, running.confidence) if running else (None, None)
+            for sink in self.sinks:
+                sink.send(CommandEvent(kind="heartbeat", label=label, time=now, confidence=confidence))
+
+    def close(self) -> None:
+        self.end_command()
+        was_decoding = self.state in (State.DECODING, State.LOST)
+        self.state = State.CLOSED
+        if self.reader:
+            self.reader.connection.close()
+            self._record(self.reader.release())
+        if self.decoder and was_decoding:
+            self.decoder.settle_cues()
+            self._score(self.decoder)
+            self.decoder.check_for_cues()
+
+    def _check(self, info: SignalInfo, title: str) -> None:
+        """Of the first connection and of every later one."""
+        names = info.ch_names or ()
+        earlier = self.reader and self.reader.info
+        check_rate(info.sfreq, self.start.preparation, title)
+        if self.decoder and not self._fitting:
+            self.decoder.connect(names, info.sfreq, title)
+        elif earlier:  # the model is being fitted for those channels
+            match_channels(list(filter(is_eeg, earlier.ch_names or ())), names, title)
+        else:
+            self.start.check(names, title)
+        for observer in self.observers:
+            observer.on_connect(info)
+        if not earlier and info.names_are_defaults:
+            logger.info("%s is taken to be wired to %s. If not, give `stream_channels=`.", title, ", ".join(names))
+        if not earlier and (warning := coverage_warning(electrodes(list(filter(is_eeg, names))))):
+            logger.warning("%s", warning)
+
+    def _receive(self, reader: SignalReader) -> None:
+        signals, markers = reader.read() if reader.seconds < self._duration else (reader.release(), ())
+        reader.connection.check_found(self.timeout)
+        # Cues first: a recording can place one only in the last half minute of its signal.
+        for cue in self.cues.take_cues(markers) if self.cues and reader.info else ():
+            self._new_cues.append(cue)
+            for observer in self.observers:
+                observer.on_cue(cue)
+        self._record(signals)
+
+    def _record(self, signals: list[Signal]) -> None:
+        for signal in signals:
+            for observer in self.observers:
+                observer.on_signal(signal)
+            self._backlog.append(signal)
+            while len(self._backlog) > 1 and signal.times[-1] - self._backlog[0].times[-1] > _BACKLOG_SECONDS:
+                self._backlog.popleft()
+                self._backlog[0] = self._backlog[0]._replace(after_gap=True)
+
+    def _adopt(self, fitting: Future[OnlineDecoder], reader: SignalReader) -> None:
+        self._fitting = None
+        self.decoder = fitting.result()
+        self.decision = None
+        self.commands = tuple(name for name in self.start.classes if name in self.decoder.commands)
+        self.simulated = bool(reader.info and reader.info.simulated) or self.decoder.start.simulated_
+        for observer in self.observers:
+            observer.on_start(self.decoder, self.simulated)
+
+    def _decode(self, decoder: OnlineDecoder, reader: SignalReader) -> None:
+        while self._new_cues:
+            cue = self._new_cues.pop(0)
+            self._unscored[cue.time] = cue
+            decoder.cue(cue.label if cue.is_supervised and cue.label in decoder.classes_ else None, cue.time)
+        decisions = []
+        for signal in joined([self._backlog.popleft() for _ in range(len(self._backlog))]):
+            if signal.after_gap:
+                decoder.connect(signal.ch_names, signal.sfreq)
+            is_behind = len(signal.times) > (self._max_lag + UNIT_SECONDS * signal.after_gap) * signal.sfreq
+            decisions += decoder.push(signal.samples, signal.times, newest_only=is_behind)
+        if self.state is State.LOST and not self.decision:  # the signal waited for the model, and is too old to act on
+            decoder.end_command()
+            decoder.take_events()
+        if self.state is State.LOST:
+            decoder.end_command(now := self.clock.now())
+            if not reader.has_ended and now - self._lost_at >= decoder.step_samples / decoder.sfreq:
+                self._lost_at = now
+                decisions.append(Decision.at_fault(Fault("lost"), decoder.n_samples, now, len(decoder.classes_)))
+        self._send(decoder.take_events())
+        for decision in decisions:
+            self.decision = decision
+            for observer in self.observers:
+                observer.on_decision(decision)
+        self._score(decoder)
+
+    def _score(self, decoder: OnlineDecoder) -> None:
+        for trial in decoder.take_trials():
+            if cue := self._unscored.pop(trial.time, None):
+                choices = cue.choices or decoder.commands
+                answer = None
+                if trial.probabilities is not None and cue.label in choices:
+                    answer = max(choices, key=dict(zip(decoder.classes_, trial.probabilities, strict=True)).__getitem__)
+                for observer in self.observers:
+                    observer.on_trial(cue, trial, answer)
+
+    def end_command(self) -> None:
+        if self.decoder:
+            self.decoder.end_command(self.clock.now())
+            self._send(self.decoder.take_events())
+
+    def _send(self, events: list[CommandEvent]) -> None:
+        self.events.extend(events)
+        for event in events:
+            for sink in self.sinks:
+                sink.send(event)

@@ -1,0 +1,76 @@
+"""Saying, without flooding the log, when decoding stops, resumes, loses a channel or falls behind."""
+
+import logging
+import math
+from collections import Counter
+
+from bci_mtml.data.units import UNIT_HINT
+from bci_mtml.online.decoding.decision import Decision, ScoredTrial
+from bci_mtml.online.sink import Observer
+from bci_mtml.online.source import Cue
+from bci_mtml.preprocessing.findings import Finding
+
+logger = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 5.0
+_CHECK = " If this lasts, check the electrodes and the unit (`scale=`)."
+_HINTS = {"artefact": _CHECK, "weak": _CHECK, "gap": " If the time stamps only jitter, raise `max_gap=`."}
+
+
+class StatusLog(Observer):
+    def __init__(self) -> None:
+        self._statuses: Counter[str] = Counter()
+        self._without: Counter[str] = Counter()
+        self._hits: Counter[bool] = Counter()
+        self._skipped = 0
+        self._fault: str | None = None
+        self._troubled_at: dict[str, float] = {}
+        self._seen_at: dict[str, float] = {}
+
+    def on_decision(self, decision: Decision) -> None:
+        fault = decision.status if decision.fault else None
+        if fault and fault != self._fault:
+            logger.warning("Abstaining: %s.%s", decision.fault, _HINTS.get(fault, ""))
+        elif self._fault and not fault:
+            logger.info("The signal is good again.")
+        if not fault:
+            self._note_channels(decision)
+        if not fault and decision.gain != 1 and self._is_news("gain", decision.time):
+            logger.warning("The signal has a %s. %s", Finding("gain", factor=decision.gain), UNIT_HINT)
+        if decision.skipped and self._statuses and self._is_news("lag", decision.time):  # the first waited for a model
+            logger.warning("Fell behind, and skipped %d windows to the newest.", decision.skipped)
+        self._fault = fault
+        self._skipped += decision.skipped
+        self._statuses[decision.status] += 1
+
+    def on_trial(self, cue: Cue, trial: ScoredTrial, answer: str | None) -> None:
+        if answer:
+            self._hits[answer == cue.label] += 1
+
+    def close(self) -> None:
+        parts = ["Decisions: " + ", ".join(f"{count} {status}" for status, count in self._statuses.most_common()) + "."]
+        if self._skipped:
+            parts.append(f"{self._skipped} more were skipped to catch up.")
+        if self._without:
+            worst = ", ".join(f"{name} in {count}" for name, count in self._without.most_common(5))
+            parts.append(f"Bad channels: {worst}.")
+        if self._hits:
+            parts.append(f"Cued trials, each scored before learning: {self._hits[True]} of {self._hits.total()} right.")
+        if self._statuses:
+            logger.info("%s", " ".join(parts))
+
+    def _is_news(self, topic: str, time: float) -> bool:
+        """What comes and goes is told once, until it has stayed away for a while."""
+        last, self._seen_at[topic] = self._seen_at.get(topic, -math.inf), time
+        return abs(time - last) > _QUIET_SECONDS
+
+    def _note_channels(self, decision: Decision) -> None:
+        self._without.update(decision.channels)
+        for name, state in decision.troubles.items():
+            if name not in self._troubled_at:
+                outcome = "as if it were in its place" if state == "swapped" else "without it"
+                logger.warning("The channel %s is %s. Decoding goes on %s.", name, state, outcome)
+            self._troubled_at[name] = decision.time
+        for name in [name for name, last in self._troubled_at.items() if abs(decision.time - last) > _QUIET_SECONDS]:
+            logger.info("The channel %s is good again.", name)
+            del self._troubled_at[name]

@@ -1,0 +1,127 @@
+"""From an amplifier's chunks to a signal that has names, is in microvolts, and says where it has gaps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.data.channels import is_eeg
+from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
+from bci_mtml.online.source import Clock, Marker, Signal, SignalInfo, Source, SourceAbsent, SourceEnded
+from bci_mtml.online.sources.connection import Connection
+
+_LOST_SECONDS = 1.0  # of silence; amplifiers send at least a few chunks a second
+_REOPEN_SECONDS = 5.0  # a pulled cable closes no connection
+UNIT_SECONDS = 1.0  # of signal, to tell volts from microvolts
+
+
+def joined(parts: Sequence[Signal]) -> list[Signal]:
+    """One signal for each stretch without a gap."""
+    starts = [index for index, part in enumerate(parts) if part.after_gap or not index]
+    return [
+        parts[start]._replace(
+            samples=np.hstack([part.samples for part in parts[start:stop]]),
+            times=np.hstack([part.times for part in parts[start:stop]]),
+        )
+        for start, stop in pairwise([*starts, len(parts)])
+    ]
+
+
+class SignalReader:
+    """`ch_names` and `scale` override what the source says. `check` may refuse a connection with `InputError`.
+
+    Attributes
+    ----------
+    offered : what the source last said of itself, also if it was refused.
+    info : that of the last connection that was accepted, with the names in use.
+    seconds, newest : how much signal has come, and the time stamp of its last sample.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        clock: Clock,
+        check: Callable[[SignalInfo, str], None],
+        ch_names: Sequence[str] | None,
+        scale: float | None,
+        max_gap: float,
+    ) -> None:
+        self.connection = Connection(source, clock, self._accept)
+        self.offered: SignalInfo | None = None
+        self.info: SignalInfo | None = None
+        self.seconds = 0.0
+        self.newest = -np.inf
+        self._clock = clock
+        self._check = check
+        self._ch_names = ch_names
+        self._scale = scale
+        self._max_gap = max_gap
+        self._heard_at = clock.now()
+        self._held: list[Signal] = []  # until their unit is known
+        self._unit: float | None = None
+        self._is_new = True
+
+    @property
+    def silence(self) -> float:
+        """Seconds since the last sample, or since the first connection."""
+        return self._clock.now() - self._heard_at
+
+    @property
+    def has_ended(self) -> bool:
+        return isinstance(self.connection.problem, SourceEnded)
+
+    @property
+    def is_lost(self) -> bool:
+        return not self.connection.is_open or self.silence > (_LOST_SECONDS if self.seconds else _REOPEN_SECONDS)
+
+    def read(self) -> tuple[list[Signal], Sequence[Marker]]:
+        connection = self.connection
+        connection.connect()
+        if not (self.info and (chunk := connection.read())):
+            open_for = self._clock.now() - (connection.opened_at or 0)
+            if connection.is_open and min(self.silence, open_for) > _REOPEN_SECONDS:
+                connection.drop(SourceAbsent(f"{connection.source.title} sends nothing. Check its power and range."))
+            return self.release() if self.is_lost else [], ()
+        names, sfreq, count = self.info.ch_names or (), self.info.sfreq, len(chunk.times)
+        samples = np.multiply(chunk.samples, self._scale or self.info.scale, dtype=float)
+        after_gap = np.zeros(count, bool) if chunk.n_lost is None else chunk.n_lost > self._max_gap * sfreq
+        after_gap[0] |= self._is_new
+        for start, stop in pairwise([0, *after_gap[1:].nonzero()[0] + 1, count]):
+            self._held.append(Signal(names, sfreq, samples[:, start:stop], chunk.times[start:stop], after_gap[start]))
+        self._is_new = False
+        self._heard_at = self._clock.now()
+        self.seconds += count / sfreq
+        self.newest = float(chunk.times[-1])
+        is_enough = self._unit or sum(len(part.times) for part in self._held) >= UNIT_SECONDS * sfreq
+        return self.release() if is_enough else [], chunk.markers
+
+    def release(self) -> list[Signal]:
+        held, self._held = self._held, []
+        if held and not self._unit:
+            electrodes = np.hstack([part.samples for part in held])[list(map(is_eeg, held[0].ch_names))]
+            electrodes = np.nan_to_num(electrodes[None]).clip(-1e15, 1e15)
+            if np.ptp(electrodes, axis=2).any():
+                self._unit = MICROVOLTS_PER_VOLT if is_in_volts(electrodes) else 1
+        return [part._replace(samples=part.samples * (self._unit or 1)) for part in held]
+
+    def _accept(self, info: SignalInfo) -> None:
+        self.offered = info
+        title = self.connection.source.title
+        names = tuple(self._ch_names or info.ch_names or ())
+        if info.is_text:
+            raise InputError(f"{title} carries text, not EEG. Give it as `markers=`, and the EEG as `source=`.")
+        if self.info and info.simulated != self.info.simulated:
+            raise InputError(f"{title} is now {'simulated' if info.simulated else 'real'}, and was not at first.")
+        if len(names) != info.n_channels:
+            raise InputError(
+                f"{title} has {info.n_channels} channels, and there are {len(names)} names for them. "
+                "Name them all, in its order, with `stream_channels=`."
+            )
+        info = replace(info, ch_names=names, names_are_defaults=info.names_are_defaults and not self._ch_names)
+        self._check(info, title)
+        self._heard_at = self._heard_at if self.info else self._clock.now()
+        self.info = info
+        self._unit = None
+        self._is_new = True

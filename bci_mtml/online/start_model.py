@@ -1,0 +1,131 @@
+"""Which model a stream starts from: the public cohort, a given one, or the person's from an earlier day."""
+
+import logging
+import math
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from sklearn.utils.validation import check_is_fitted
+
+from bci_mtml.cohorts.cohort import DEFAULT_CLASSES, Cohort
+from bci_mtml.cohorts.matching import check_motor_cortex
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.groups import group_name
+from bci_mtml.data.channels import electrodes, is_eeg, match_channels, present_channels
+from bci_mtml.data.preparation import Preparation
+from bci_mtml.estimators.multitask import MultitaskDecoder, is_public, load
+from bci_mtml.estimators.public import CLASSES, DEFAULT_SUBJECTS, public_cohort
+
+logger = logging.getLogger(__name__)
+
+REST_REMEDY = " Fit or calibrate a model with trials of rest."
+
+
+class StartModel:
+    """`classes` are all that it can have, and `usual` those that it has unless others are asked for.
+
+    `stored` is the model, if it is fitted already. It `continues` if it holds earlier days that are to be added to.
+    """
+
+    classes: tuple[str, ...]
+    usual: tuple[str, ...]
+    preparation = Preparation(causal=True)
+    stored: MultitaskDecoder | None = None
+    continues = False
+
+    def chosen(self, wanted: Iterable[str], rest: str | None) -> tuple[str, ...]:
+        """The commands among `wanted`, with the usual ones if those are under two."""
+        names = set(wanted) & set(self.classes) - {rest}
+        names |= set(self.usual) - {rest} if len(names) < 2 else set()
+        return tuple(name for name in self.classes if name in names)
+
+    def fetch(self, classes: Sequence[str]) -> None:
+        """Do now what `fit` needs and no signal is needed for."""
+
+    def check(self, ch_names: Sequence[str], where: str) -> None:
+        """Refuse at once the channels that `fit` or the decoder would refuse."""
+
+    def fit(self, ch_names: Sequence[str] | None, classes: Sequence[str]) -> MultitaskDecoder:
+        raise NotImplementedError
+
+
+class PublicCohort(StartModel):
+    classes = CLASSES
+    usual = DEFAULT_CLASSES
+
+    def __init__(self, n_subjects: int | str | None) -> None:
+        self._subjects = range(1, n_subjects + 1) if isinstance(n_subjects, int) else n_subjects or DEFAULT_SUBJECTS
+
+    def fetch(self, classes: Sequence[str]) -> None:
+        Cohort("public", self._subjects).fetch(classes, self.preparation)
+
+    def check(self, ch_names: Sequence[str], where: str) -> None:
+        check_motor_cortex(ch_names, "the public cohort")
+
+    def fit(self, ch_names: Sequence[str] | None, classes: Sequence[str]) -> MultitaskDecoder:
+        names = None if ch_names is None else electrodes(list(filter(is_eeg, ch_names)))
+        logger.info("Fitting the public cohort for %s on %s channels.", ", ".join(classes), len(names or ()) or "its")
+        return public_cohort(names, classes, self._subjects, preparation=self.preparation)
+
+
+class StoredModel(StartModel):
+    stored: MultitaskDecoder
+
+    def __init__(self, model: MultitaskDecoder, continues: bool = False) -> None:
+        check_is_fitted(model)
+        if not (model.ch_names_ and model.sfreq_ and model.preparation_):
+            needs = {"channel names": "ch_names_", "sampling rate": "sfreq_", "filter and window": "preparation_"}
+            lacking = ", ".join(need for need, name in needs.items() if not getattr(model, name))
+            raise InputError(
+                f"The model cannot decode a stream: it does not know its {lacking}. Calibrate it on a recording, "
+                "with `bci-mtml calibrate MODEL RECORDING` or on load_trials(RECORDING)."
+            )
+        self.stored = model
+        self.continues = continues
+        self.classes = self.usual = tuple(map(str, model.classes_))
+        self.preparation = model.preparation_
+
+    def check(self, ch_names: Sequence[str], where: str) -> None:
+        needed = self.stored.ch_names_ or ()
+        present = present_channels(needed, ch_names, where)
+        match_channels(present, ch_names, where)
+        if self.continues and (lacking := [name for name in needed if name not in present]):
+            raise InputError(  # the saved model would lose these channels for good
+                f"{where} lacks {', '.join(lacking)}, which the earlier days have. "
+                "Use the same cap, or give their model as MODEL and keep today's elsewhere."
+            )
+
+    def fit(self, ch_names: Sequence[str] | None, classes: Sequence[str]) -> MultitaskDecoder:
+        return self.stored
+
+
+def start_model(
+    model: StartModel | MultitaskDecoder | str | os.PathLike[str],
+    n_public: int | str | None = None,
+    personal: Path | None = None,
+) -> StartModel:
+    """If there is a model at `personal`, where today's is to be saved, that takes the place of `model`."""
+    name = "" if isinstance(model, StartModel | MultitaskDecoder) else str(model)
+    if n_public and not is_public(name):
+        raise InputError("`public_subjects=` is for the model called public. Leave it out.")
+    if personal and personal.exists() and personal.stat().st_size:
+        instead = f", and not from {name}" if name and Path(name) != personal else ""
+        logger.info("Continuing from %s%s.", personal, instead)
+        return StoredModel(load(personal), continues=True)
+    if isinstance(model, StartModel | MultitaskDecoder):
+        return model if isinstance(model, StartModel) else StoredModel(model)
+    return PublicCohort(n_public) if is_public(model) else StoredModel(load(model))
+
+
+def class_named(label: object, classes: Sequence[str], remedy: str = "") -> str:
+    """The one of `classes` that `label` stands for, as 1.0 does for "1"."""
+    if (name := group_name(label)) not in (names := list(map(group_name, classes))):
+        raise InputError(f"Unknown class {label}: the model has {', '.join(classes)}.{remedy}")
+    return classes[names.index(name)]
+
+
+def check_rate(sfreq: float, preparation: Preparation, where: str) -> None:
+    if not 0 < sfreq < math.inf:
+        raise InputError(f"{where} has no regular sampling rate. Give the amplifier's stream of raw EEG.")
+    preparation.sections(sfreq, where)

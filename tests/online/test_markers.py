@@ -1,0 +1,48 @@
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+from bci_mtml.datasets.events import parse_events
+from bci_mtml.online.source import Chunk, SignalInfo
+from bci_mtml.online.sources.markers import MarkerCues
+from tests.fakes import FakeClock
+
+MARKER_FORMS = {
+    # The stream's type, rate and channel names; the samples for left and right; and the events.
+    "decimals": ("Markers", 0, None, [["1.000000000000000"], ["2.000000000000000"]], "1=left 2=right"),
+    "second": ("Markers", 0, None, [[0, 1, 0], [0, 2, 0]], "1=left 2=right"),
+    "sampled": ("Markers", 100, None, [[0, 1, 0], [0, 2, 0]], "1=left 2=right"),
+    "text": ("Markers", 0, None, [["7", "left", ""], ["8", "right", ""]], None),
+    "chosen": ("Markers", 0, ["trial", "code"], [[2, 1], [1, 2]], "code:1=left code:2=right"),
+    "one-hot": ("annotations", 0, ["0", "1", "2"], [[0, 2, 0], [0, 0, -1]], "1=left 2=right"),
+    "named": ("Markers", 0, ["right", "left"], [[0, 1], [1, 0]], None),
+    "trigger": ("EEG", 100, ["C3", "Trigger"], [[2, 1], [1, 2]], "1=left 2=right"),
+}
+
+
+def cues_of(kind, rate, names, samples, events):
+    """Each cue's label, and the number of its sample."""
+    is_text, clock = isinstance(samples[0][0], str), FakeClock()
+    info = SignalInfo(sfreq=rate, n_channels=len(samples[0]), ch_names=names, kind=kind, is_text=is_text)
+    chunk = Chunk(samples=np.array(samples, str if is_text else float).T, times=np.arange(len(samples), dtype=float))
+    cues = MarkerCues(["left", "right"], events and parse_events(events))
+    cues.follow(Mock(open=lambda: info, read=lambda: chunk), clock)
+    while not cues.connect():
+        clock.sleep()
+    return [cue[:2] for cue in cues.take_cues(())]
+
+
+@pytest.mark.parametrize("form", MARKER_FORMS)
+def test_markers_in_any_form_are_cues(form):
+    assert cues_of(*MARKER_FORMS[form]) == [("left", 0), ("right", 1)]
+
+
+def test_cues_of_two_classes_at_once_are_ignored(caplog):
+    assert cues_of("Markers", 0, None, [[1, 2], [1, 0], [0, 2]], "1=left 2=right") == [("left", 1), ("right", 2)]
+    assert "Ignoring 1:1 and 2:2, cues of different classes at once" in caplog.text
+
+
+def test_a_trigger_channel_gives_one_cue_for_each_step():
+    samples = [[code] for code in (0, 1, 1, 1, 0, 7, 2, 2)]
+    assert cues_of("Markers", 100, None, samples, "1=left 2=right") == [("left", 1), ("right", 6)]
