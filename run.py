@@ -1,7 +1,10 @@
-"""Set up `.venv` with the tested versions if need be, then run the demo, the tests or the static checks.
+"""Set up `.venv` with the tested versions if need be, then run the demo, the tests, the checks or Sphinx.
 
 python3 run.py demo | test | lint      Further words go to `bci-mtml evaluate` or to pytest.
 python3 run.py test --quick            Leaves out the slow tests.
+python3 run.py docs                    Builds the manual, with its gallery, into build/site/index.html.
+python3 run.py docs -D plot_gallery=0  Does not run the gallery's examples.
+python3 run.py lint+docs               Runs two tasks side by side.
 """
 
 import hashlib
@@ -10,6 +13,7 @@ import subprocess
 import sys
 import venv
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +23,7 @@ TASKS = {
     "demo": [["bci-mtml", "evaluate", "demo", "--out", "out/demo"]],
     "test": [["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", "--no-loadscope-reorder"]],
     "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]],
+    "docs": [["sphinx-build", "--fail-on-warning", "--fresh-env", "-q", "-d", "build/doctrees", "docs", "build/site"]],
 }
 
 
@@ -46,15 +51,21 @@ def installed(target: str) -> "Iterator[None]":
         yield
 
 
+def run(task: str, words: "list[str]") -> None:
+    for command in TASKS[task]:
+        call(*command, *words)
+
+
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (any Python may start this file)
         sys.exit("bci-mtml needs Python 3.11 or later.")
-    if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
+    names, *words = sys.argv[1:] or [""]
+    tasks = names.split("+")
+    if not set(tasks) <= set(TASKS):
         sys.exit(__doc__)
-    task, *words = sys.argv[1:]
-    with installed("." if task == "demo" else ".[test]"):
-        for command in TASKS[task]:
-            call(*command, *words)
+    with installed("." if tasks == ["demo"] else ".[test]"), ThreadPoolExecutor() as threads:
+        for running in [threads.submit(run, task, words) for task in tasks]:
+            running.result()
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ settings.register_profile("quick", max_examples=20, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 # These start first, and files with no slow test go last, so that no core waits for a long file at the end.
-_LONGEST_FILES = ("test_page.py", "test_notebooks.py", "test_online_lsl.py", "test_docs.py", "test_ecosystem.py")
+_LONGEST_FILES = ("test_page.py", "test_online_lsl.py", "test_docs.py", "test_ecosystem.py")
 
 
 def pytest_addoption(parser):

@@ -17,7 +17,7 @@ from bci_mtml.kernel.uzawa import Solution, solve
 class TraceSSIKDR(InductiveKernel):
     """Embed samples, unseen ones too, in a few dimensions, from a few labels and many unlabelled samples.
 
-    The regulariser is tau tr W + |W|^2 / 2. Other parameters and attributes are those of `KernelLearner`.
+    The regulariser is τ tr W + ½‖W‖². Other parameters and attributes are those of `KernelLearner`.
 
     Parameters
     ----------

@@ -121,6 +121,7 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         tasks: ArrayLike | None = None,
     ) -> float:
+        """The share of the samples that are classified rightly."""
         return accuracy_score(y, self.predict(X, tasks), sample_weight=sample_weight)
 
     def _enrol(self, task_of: Array) -> Self:
