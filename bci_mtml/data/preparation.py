@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -52,7 +53,13 @@ class Preparation:
                 f"{where} is sampled at {sfreq:g} Hz, so the band must end below its Nyquist frequency, "
                 f"{sfreq / 2:g} Hz, not at {self.band[1]:g} Hz. Lower `band=`."
             )
-        return signal.butter(FILTER_ORDER, self.band, "bandpass", fs=sfreq, output="sos")
+        return _butterworth(*map(float, (*self.band, sfreq))).copy()
+
+
+@lru_cache
+def _butterworth(low: float, high: float, sfreq: float) -> Array:
+    """Designing it takes longer than filtering a short recording."""
+    return signal.butter(FILTER_ORDER, (low, high), "bandpass", fs=sfreq, output="sos")
 
 
 class CausalFilter:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,7 @@ def cached(key: object, load: Callable[[SourceFiles], Trials]) -> Trials:
 
 def cached_records(key: object, load: Callable[[SourceFiles], list[Trials]]) -> list[Trials]:
     """As `cached`, for a source whose caps have a record each."""
-    identity = repr((FORMAT_VERSION, __version__, _code_digest(), *map(version, _LIBRARIES), key))
+    identity = repr((FORMAT_VERSION, __version__, _readers(), key))
     path = cache_folder() / f"trials-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npz"
     with suppress(InputError, OSError, KeyError):  # absent or damaged: prepare anew
         if (records := _read(path)) is not None:
@@ -79,10 +80,11 @@ def cached_records(key: object, load: Callable[[SourceFiles], list[Trials]]) -> 
     return records
 
 
-def _code_digest() -> str:
+@cache
+def _readers() -> tuple[str, ...]:
     """A mended reader must not be served its old mistakes, and a clone's version number does not change."""
     sources = (file.read_bytes() for folder in _READERS for file in sorted(folder.rglob("*.py")))
-    return hashlib.sha256(b"".join(sources)).hexdigest()
+    return hashlib.sha256(b"".join(sources)).hexdigest(), *map(version, _LIBRARIES)
 
 
 def _stamp(path: str | Path) -> list[int] | None:

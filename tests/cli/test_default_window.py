@@ -89,14 +89,14 @@ def test_a_given_window_holds_for_the_cohort_too():
 
 
 @pytest.mark.filterwarnings("error:.*window")
-def test_the_public_cohort_serves_longer_trials_with_its_own_whole_ones(physionet):
+def test_the_public_cohort_serves_longer_trials_with_whole_ones(physionet):
     run("calibrate public long_raw.fif --public-subjects 1 --out me.bci")
     assert load("me.bci").preparation_.window == (0.5, 5)
     cohort, trials = Cohort(subjects=[1]), load_trials("long_raw.fif", whole_trial=True)
     assert cohort.trials(CHANNELS, preparation=trials.preparation).X.shape == (90, 3, 560)
-    for n_samples, end in [(200, 2.5), (350, 4)]:
+    for n_samples in (200, 350):  # arrays do not lengthen the window, so that a clone agrees with `calibrate`
         decoder = MultitaskDecoder(cohort=cohort, ch_names=CHANNELS, sfreq=100)
-        assert decoder.fit(trials.X[..., :n_samples], trials.y).preparation_.window == (0.5, end)
+        assert decoder.fit(trials.X[..., :n_samples], trials.y).preparation_.window == (0.5, 2.5)
 
 
 def test_a_public_cohort_that_is_too_large_is_refused_before_any_download(monkeypatch):

@@ -11,8 +11,8 @@ from bci_mtml.cli.main import main
 
 # A command that presses Ctrl-C on itself: during its work, its clean-up and Python's shutdown.
 IMPATIENT = """
-import atexit, signal, sys
-from bci_mtml.cli import inspect, interrupts, main
+import atexit, signal, sys, types
+from bci_mtml.cli import interrupts, main
 signal.signal(signal.SIGINT, signal.default_int_handler)
 interrupts._CLEAN_UP_SECONDS = {grace}
 def run(args):
@@ -22,12 +22,12 @@ def run(args):
     finally:
         signal.raise_signal(signal.SIGINT)
         print("Cleaned up.", file=sys.stderr)
-inspect.run, sys.argv = run, ["bci-mtml", "inspect", "demo"]
+sys.modules["bci_mtml.cli.inspect"] = types.SimpleNamespace(run=run, add_arguments=id)
+sys.argv = ["bci-mtml", "inspect"]
 sys.exit(main.main())
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("grace", "said"), [(60, "Cleaned up.\nInterrupted.\n"), (-1, "")])
 def test_a_second_ctrl_c_gives_no_traceback(grace, said):
     done = subprocess.run([sys.executable, "-c", IMPATIENT.format(grace=grace)], capture_output=True, text=True)

@@ -191,6 +191,7 @@ def test_a_damaged_full_or_unwritable_cache_does_no_harm(tmp_path, monkeypatch, 
 def test_trials_cached_by_other_readers_are_not_served(tmp_path, monkeypatch, reads):
     path = save(small_raw(), tmp_path / "a.fif")
     monkeypatch.setattr(cache, "_READERS", [shutil.copytree(code, tmp_path / code.name) for code in cache._READERS])
+    monkeypatch.setattr(cache, "_readers", cache._readers.__wrapped__)  # as if each call were a new process
     load_trials(path)
     load_trials(path)
     assert len(reads) == 1

@@ -12,6 +12,7 @@ from scipy.io import savemat
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.preparation import CausalFilter, Preparation
 from bci_mtml.datasets import UNLABELLED, load_trials
+from bci_mtml.datasets.epoching.cutting import _band_pass
 from bci_mtml.datasets.files.recordings import read_recording
 from tests.datasets import eeg_files
 from tests.datasets.eeg_files import CLASSES, SMALL_ROWS, assert_bursts, save, small_raw
@@ -64,6 +65,13 @@ def test_reading_on_a_thread_is_quiet_and_leaves_the_warning_filters_alone(fif, 
     with ThreadPoolExecutor() as pool:  # MNE would warn of the file's name
         assert pool.submit(read_recording, fif).result().ch_names == ["C3", "Cz", "C4"]
     assert seen == [True]
+
+
+@pytest.mark.parametrize("band", [(8, 30), (0.1, 4)])  # the second rings for longer than the recording
+def test_the_filter_is_mnes_to_the_last_bit(band):
+    data = small_raw().get_data()
+    expected = mne.filter.filter_data(data, 128, *band, method="iir", verbose="error")
+    np.testing.assert_array_equal(_band_pass(data, Preparation(band), 128, "a.fif"), expected)
 
 
 @pytest.mark.parametrize("lost", [4, 5000])

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from bci_mtml.core.types import Array
 
 _DIRECTIONS = 16
+_BLOCK_VALUES = 2**16
 _SAME = 0.03  # of a trial's size: a copy in another format differs by its rounding, and another trial by about 1.4
 _NEARER = 4  # times, than any trial of the same recording: the trials of a test signal are all alike
 
@@ -17,7 +18,8 @@ def find_copy(X: Array, sources: Array) -> tuple[str, str, int] | None:
     if len(set(sources.tolist())) < 2:
         return None
     directions = np.random.default_rng(0).standard_normal((_DIRECTIONS, X[0].size)) / np.sqrt(_DIRECTIONS)
-    sketches = np.array([directions @ _balanced(trial) for trial in X])
+    blocks = np.array_split(X, min(len(X), 1 + X.size // _BLOCK_VALUES))
+    sketches = np.concatenate([_balanced(block) @ directions.T for block in blocks])
     live = np.flatnonzero(sketches.any(axis=1))
     # Each trial's nearest alone: all pairs would be too many where a signal repeats itself.
     nearest = KDTree(sketches[live]).query(sketches[live], k=2, distance_upper_bound=_SAME)[1]
@@ -32,10 +34,10 @@ def find_copy(X: Array, sources: Array) -> tuple[str, str, int] | None:
     return next(((*names, count) for names, count in shared.most_common(1)), None)
 
 
-def _balanced(trial: Array) -> Array:
-    """Of length 1, with no channel louder than the median: one channel's hum could be alike in two trials."""
-    sizes = np.linalg.norm(trial, axis=1, keepdims=True)
-    if not (floor := np.median(sizes)):
-        return np.zeros(trial.size)
-    flat = (trial / np.maximum(sizes, floor)).ravel()
-    return flat / np.linalg.norm(flat)
+def _balanced(trials: Array) -> Array:
+    """Each of length 1, with no channel louder than its median: one channel's hum could be alike in two trials."""
+    sizes = np.linalg.norm(trials, axis=2)
+    floors = np.median(sizes, axis=1, keepdims=True)
+    weights = np.divide(1, np.maximum(sizes, floors), out=np.zeros_like(sizes), where=floors > 0)
+    np.divide(weights, np.linalg.norm(weights * sizes, axis=1, keepdims=True), out=weights, where=floors > 0)
+    return (weights[..., None] * trials).reshape(len(trials), -1)

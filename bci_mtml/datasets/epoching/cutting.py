@@ -4,9 +4,11 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import mne
 import numpy as np
+from scipy import signal
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import as_text, group_name
@@ -24,6 +26,7 @@ from bci_mtml.datasets.epoching.resampling import resampled
 from bci_mtml.datasets.epoching.stretches import fill_in, frozen_samples, overlapping, pieces, spans
 from bci_mtml.datasets.events import GDF_NEW_RUN, NAME_EVENTS, cue_classes, events_found
 from bci_mtml.datasets.names import counted, natural_key
+from bci_mtml.datasets.quiet import quiet_libraries
 from bci_mtml.datasets.request import Request
 
 logger = logging.getLogger(__name__)
@@ -126,8 +129,15 @@ def _band_pass(data: Array, preparation: Preparation, sfreq: float, where: str) 
     sections = preparation.sections(sfreq, where)
     if preparation.causal:
         return CausalFilter(sections)(data)
-    design = {"sos": sections, "output": "sos"}
-    return mne.filter.filter_data(data, sfreq, *preparation.band, method="iir", iir_params=design, verbose="error")
+    # To the last bit what `mne.filter.filter_data` gives, without its checks of the filter at every call.
+    padding = min(_ringing_samples(*preparation.band, sfreq), data.shape[-1] - 1)
+    return signal.sosfiltfilt(sections, data, padlen=padding)
+
+
+@lru_cache
+def _ringing_samples(low: float, high: float, sfreq: float) -> int:
+    with quiet_libraries():
+        return int(mne.filter.estimate_ringing_samples(Preparation((low, high)).sections(sfreq)))
 
 
 def _cut_continuous(
@@ -209,7 +219,8 @@ def _blocks(data: Array) -> list[slice]:
 def _window(data: Array, first: int, length: int) -> Array:
     """Rounding to another rate can overshoot an edge by a sample."""
     first = max(0, min(first, data.shape[-1] - length))
-    return data.take(np.arange(first, first + length), axis=-1, mode="clip")
+    window = data[..., first : first + length]
+    return window if window.shape[-1] == length else window.take(np.arange(length), axis=-1, mode="clip")
 
 
 def _kept(run: Recording, reasons: Mapping[str, Array]) -> Array:

@@ -261,7 +261,9 @@ def _eeglab_epochs(path: Path) -> mne.BaseEpochs:
 
 def _in_volts(raw: mne.io.BaseRaw) -> mne.io.BaseRaw:
     """MNE takes values of no or unknown unit for volts, where the file nearly always holds microvolts."""
-    steps = np.diff(np.nan_to_num(raw.get_data(stop=min(raw.n_times, 20_000)), posinf=0, neginf=0))
+    start = raw.get_data(stop=min(raw.n_times, 20_000))
+    start[~np.isfinite(start)] = 0
+    steps = np.diff(start)
     if steps.size and not is_in_volts(steps[None]):
         raw.apply_function(lambda data: data / MICROVOLTS_PER_VOLT, "all", channel_wise=False, verbose="error")
     return raw
