@@ -105,3 +105,15 @@ def blank_figures(monkeypatch):
     """Figures are built, but their files are blank. Rendering takes seconds a report, and `tests/report` checks it."""
 
     monkeypatch.setattr("bci_mtml.report.drawing.rendered", lambda *_: b'<svg xmlns="http://www.w3.org/2000/svg"/>')
+
+
+@pytest.fixture
+def no_report(monkeypatch, no_scalp_maps):
+    """An evaluation writes its tables alone."""
+    monkeypatch.setattr("bci_mtml.report.write_report", lambda *_: None)
+
+
+@pytest.fixture
+def no_scalp_maps(monkeypatch):
+    """A report leaves out the decoder's patterns, which take a fit and most of the drawing."""
+    monkeypatch.setattr("bci_mtml.evaluation.studies.eeg_study.EEGStudy.patterns", lambda _: None)

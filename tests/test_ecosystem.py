@@ -1,5 +1,6 @@
 """The decoder inside MNE, pyRiemann, scikit-learn and MOABB."""
 
+import copy
 from pathlib import Path
 
 import mne
@@ -85,7 +86,24 @@ def left_right(subjects):
     return {"paradigm": LeftRightImagery(**context, channels=channels), "datasets": [PhysionetMI(subjects=subjects)]}
 
 
-def test_every_cross_subject_mode_on_physionet_reaches_the_decoder(physionet, tmp_path, monkeypatch):
+@pytest.fixture
+def read_once(monkeypatch):
+    """MOABB reads and filters the recordings anew for each evaluation, which is nine tenths of its time."""
+    from moabb.paradigms import LeftRightImagery
+
+    read = LeftRightImagery.get_data
+    epochs_read = {}
+
+    def get_data(paradigm, dataset, subjects, **options):
+        key = tuple(subjects)
+        if key not in epochs_read:
+            epochs_read[key] = read(paradigm, dataset, subjects, **options)
+        return copy.deepcopy(epochs_read[key])
+
+    monkeypatch.setattr(LeftRightImagery, "get_data", get_data)
+
+
+def test_every_cross_subject_mode_on_physionet_reaches_the_decoder(physionet, read_once, tmp_path, monkeypatch):
     from moabb.evaluations import CrossSubjectEvaluation, CrossSubjectMode
 
     seen, predict = [], MultitaskDecoder.predict_proba
@@ -96,10 +114,10 @@ def test_every_cross_subject_mode_on_physionet_reaches_the_decoder(physionet, tm
         return predict(self, *args, **kwargs)
 
     monkeypatch.setattr(MultitaskDecoder, "predict_proba", spy)
-    scores = {}
+    setting, scores = left_right([1, 2, 7]), {}
     for mode in CrossSubjectMode:
         seen.clear()
-        evaluation = CrossSubjectEvaluation(**left_right([1, 2, 7]), cs_mode=mode, hdf5_path=str(tmp_path / mode.value))
+        evaluation = CrossSubjectEvaluation(**setting, cs_mode=mode, hdf5_path=str(tmp_path / mode.value))
         scores[mode] = evaluation.process({"mtml": make_pipeline(Covariances(), MultitaskDecoder())})["score"].mean()
         assert set(seen) == {(3, mode.calibration_labeled) if mode.calibration_size else (2, None)}
     assert scores[CrossSubjectMode.TRAIN_AND_TARGET_LABELED_50P] > 0.7

@@ -23,20 +23,25 @@ _RESPONSES = ("predict", "predict_proba", "decision_function")
 _UNKNOWN = "unknown person"
 
 
-def requested(estimator: Any, method: str, names: Iterable[str]) -> set[str]:
-    """Those of the names that an estimator asks for through metadata routing."""
+def _requests(estimator: Any, methods: Iterable[str], names: Iterable[str]) -> dict[str, set[str]]:
+    """For each method, those of the names that it asks for through metadata routing, which is slow to look up."""
     try:
-        return get_routing_for_object(estimator).consumes(method, list(names))
+        router = get_routing_for_object(estimator)
     except NotImplementedError:  # AdaBoost, for one, has no routing
-        return set()
+        return {method: set() for method in methods}
+    return {method: router.consumes(method, list(names)) for method in methods}
 
 
-def asks_for(estimator: Any, name: str) -> bool:
-    return any(requested(estimator, method, [name]) for method in ("fit", *_RESPONSES))
+def requested(estimator: Any, method: str, names: Iterable[str]) -> set[str]:
+    return _requests(estimator, [method], names)[method]
+
+
+def asks_for(estimator: Any, *names: str) -> bool:
+    return any(_requests(estimator, ("fit", *_RESPONSES), names).values())
 
 
 def wants_cohort(estimator: Any) -> bool:
-    return any(asks_for(estimator, name) for name in ("subjects", *TARGET_ARGUMENTS))
+    return asks_for(estimator, "subjects", *TARGET_ARGUMENTS)
 
 
 def gives_scores(estimator: Any) -> bool:
@@ -54,7 +59,8 @@ def fitted(estimator: Any, X: Array, y: Array, **offered: Array) -> Any:
 
 def model_of(classifier: Any, form: Form, y: Array, **offered: str) -> TargetModel:
     """Each of its predictions is told as much of what is offered as it asks for."""
-    told = {method: {name: offered[name] for name in requested(classifier, method, offered)} for method in _RESPONSES}
+    asked = _requests(classifier, _RESPONSES, offered)
+    told = {method: {name: offered[name] for name in names} for method, names in asked.items()}
     return TargetModel(classifier, form, told, np.unique(y).tolist())
 
 

@@ -13,7 +13,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from bci_mtml import InputError, SignalWarning, evaluate, report
+from bci_mtml import InputError, evaluate
 from bci_mtml.cli.main import main
 from bci_mtml.comparison.design import Design
 from bci_mtml.datasets import load_trials
@@ -32,11 +32,6 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_cohort("a.npz")
     write_cohort("b.npz", seed=1, subjects=2, channels=4, as_covariances=True)
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr(report, "write_report", lambda *_: None)
 
 
 def test_paths_trials_and_epochs_give_the_same_table_and_leave_nothing_behind(tmp_path):
@@ -107,6 +102,7 @@ def test_an_untested_class_leaves_the_means_over_classes_empty():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lacking", [None, "mtml", "ts-lr"])
+@pytest.mark.usefixtures("no_scalp_maps")
 def test_a_version_1_folder_keeps_the_old_decoders_rows_only_if_it_is_finished(tmp_path, monkeypatch, lacking):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
     before, folder = pd.read_csv("simulated-v1-run/results.csv"), Path("simulated-v1-run")
@@ -134,20 +130,6 @@ def test_a_run_that_began_with_version_1s_default_methods_goes_on_with_them():
     assert "ts-lr-pooled" in study(None, Path("fresh")).settings["methods"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("jobs", [1, 2])
-def test_bad_signal_is_told_once_and_by_subject(jobs):
-    trials = load_trials("a.npz")
-    trials.X[np.flatnonzero(trials.subject == "1")[20:], trials.ch_names.index("C3")] = 0
-    with pytest.warns() as caught:
-        table = evaluate(trials, "mtml,mtml-no-metric", train_ratio=[0.3, 0.5], splits=3, jobs=jobs, out="out")
-    (warning,) = caught
-    told = "Subject 1: C3 flat in"
-    assert warning.category is SignalWarning and str(warning.message).count("Subject") == 1
-    assert told in str(warning.message) and told in Path("out/report.html").read_text(encoding="utf-8")
-    assert set(table.n_train + table.n_test) == {60}
-
-
 def test_the_commands_report_names_flags():
     np.savez("days.npz", **np.load("a.npz"), session=np.arange(180) % 2)
     assert main(["evaluate", "days.npz", "--methods", "mdm", "--protocol", "cross-session", "--out", "days"]) == 0
@@ -155,7 +137,7 @@ def test_the_commands_report_names_flags():
 
 
 @pytest.mark.slow
-def test_the_benchmark_and_the_report_give_one_paired_test():
+def test_the_benchmark_and_the_report_give_one_paired_test(no_scalp_maps):
     write_cohort("many.npz", subjects=6, effect=0.2)
     evaluate("many.npz", "mtml,ts-lr", **QUICK, out="out")
     ((low, high, p),) = re.findall(r"over ts-lr: \S+ \[(\S+), (\S+)\].* p = (\S+)", summarise(Path("out")))

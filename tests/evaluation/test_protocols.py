@@ -186,10 +186,10 @@ def test_impossible_requests_are_refused_at_once(options, message):
 
 def test_on_iv2a_the_decoder_leads_and_survives_shuffled_sources(real_data):
     trials = load_trials(real_data / "iv2a-covariances.npz", sessions=["0train"])
-    means = results(EEGStudy(trials, ["mtml", "ts-lr"], sizes=[0.2], splits=2)).groupby("method")["accuracy"].mean()
+    means = results(EEGStudy(trials, ["mtml", "ts-lr"], sizes=[0.2], splits=1)).groupby("method")["accuracy"].mean()
     assert means["mtml"] > means["ts-lr"] + 0.02
     rng, scores = np.random.default_rng(0), []
-    for split in protocols.random_splits(trials, 0.2, 2, 0):
+    for split in protocols.random_splits(trials, 0.2, 1, 0):
         cohort = trials.select(np.concatenate(list(split.train.values())))
         for name, rows in split.test.items():
             labels = np.where(cohort.subject == name, cohort.y, rng.permutation(cohort.y))

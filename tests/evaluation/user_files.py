@@ -1,9 +1,11 @@
 """A user's files: pipelines, a module that they import, and a simulated cohort."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
+from bci_mtml import evaluate
 from tests.cohorts import CHANNELS, covariances, simulate
 
 FEATURES = """
@@ -94,3 +96,12 @@ def write_cohort(name, seed=0, as_covariances=False, **options):
     columns = {"y": y, "subject": who, "run": np.arange(len(y)) % 60 // 20, "ch_names": CHANNELS[: X.shape[1]]}
     np.savez(name, X=covariances(X) if as_covariances else X, sfreq=100, **columns)
     return name
+
+
+def rows_of(table, method):
+    return table[table.method == method].drop(columns=["method", "fit_seconds"]).reset_index(drop=True)
+
+
+def evaluate_without_report(methods):
+    with patch("bci_mtml.report.write_report"):
+        evaluate("a.npz", methods, train_ratio=0.3, splits=2, out="out")

@@ -2,18 +2,27 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bci_mtml.core.answer_checks import below_chance, one_class
 from bci_mtml.core.types import Array
+from bci_mtml.data.trials import in_order, rows_by
 from bci_mtml.evaluation.analysis.scores import parts_of, scores_by_size
 from bci_mtml.evaluation.study import part_name
 
 Check = Callable[[Array], str | None]  # of a confusion matrix
 _MOST_SUBJECTS = 12
+
+
+class _TestSets(NamedTuple):
+    """One variant's confusion matrices for one subject, by session. The first, named "", is of all sessions."""
+
+    subject: str
+    variant: str
+    confusions: list[tuple[str, Array]]
 
 
 def doubts(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[str]:
@@ -24,14 +33,14 @@ def doubts(results: pd.DataFrame, settings: Mapping[str, Any]) -> list[str]:
             continue
         classes = part["classes"]
         where = f"{part_name(part)}: " * ("data_sets" in settings)
-        too_few_right = partial(
-            below_chance, classes=classes, n_checks=pd.concat(sizes).groupby(["subject", "variant"]).ngroups
-        )
+        apart = [test_set for size in sizes for test_set in _test_sets(size)]
+        n_checks = len({(test_set.subject, test_set.variant) for test_set in apart})
+        too_few_right = partial(below_chance, classes=classes, n_checks=n_checks)
         # Weak decoders with swapped codes may be below chance for no one alone, and yet clearly for everyone.
-        everyone = [size.assign(subject="") for size in sizes]
+        everyone = [test_set for size in sizes for test_set in _test_sets(size.assign(subject=""))]
         found = (
-            _told(sizes, too_few_right) or _told(everyone, too_few_right),
-            _told(sizes, partial(_one_class, classes)),
+            _told(apart, too_few_right) or _told(everyone, too_few_right),
+            _told(apart, partial(_one_class, classes)),
         )
         messages += [where + message for message in found if message]
     return messages
@@ -41,16 +50,15 @@ def _one_class(classes: Sequence[str], confusion: Array) -> str | None:
     return one_class(confusion.sum(axis=0), classes, confusion.sum(axis=1))
 
 
-def _told(sizes: list[pd.DataFrame], check: Check) -> str | None:
+def _told(test_sets: Sequence[_TestSets], check: Check) -> str | None:
     """The first case in full, and the others by name."""
     cases: dict[str, dict[str, str]] = {}
-    for rows in sizes:
-        for (subject, variant), subject_rows in rows.groupby(["subject", "variant"], sort=False):
-            for session, confusion in _test_sets(subject_rows):
-                if message := check(confusion):
-                    who = f"subject {subject}" if subject else "all subjects together"
-                    cases.setdefault(who + f", session {session}" * bool(session), {}).setdefault(variant, message)
-                    break
+    for subject, variant, confusions in test_sets:
+        for session, confusion in confusions:
+            if message := check(confusion):
+                who = f"subject {subject}" if subject else "all subjects together"
+                cases.setdefault(who + f", session {session}" * bool(session), {}).setdefault(variant, message)
+                break
     if not cases:
         return None
     (who, variants), *_ = cases.items()
@@ -61,8 +69,16 @@ def _told(sizes: list[pd.DataFrame], check: Check) -> str | None:
     return first + f" The same holds for {'; '.join(others[:_MOST_SUBJECTS])}{more}." * bool(others)
 
 
-def _test_sets(rows: pd.DataFrame) -> Iterator[tuple[str, Array]]:
-    """All the sessions together, and then each. Splits test the same trials again, so they count as one, their mean."""
-    sessions = list(rows.groupby("session", sort=False))
-    for session, tested in [("", rows), *(sessions if len(sessions) > 1 else ())]:
-        yield session, np.rint(np.sum(tested["confusion"].tolist(), axis=0) / tested["split"].nunique()).astype(int)
+def _test_sets(rows: pd.DataFrame) -> Iterator[_TestSets]:
+    """Splits test the same trials again, so they count as one, their mean."""
+    confusions = np.array(rows["confusion"].tolist())
+    splits = rows["split"].to_numpy()
+    sessions = rows["session"].fillna("").to_numpy(str)
+
+    def mean(chosen: Array) -> Array:
+        return np.rint(confusions[chosen].sum(axis=0) / len(set(splits[chosen]))).astype(int)
+
+    for (subject, variant), tested in rows_by([rows[name].to_numpy(str) for name in ("subject", "variant")]).items():
+        names = in_order(sessions[tested])
+        each = [(name, mean(tested[sessions[tested] == name])) for name in names if len(names) > 1]
+        yield _TestSets(subject, variant, [("", mean(tested)), *each])

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bci_mtml import InputError, evaluate, report
+from bci_mtml import InputError, evaluate
 from bci_mtml.cli.main import main
 from bci_mtml.evaluation.analysis.conditions import compare_conditions
 from bci_mtml.evaluation.analysis.scores import scores_by_size
@@ -20,11 +20,6 @@ from tests.report.made_up import SETTINGS, results
 DATA, DAYS = study(), study(subjects=2, sessions=3)
 QUICK = {"methods": "ts-lr-transfer", "train_ratio": 0.5, "splits": 2}
 ONLINE = "online-transductive"
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr(report, "write_report", lambda *_: None)
 
 
 def test_each_condition_is_evaluated_on_its_own_trials(tmp_path, no_report):

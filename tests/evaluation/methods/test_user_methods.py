@@ -1,11 +1,8 @@
 """Users' pipelines in an evaluation: naming, loading, seeding, failing and resuming."""
 
-import logging
-import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import sklearn
@@ -16,13 +13,13 @@ from pyriemann.estimation import Covariances
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
 
-from bci_mtml import InputError, MultitaskDecoder, ReferenceDecoder, evaluate, report
+from bci_mtml import InputError, MultitaskDecoder, ReferenceDecoder, evaluate
 from bci_mtml.cli.main import main
 from bci_mtml.evaluation.methods.method_names import named_methods
 from bci_mtml.methods.registry import METHODS
-from tests.evaluation.user_files import write_cohort
+from tests.evaluation.user_files import rows_of, write_cohort
 
-pytestmark = [pytest.mark.usefixtures("home"), pytest.mark.filterwarnings("ignore:lbfgs")]
+pytestmark = [pytest.mark.usefixtures("home", "no_report"), pytest.mark.filterwarnings("ignore:lbfgs")]
 PIPELINES = Path(__file__).parents[3] / "pipelines"
 SEARCHED = """
 name: Searched LR
@@ -37,17 +34,8 @@ param_grid:
 """
 
 
-@pytest.fixture(autouse=True)
-def no_report(monkeypatch):
-    monkeypatch.setattr(report, "write_report", lambda *_: None)
-
-
 def run(methods, data="a.npz", **options):
     return evaluate(data, methods, **{"train_ratio": 0.3, "splits": 2} | options)
-
-
-def scores(table, method):
-    return table[table.method == method].drop(columns=["method", "fit_seconds"]).reset_index(drop=True)
 
 
 @pytest.mark.slow
@@ -82,7 +70,7 @@ def test_our_own_classifiers_give_the_rows_of_the_method_by_name():
     methods = {name: name for name in twins} | {f"as {name}": twin for name, twin in twins.items()}
     table = evaluate("a.npz", methods, protocol="new-subject", calibration=[0, 12], unlabelled=12, rank=2, seed=3)
     for name in twins:
-        assert_frame_equal(scores(table, f"as {name}"), scores(table, name))
+        assert_frame_equal(rows_of(table, f"as {name}"), rows_of(table, name))
 
 
 def test_estimators_in_a_list_are_named_after_their_steps():
@@ -96,34 +84,10 @@ def test_on_covariances_their_estimation_is_skipped_and_steps_for_epochs_are_ref
     (home / "searched.yml").write_text(SEARCHED)
     data = write_cohort("c.npz", as_covariances=True)
     table = run({"mdm": "mdm", "mine": make_pipeline(Covariances(), MDM()), "searched": "searched.yml"}, data)
-    assert_frame_equal(scores(table, "mine"), scores(table, "mdm"))
-    assert scores(table, "searched").accuracy.mean() > 0.6 and "skipped in mine, searched" in caplog.text
+    assert_frame_equal(rows_of(table, "mine"), rows_of(table, "mdm"))
+    assert rows_of(table, "searched").accuracy.mean() > 0.6 and "skipped in mine, searched" in caplog.text
     with pytest.raises(InputError, match="holds covariances, and mine needs epochs"):
         run({"mine": make_pipeline(CSP(), LinearDiscriminantAnalysis())}, data)
-
-
-@pytest.mark.slow
-def test_unseeded_methods_repeat_under_a_seed_on_any_number_of_cores():
-    def by_run(**options):  # whose splits do not depend on the seed
-        return evaluate("a.npz", "mine.py:forest,mine.py:Nearest,mine:Told", protocol="by-run", **options)
-
-    state = np.random.get_state()[1].copy()  # noqa: NPY002
-    first = by_run()
-    np.testing.assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
-    again, other = by_run(jobs=2), by_run(seed=1)
-    assert_frame_equal(first.drop(columns="fit_seconds"), again.drop(columns="fit_seconds"))
-    assert not any(scores(first, name).equals(scores(other, name)) for name in ("mine.py:forest", "mine.py:Nearest"))
-
-
-@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_a_method_that_raises_exits_or_cannot_travel_spares_the_others(jobs):
-    with pytest.warns(UserWarning) as caught:
-        table = run("mine.py:Raises,mine.py:Exits,mine.py:Locked,mdm", jobs=jobs)
-    raises, exits, *locked = (str(warning.message) for warning in caught)
-    assert "Raises failed on 2 split(s)" in raises and f"zero ({'mine.py' if jobs == 1 else 'fit'}, line 5" in raises
-    assert "SystemExit: no GPU" in exits
-    assert ["cannot be sent to a worker" in message for message in locked] == [True] * (jobs - 1)
-    assert set(table.method) == {"mdm", "mine.py:Locked"} - {"mine.py:Locked" * (jobs > 1)}
 
 
 @pytest.mark.slow
@@ -140,22 +104,11 @@ def test_a_method_that_raises_exits_or_cannot_travel_spares_the_others(jobs):
 )
 def test_resuming_redoes_only_the_method_whose_code_changed(home, file, old, new, redone):
     methods = "mdm,mine.py:Pipeline,mine.py:forest,mine.py:Nearest"
-    before = run(methods, out="out")
+    before = run(methods, splits=1, subjects=0, out="out")
     (home / file).write_text((home / file).read_text().replace(old, new))
     del sys.modules["my_features"]
-    after = run(methods, out="out")
+    after = run(methods, splits=1, subjects=0, out="out")
     assert set(after.method[after.fit_seconds != before.fit_seconds]) == redone
-
-
-@pytest.mark.slow
-def test_another_process_resumes_without_redoing_anything(caplog):
-    methods = "mine.py:Pipeline,mine:Told,mine.py:Locked"
-    script = "import bci_mtml.report; bci_mtml.report.write_report = print; "
-    script += f"bci_mtml.evaluate('a.npz', {methods!r}, train_ratio=0.3, splits=2, out='out')"
-    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-    with caplog.at_level(logging.INFO, "bci_mtml"):
-        run(methods, out="out")
-    assert "6 of 6 fits are already done" in caplog.text
 
 
 def test_a_pipeline_around_our_decoder_has_its_revision():

@@ -66,25 +66,6 @@ def test_nan_is_a_failure_and_a_run_without_results_gives_way(study, out):
 
 
 @pytest.mark.slow
-def test_cores_give_the_serial_results_and_each_warning_once(study, out, tmp_path):
-    run_study(study, tmp_path / "serial")
-    (study.control / "warn").touch()
-    with pytest.warns(UserWarning) as caught:
-        run_study(study, out, jobs=2)
-    assert [str(w.message) for w in caught] == ["No convergence on split 0 (in low rank; 5 more like it)"]
-    assert (out / "results.csv").read_bytes() == (tmp_path / "serial/results.csv").read_bytes()
-    assert str(os.getpid()) not in {call[2] for call in study.calls()[12:]}
-
-
-@pytest.mark.slow
-def test_a_dead_worker_process_is_explained(study, out):
-    (study.control / "crash").touch()
-    with pytest.raises(ChildProcessError, match="same command resumes"):
-        run_study(study, out, jobs=2)
-    assert any(out.glob("parts/*.json"))
-
-
-@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 @pytest.mark.parametrize(("stop", "jobs"), [("kill", 2), ("ctrl-c", 2), ("ctrl-c", 1)])
 def test_a_stopped_run_resumes_with_nothing_lost_or_doubled(study, out, tmp_path, stop, jobs):

@@ -1,6 +1,7 @@
 """A real Dask scheduler and real workers, each a process that listens on loopback only."""
 
 import json
+import logging
 import multiprocessing
 import os
 import socket
@@ -17,16 +18,22 @@ from bci_mtml.evaluation.running import workers
 from bci_mtml.evaluation.running.runner import run_study
 from tests.evaluation.running.dask_command import run_dask
 from tests.evaluation.running.toy_study import ToyStudy, wait_for
+from tests.evaluation.user_files import evaluate_without_report
 
 pytest.importorskip("distributed")
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    # Importing the libraries takes seconds, so one process does it and the others are forked from that one.
+def context():
+    """Importing the libraries takes seconds, so one new process does it and the others are forked from that one."""
     context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
     context.set_forkserver_preload(["dask.cli", "distributed", "bci_mtml.comparison.main"])
+    return context
+
+
+@pytest.fixture
+def cluster(context, tmp_path):
     processes = []
 
     def start(*arguments):
@@ -80,6 +87,19 @@ def test_workers_need_none_of_the_users_files(cluster, home):
     remote, here = (bci_mtml.evaluate("a.npz", methods, splits=1, scheduler=at) for at in (cluster.address, None))
     assert len(remote) == 9
     assert_frame_equal(remote.drop(columns="fit_seconds"), here.drop(columns="fit_seconds"))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:lbfgs")
+def test_another_process_resumes_without_redoing_anything(context, home, caplog):
+    methods = "mine.py:Pipeline,mine:Told,mine.py:Locked"
+    first = context.Process(target=evaluate_without_report, args=(methods,))
+    first.start()
+    first.join()
+    assert first.exitcode == 0
+    with caplog.at_level(logging.INFO, "bci_mtml"):
+        evaluate_without_report(methods)
+    assert "6 of 6 fits are already done" in caplog.text
 
 
 @pytest.mark.slow
