@@ -47,10 +47,24 @@ class ClassifierSession(ABC):
         self._waits_to_learn = False  # asked to learn, and has not yet been told to adapt
 
     def predict_proba(self, X: Any, *, adapt: bool = False) -> Array:
-        """With `adapt`, trials are taken in order, and each moves the centre after its own prediction."""
+        """Give each trial's class probabilities, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : array, mne.Epochs or Trials
+            The person's trials. Any labels that they carry are not learned from.
+        adapt : bool
+            Take the trials in order, and move the centre towards each one after predicting it. A session that was
+            started with `learn=True` then learns from the trial too.
+
+        Returns
+        -------
+        ndarray of shape (n_trials, n_classes)
+        """
         return self._answer(X, adapt).probabilities
 
     def predict(self, X: Any, *, adapt: bool = False) -> Array:
+        """Give each trial's class. The parameters are those of `predict_proba`."""
         return self.classes_[self._answer(X, adapt).chosen]
 
     def classify(self, X: Any, *, adapt: bool = False, y: ArrayLike | None = None) -> Predictions:
@@ -77,7 +91,7 @@ class ClassifierSession(ABC):
         return found
 
     def update(self, X: Any, y: ArrayLike | None = None) -> Self:
-        """Learn from labelled trials."""
+        """Learn from labelled trials. `y` may be left out if the trials bring their labels."""
         trials = self._acquisition.read(X, y)
         if (trials.codes(self.classes_) < 0).all():
             raise InputError(f"{trials.source} has no class labels. Give y, or predict with adapt=True.")
@@ -121,9 +135,21 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         X_target_labeled: Any = None,
         y_target_labeled: ArrayLike | None = None,
     ) -> Self:
-        """Learn from a cohort, or from one person. Given `runs`, a method may compare trials within their run.
+        """Learn from several people's trials, or from one person's.
 
-        The target arguments are MOABB's: the model is then calibrated on them.
+        Parameters
+        ----------
+        X : array, mne.Epochs or Trials
+            Band-passed epochs (trials, channels, samples) or covariances (trials, channels, channels).
+            `mne.Epochs` and `Trials` bring their own labels, subjects and runs.
+        y : array-like of shape (n_trials,), optional
+            Each trial's class.
+        subjects : array-like of shape (n_trials,), optional
+            Whose each trial is. Without it, all are one person's.
+        runs : array-like of shape (n_trials,), optional
+            Each trial's run. A method may then compare trials within their run, and so ignore drift.
+        X_target_unlabeled, X_target_labeled, y_target_labeled : array-like, optional
+            Trials of the person who will be tested, as MOABB passes them. The model is calibrated on them.
         """
         self._validate_params()
         trials = as_trials(X, y, subjects, runs)
@@ -160,30 +186,59 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
         return personal
 
     def predict_proba(self, X: Any, subjects: ArrayLike | None = None) -> Array:
-        """Each trial's class probabilities, which never depend on the other trials in the call.
+        """Give each trial's class probabilities, which never depend on the other trials in the call.
 
-        A `SignalWarning` tells if nearly all are given one class, or if their own labels put them below chance.
+        Parameters
+        ----------
+        X : array, mne.Epochs or Trials
+            The trials, prepared as those for `fit` were.
+        subjects : array-like of shape (n_trials,), or one name, optional
+            Whose trials they are. By default, they are those of `subject_`, unless they name their own subjects.
+
+        Returns
+        -------
+        ndarray of shape (n_trials, n_classes)
+            The columns are in the order of `classes_`.
+
+        Warns
+        -----
+        SignalWarning
+            If nearly all trials are given one class, or if their own labels put the answers below chance.
         """
         return self._classify(X, subjects).probabilities
 
     def predict(self, X: Any, subjects: ArrayLike | None = None) -> Array:
+        """Give each trial's class. The parameters and the warnings are those of `predict_proba`."""
         chosen = self._classify(X, subjects).chosen
         return self.classes_[chosen]
 
     def score(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, subjects: ArrayLike | None = None
     ) -> float:
-        """The accuracy. A `SignalWarning` tells if it is significantly below chance."""
+        """Give the accuracy, from 0 to 1. A `SignalWarning` tells if it is significantly below chance."""
         chosen = self._classify(X, subjects, y).chosen
         return accuracy_score(y, self.classes_[chosen], sample_weight=sample_weight)
 
     def start_session(
         self, subject: object = None, *, memory: float = 100, unknown: bool = False, learn: bool = False
     ) -> ClassifierSession:
-        """A copy of one person's model that can adapt causally, forgetting over `memory` trials.
+        """Start to follow one person. The session can adapt and learn, and this model stays as it is.
 
-        With `unknown`, or if the model assumes no one, the person starts from the shared part alone. With `learn`,
-        a method that can do so also learns from the trials that it adapts to, with no label.
+        Parameters
+        ----------
+        subject : str, optional
+            One of `subjects_`. By default it is `subject_`, or an unknown person if the model assumes no one.
+        memory : float
+            The number of trials over which the centre forgets older ones.
+        unknown : bool
+            Start from the shared part alone, whomever the model assumes.
+        learn : bool
+            Also learn from the trials that the session adapts to, without their labels, if the method can.
+
+        Returns
+        -------
+        session
+            It has `predict`, `predict_proba` and `update`. That of a `MultitaskDecoder` is a `DecoderSession`.
         """
         check_is_fitted(self)
         if not memory >= 2:

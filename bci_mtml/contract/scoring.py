@@ -47,9 +47,16 @@ class _SubjectScorer:
 def subject_scorer(
     metric: Callable[..., float] = accuracy_score, response_method: str = "predict"
 ) -> Callable[..., float]:
-    """A `scoring=` for `GridSearchCV` and `cross_validate`, with metadata routing on. Higher is better.
+    """Make a scorer that tells the estimator whose trials it is predicting.
 
-    It gives `subjects` to a decoder, and `tasks` to a metric learner, also inside a pipeline or a search.
-    `metric(y, response)` gets the output of `response_method`; for two classes, the second one's probability.
+    Give it as `scoring=` to `GridSearchCV` or `cross_validate`, with metadata routing on. It passes `subjects` to a
+    decoder, and `tasks` to a metric learner, also inside a pipeline or a search.
+
+    Parameters
+    ----------
+    metric : callable
+        It is called as `metric(y, response)`, and higher is better.
+    response_method : str
+        The estimator's method that gives the response. Of two classes' probabilities, the second is taken.
     """
     return _SubjectScorer(metric, response_method)

@@ -36,15 +36,37 @@ def _joined_names(first: Array, second: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Trials:
-    """Trials of one or more subjects; each subject's are in recording order.
+    """The trials of one or more subjects, as `load_trials` returns them. Each subject's are in recording order.
 
-    `X` holds band-passed epochs (trials, channels, samples) or covariances (trials, channels, channels).
-    `y`, `subject`, `session` and `run` are arrays of text, one entry a trial; `y` is `UNLABELLED` where
-    the class is hidden. `preparation` is None when the source came already cut and filtered; `band` is
-    then its pass band in Hz, if it says. With `average_reference`, covariances are computed against the mean of the
-    channels, as trials from amplifiers with different references need. `conditions` are a study's other columns,
-    such as the cap, each an array of text with one entry a trial. With `named_after_files`, the subjects' names are
-    only those of their files, which claim nothing about who was recorded.
+    Attributes
+    ----------
+    X : ndarray
+        Band-passed epochs (trials, channels, samples), or covariances (trials, channels, channels).
+    kind : "epochs" or "covariances"
+        Which of those `X` holds.
+    y : ndarray of str
+        Each trial's class, or `UNLABELLED` where it is hidden.
+    subject, session, run : ndarray of str
+        Whose each trial is, and when it was recorded.
+    conditions : mapping of str to ndarray of str
+        A study's other columns, such as the cap. Each has one entry a trial.
+    source : str
+        What messages call the data.
+    ch_names : tuple of str or None
+        The channels' names.
+    sfreq : float or None
+        The sampling rate in Hz.
+    preparation : Preparation or None
+        The filter and the window. It is None if the source came already cut and filtered.
+    band : (low, high) or None
+        The pass band in Hz of a source that came filtered, if it says.
+    simulated : bool
+        Whether the signal is simulated.
+    average_reference : bool
+        Whether covariances are computed against the mean of the channels, as trials from amplifiers with different
+        references need.
+    named_after_files : bool
+        Whether the subjects' names are only those of their files, which claim nothing about who was recorded.
     """
 
     X: Array

@@ -14,22 +14,37 @@ from bci_mtml.preprocessing.recentring import Centre
 
 @dataclass(frozen=True, kw_only=True)
 class Patterns:
-    """For each class, each channel's power in dB against the mean of the classes: negative for desynchronisation.
+    """What a decoder has learned about each class, as scalp patterns and as weights of the bands.
 
-    `likeness` is the cosine between two subjects' class contrasts under the shared metric, from −1 to 1.
-    `bands` are the narrow bands in Hz, if the model has them. `shared_bands` and `personal_bands` give each band's
-    share of the weight that the metric puts on them all.
+    A pattern is each channel's power in dB against the mean of the classes. It is negative for desynchronisation.
+
+    Attributes
+    ----------
+    ch_names, classes, subjects : sequence of str
+        The names along the arrays' axes. `ch_names` is None if the model does not know them.
+    shared : ndarray of shape (n_classes, n_channels)
+        The cohort's patterns.
+    personal : ndarray of shape (n_subjects, n_classes, n_channels)
+        Each subject's patterns. They are zero for a subject without labelled trials.
+    likeness : ndarray of shape (n_subjects, n_subjects)
+        The cosine between two subjects' class contrasts under the shared metric, from −1 to 1.
+    bands : tuple of (low, high)
+        The narrow bands in Hz, if the model has them.
+    shared_bands : ndarray of shape (n_bands,)
+        Each band's share of the weight that the shared metric puts on them all.
+    personal_bands : ndarray of shape (n_subjects, n_bands)
+        The same under each subject's metric.
     """
 
     ch_names: tuple[str, ...] | None
     classes: list[str]
     subjects: list[str]
-    shared: Array  # (classes, channels)
-    personal: Array  # (subjects, classes, channels); zero without labelled trials
-    likeness: Array  # (subjects, subjects)
+    shared: Array
+    personal: Array
+    likeness: Array
     bands: tuple[tuple[float, float], ...] = ()
-    shared_bands: Array = field(default_factory=lambda: np.zeros(0))  # (bands,)
-    personal_bands: Array = field(default_factory=lambda: np.zeros((0, 0)))  # (subjects, bands)
+    shared_bands: Array = field(default_factory=lambda: np.zeros(0))
+    personal_bands: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
 
 def patterns_of(model: Model) -> Patterns:

@@ -1,4 +1,4 @@
-"""Lets the pages stay plain Markdown, with links that also work in the repository."""
+"""Joins the manual's plain Markdown to the gallery and to the reference."""
 
 import importlib
 import re
@@ -51,7 +51,21 @@ def link_public_names(app: Sphinx, tree: nodes.document) -> None:
             link.append(code)
 
 
+@cache
+def _manual(folder: Path) -> str:
+    return "".join(page.read_text(encoding="utf-8") for page in folder.glob("*.md"))
+
+
+def skip_internal_members(
+    app: Sphinx, owner: str, name: str, member: object, skip: bool, options: object
+) -> bool | None:
+    """A method is public if the manual names it. The others serve the package's own modules."""
+    is_internal = owner == "class" and not re.search(rf"[`.]{name}[`(]", _manual(app.srcdir))
+    return True if is_internal else None
+
+
 def setup(app: Sphinx) -> None:
     app.connect("source-read", link_examples)
     app.connect("source-read", list_new_pages)
+    app.connect("autodoc-skip-member", skip_internal_members)
     app.connect("doctree-read", link_public_names)
