@@ -1,11 +1,15 @@
 """Sphinx's settings. `python3 run.py docs` builds the site into `build/site`."""
 
+import shutil
 import sys
 from pathlib import Path
 
 import bci_mtml
 
-sys.path.insert(0, str(Path(__file__).parent / "_site"))
+DOCS = Path(__file__).parent
+sys.path.insert(0, str(DOCS / "_site"))
+for generated in ("gallery", "generated"):  # from an earlier build, of code that may have changed since
+    shutil.rmtree(DOCS / generated, ignore_errors=True)
 
 project = "bci-mtml"
 version = release = bci_mtml.__version__
@@ -39,7 +43,6 @@ sphinx_gallery_conf = {
     "examples_dirs": "../examples/gallery",
     "gallery_dirs": "gallery",
     "within_subsection_order": "FileNameSortKey",
-    "run_stale_examples": True,  # the package may have changed, though the example has not
     "capture_repr": (),
     "download_all_examples": False,
     "write_computation_times": False,
@@ -57,6 +60,7 @@ html_css_files = ["site.css"]
 html_sidebars = {"**": ["all-pages"]}
 html_show_copyright = False
 html_show_sourcelink = False
+html_show_search_summary = False  # a browser cannot fetch the excerpts from a folder on the disk
 html_context = {"default_mode": "light"}
 html_theme_options = {
     "navbar_center": ["main-pages"],

@@ -60,7 +60,7 @@ def skip_internal_members(
     app: Sphinx, owner: str, name: str, member: object, skip: bool, options: object
 ) -> bool | None:
     """A method is public if the manual names it. The others serve the package's own modules."""
-    is_internal = owner == "class" and not re.search(rf"[`.]{name}[`(]", _manual(app.srcdir))
+    is_internal = owner == "class" and not re.search(rf"[`.]{name}[`(),]", _manual(app.srcdir))
     return True if is_internal else None
 
 
