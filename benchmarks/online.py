@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
+from unittest.mock import patch
 
 import mne
 import numpy as np
@@ -30,6 +31,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import Trials, load_trials
 from bci_mtml.datasets.files.recordings import read_recording
+from bci_mtml.decoder.refits import Refits
 from bci_mtml.online import Decision, OnlineDecoder
 from bci_mtml.online.decoding.commands import RestGate, Selector
 from bci_mtml.online.defaults import FALSE_ACTIVATIONS, SMOOTHING, STEP, THRESHOLD
@@ -278,6 +280,28 @@ def delay(folder: Path) -> None:
         print(f"a save in the background: {seconds:.1f} s, of {path.stat().st_size / 2**20:.0f} MB")
 
 
+def stall(folder: Path) -> None:
+    """The longest `push` by the wall clock, at the signal's pace, in the 15 s after a calibrated person's C3 dies."""
+    loop, (data, _) = Loop(folder, labelled=True, step=2), recording(folder, 1, 12)
+    print("trials of the person | longest push, in steps | if it waited for the refit")
+    for n_trials in (300, 1000):
+        while loop.online.n_learned < n_trials:
+            loop.step()
+        model, signal = loop.online.personal_model(), data[:, : 20 * SFREQ].copy()
+        signal[model.ch_names_.index("C3"), 5 * SFREQ :] = 0
+        longest = []
+        for refit in (Refits.when_ready, Refits.now):
+            with patch.object(Refits, "when_ready", refit):
+                online, seconds = OnlineDecoder(model), []
+                for chunk in np.split(signal, signal.shape[1] // online.step_samples, axis=1):
+                    start = time.perf_counter()
+                    online.push(chunk)
+                    seconds.append(time.perf_counter() - start)
+                    time.sleep(max(0, STEP - seconds[-1]))
+            longest.append(f"{max(seconds[round(5 / STEP) :]) / STEP:.2f}")
+        print(n_trials + len(loop.calibration.y), *longest, sep=" | ")
+
+
 def memory(folder: Path) -> None:
     """A day of signal, with a decision every 2 s and an unlabelled trial every 8 s."""
     loop, process, sizes = Loop(folder, False, COMMANDS, step=2), psutil.Process(), []
@@ -291,7 +315,7 @@ def memory(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {own.__name__: own for own in (accuracy, thresholds, rest, design, labels, cost, delay, memory)}
+    benchmarks = {own.__name__: own for own in (accuracy, thresholds, rest, design, labels, cost, delay, stall, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("benchmark", choices=benchmarks)

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}. Several files make one data set")
     add("--out", type=Path, required=True, metavar="MODEL", help="the model file to write")
-    add("--causal", action="store_true", help="filter forwards only, as `bci-mtml stream` must")
+    add("--causal", action="store_true", help="filter forwards only, so that a stream gets the very same signal")
     add("--features", choices=FEATURES, default=FEATURES[0], help=f"default: {FEATURES[0]}")
     add_data_options(parser)
 

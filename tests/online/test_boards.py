@@ -1,6 +1,7 @@
 """Only BrainFlow's synthetic and playback boards are opened, and a Cyton that a pseudo-terminal plays."""
 
 import gc
+import json
 import os
 import select
 import threading
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bci_mtml.cli.main import main
 from bci_mtml.core.errors import InputError
 from bci_mtml.online import OnlineDecoder
 from bci_mtml.online.decoding.gaps import GapFinder
@@ -166,7 +168,7 @@ def test_a_file_that_would_play_nothing_is_refused(tmp_path, caplog):
         board("playback_file", file=file, master_board="cyton")
 
 
-def test_a_physionet_run_is_decided_as_through_push(physionet, tmp_path):
+def test_a_physionet_run_is_decided_as_through_push(physionet, tmp_path, capsys):
     from bci_mtml import MultitaskDecoder
     from bci_mtml.datasets import Preparation, load_trials
     from bci_mtml.datasets.epoching.resampling import resampled
@@ -176,13 +178,16 @@ def test_a_physionet_run_is_decided_as_through_push(physionet, tmp_path):
     settings = {"events": "T1=left T2=right", "channels": names, "preparation": Preparation(causal=True)}
     model = MultitaskDecoder().fit(load_trials(physionet / "S007/S007R08.edf", **settings))
     eeg = resampled(read_recording(physionet / "S007/S007R04.edf").get_data(names, stop=6400) * 1e6, 160, 250).round(6)
-    source = board("playback_file", file=write_playback(tmp_path / "run.csv", "cyton", eeg), master_board="cyton")
-    online = OnlineDecoder(model, ch_names=names, sfreq=source.open().sfreq)
-    played = [decision for chunk in chunks_of(source) for decision in online.push(chunk.samples, chunk.times)]
+    model.save(tmp_path / "model")
+    options = f"file={write_playback(tmp_path / 'run.csv', 'cyton', eeg)}", "master_board=cyton"
+    words = ["--board", "playback_file", "--board-option", *options, "--stream-channels", ",".join(names)]
+    assert main(["stream", str(tmp_path / "model"), *words, "--max-lag", "100"]) == 0  # it is played at once
+    played = list(map(json.loads, capsys.readouterr().out.splitlines()))
     pushed = OnlineDecoder(model, ch_names=names, sfreq=250).push(eeg)
     assert {"left", "right"} <= {decision.label for decision in pushed}
-    assert [decision.label for decision in played] == [decision.label for decision in pushed]
-    np.testing.assert_allclose(*([decision.probabilities for decision in each] for each in (played, pushed)))
+    assert [line["label"] for line in played] == [decision.label for decision in pushed]
+    found = [list(line["probabilities"].values()) for line in played]
+    np.testing.assert_allclose(found, [decision.probabilities for decision in pushed])
 
 
 class Cyton(threading.Thread):
