@@ -16,7 +16,9 @@ from bci_mtml.online.start_model import StartModel
 DECODER_SETTINGS = {"memory": 0, "false_activations": 1}  # nothing drifts here, and commands are clear
 _COHORT, _NEWCOMER = range(1, 6), 6
 _TRIALS_A_CLASS = 12
-_DEPTH = 0.85  # by which imagery weakens a rhythm: far more than in real people, so that the keys steer
+# The demo's recordings share this person's head, but are computed a whole run at once, and cannot be steered. Their
+# imagery also weakens a rhythm by only 0.4, with which a key held for 3 s or more gave its command 58% of the time.
+_DEPTH = 0.85  # gives 95%; far more than in real people
 _RHYTHM, _NOISE, _LOOSE = 16.0, 5.0, 500.0  # microvolts, before filtering
 _PACKET_SAMPLES = 2
 
