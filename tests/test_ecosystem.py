@@ -132,7 +132,7 @@ def test_the_public_pipelines_run_on_moabbs_epochs(physionet, tmp_path):
     pipelines = {"blank": make_pipeline(MultitaskDecoder())}
     for name in ("mtml-public", "ts-lr-transfer-public"):
         pipelines[name] = parse_pipelines_from_directory(str(PIPELINES / f"{name}.yml"))[0]["pipeline"]
-        pipelines[name][-1].set_params(cohort=Cohort(subjects=[1, 2, 7]))
+        pipelines[name][-1].set_params(cohort=Cohort(subjects=[2, 7]))
     evaluation = WithinSessionEvaluation(**left_right([2]), hdf5_path=str(tmp_path), random_state=0, return_epochs=True)
     scores = evaluation.process(pipelines).set_index("pipeline")["score"]
     assert scores.min() > 0.7

@@ -67,9 +67,9 @@ def test_each_bands_centre_follows_a_stranger():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*below chance")
 def test_they_learn_labels_online():
-    swapped = replace(TRIALS, y=np.r_[COHORT.y, np.roll(LAST.y, 1)])
+    swapped = replace(LAST, y=np.roll(LAST.y, 1), source="swapped")
     methods = ["ts-lr-bands", "ts-lr-transfer-bands"]
-    table = evaluate(swapped, methods, protocol="online-transductive", calibration=[0, 20]).query("subject == 'c'")
+    table = evaluate(swapped, methods, protocol="online-transductive", calibration=[0, 20], cohort=COHORT)
     scores = table.pivot(index="method", columns="calibration", values="accuracy")
     assert list(scores.index) == methods and (scores[20] > scores[0]).all()
 

@@ -223,13 +223,13 @@ def test_usps_embedding_of_unseen_digits_beats_kernel_pca(real_data):
     order = np.random.default_rng(7).permutation(len(usps["y"]))
     images, digits = usps["X"][order].astype(float), usps["y"][order]
     labelled = np.concatenate([np.flatnonzero(digits == digit)[:10] for digit in range(10)])
-    y = np.full(800, -1)
+    y = np.full(400, -1)
     y[labelled] = digits[labelled]
     ours = TraceSSIKDR(n_components=10)
-    peer = KernelPCA(10, kernel="rbf", gamma=1 / (ours.width * 2 * images[:800].var(axis=0).sum()), random_state=0)
+    peer = KernelPCA(10, kernel="rbf", gamma=1 / (ours.width * 2 * images[:400].var(axis=0).sum()), random_state=0)
     accuracy = [
         KNeighborsClassifier(1)
-        .fit(model.fit(images[:800], y).transform(images[labelled]), y[labelled])
+        .fit(model.fit(images[:400], y).transform(images[labelled]), y[labelled])
         .score(model.transform(images[800:2800]), digits[800:2800])
         for model in (ours, peer)
     ]

@@ -29,7 +29,7 @@ def losses(model, X, y, task):
 @pytest.mark.parametrize("constraints", ["pairs", "triplets"])
 def test_replacing_one_sample_moves_no_loss_by_more_than_beta(constraints, loss):
     X, y, tasks = vector_tasks(sizes=(10, 8))
-    model = learner(constraints=constraints, loss=loss).fit(X, y, tasks)
+    model = learner(constraints=constraints, loss=loss).set_params(tol=1e-4).fit(X, y, tasks)
     report, in_task = diagnose(model, X, y, tasks), tasks == 0
     before = losses(model, X[in_task], y[in_task], 0)
     count = 45 if constraints == "pairs" else 720

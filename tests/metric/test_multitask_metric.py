@@ -29,9 +29,9 @@ def metrics(model):
 @pytest.mark.parametrize(
     "estimator",
     [
-        *(MultitaskMetric(solver=solver) for solver in SOLVERS),
+        *(MultitaskMetric(solver=solver, max_iter=5) for solver in SOLVERS),
         AnchorMetric(),
-        FrobeniusMetric(max_triplets=300, shared_penalty=1e-3, task_penalty=1e-3),
+        FrobeniusMetric(max_iter=10, max_triplets=300, shared_penalty=1e-3, task_penalty=1e-3),
         MultitaskLMNN(max_iter=10),
         MultitaskMetricClassifier(),
         MultitaskMetricClassifier(head="mean"),

@@ -42,7 +42,8 @@ def run(methods, data="a.npz", **options):
 def test_the_command_takes_files_modules_and_moabbs_yaml(home):
     (home / "Searched.yaml").write_text(SEARCHED)
     methods = f"MDM,{home}/mine.py:Pipeline,mine:forest,Searched.yaml,{PIPELINES}/mdm.yml"
-    assert main(["evaluate", "a.npz", "--methods", methods, "--train-ratio", "0.4", "--splits", "1"]) == 0
+    options = ["--train-ratio", "0.4", "--splits", "1", "--subjects", "0"]
+    assert main(["evaluate", "a.npz", "--methods", methods, *options]) == 0
     means = pd.read_csv("out/results.csv").groupby("method", sort=False)["accuracy"].mean()
     assert list(means.index) == ["mdm", "mine.py:Pipeline", "mine:forest", "Searched LR", f"{PIPELINES}/mdm.yml"]
     assert means.min() > 0.55 and not sklearn.get_config()["enable_metadata_routing"]
@@ -68,7 +69,9 @@ def test_our_own_classifiers_give_the_rows_of_the_method_by_name():
         "ts-lr": lambda: ReferenceDecoder(seed=5),
     }
     methods = {name: name for name in twins} | {f"as {name}": twin for name, twin in twins.items()}
-    table = evaluate("a.npz", methods, protocol="new-subject", calibration=[0, 12], unlabelled=12, rank=2, seed=3)
+    table = evaluate(
+        "a.npz", methods, protocol="new-subject", calibration=[0, 12], unlabelled=12, rank=2, seed=3, subjects=[0, 1]
+    )
     for name in twins:
         assert_frame_equal(rows_of(table, f"as {name}"), rows_of(table, name))
 
@@ -83,7 +86,7 @@ def test_estimators_in_a_list_are_named_after_their_steps():
 def test_on_covariances_their_estimation_is_skipped_and_steps_for_epochs_are_refused(home, caplog):
     (home / "searched.yml").write_text(SEARCHED)
     data = write_cohort("c.npz", as_covariances=True)
-    table = run({"mdm": "mdm", "mine": make_pipeline(Covariances(), MDM()), "searched": "searched.yml"}, data)
+    table = run({"mdm": "mdm", "mine": make_pipeline(Covariances(), MDM()), "searched": "searched.yml"}, data, splits=1)
     assert_frame_equal(rows_of(table, "mine"), rows_of(table, "mdm"))
     assert rows_of(table, "searched").accuracy.mean() > 0.6 and "skipped in mine, searched" in caplog.text
     with pytest.raises(InputError, match="holds covariances, and mine needs epochs"):

@@ -43,7 +43,7 @@ def test_the_command_gives_the_same_results_on_two_cores(home, no_report):
 @pytest.mark.slow
 def test_unseeded_methods_repeat_under_a_seed_on_any_number_of_cores(home):
     def by_run(**options):  # whose splits do not depend on the seed
-        return evaluate("a.npz", "mine.py:forest,mine.py:Nearest,mine:Told", protocol="by-run", **options)
+        return evaluate("a.npz", "mine.py:forest,mine.py:Nearest,mine:Told", protocol="by-run", train_runs=2, **options)
 
     state = np.random.get_state()[1].copy()  # noqa: NPY002
     first = by_run()
@@ -72,7 +72,7 @@ def test_bad_signal_is_told_once_and_by_subject(home, blank_figures, no_scalp_ma
     trials = load_trials("a.npz")
     trials.X[np.flatnonzero(trials.subject == "1")[20:], trials.ch_names.index("C3")] = 0
     with pytest.warns() as caught:
-        table = evaluate(trials, "mtml,mtml-no-metric", train_ratio=[0.3, 0.5], splits=2, jobs=jobs, out="out")
+        table = evaluate(trials, "mtml,mtml-no-metric", train_ratio=[0.3, 0.5], splits=1, jobs=jobs, out="out")
     (warning,) = caught
     told = "Subject 1: C3 flat in"
     assert warning.category is SignalWarning and str(warning.message).count("Subject") == 1

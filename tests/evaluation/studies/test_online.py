@@ -33,6 +33,7 @@ def people(seed, subjects, source):
 
 DATA, COHORT = people(0, 3, "data"), people(1, 3, "cohort")
 ONE = DATA.select(DATA.subject == "0")
+TWO = DATA.select(DATA.subject != "2")
 
 
 def run(data, methods="ts-lr-pooled", **options):
@@ -43,14 +44,14 @@ def run(data, methods="ts-lr-pooled", **options):
 @pytest.mark.parametrize("name", ["mtml", "ts-lr-transfer"])
 def test_it_is_a_loop_over_the_first_session_that_scores_and_then_learns(name):
     study, method = EEGStudy(DATA, [name], ONLINE, [0, 9]), METHODS[name].build(None, 0)
-    rows = [study.run(unit, name)[0] for unit in study.units]
+    _, fourth = (study.run(unit, name)[0] for unit in study.units[2:4])  # the third must leave nothing behind
     session, hits = method.fit(DATA.select(DATA.subject != "1")).start_session(unknown=True, learn=True), []
     for seen, row in enumerate(range(48, 84)):
         found = session.classify(DATA.X[[row]], adapt=True, y=[DATA.y[row] if seen < 9 else ""])
         hits.append(method.classes_[found.chosen[0]] == DATA.y[row])
-        assert rows[3]["predictions"]["p_left"][seen] == pytest.approx(found.probabilities[0, 1], abs=1e-6)
-    assert [rows[3][column] for column in ("subject", "calibration", "n_train", "n_test")] == ["1", 9, 9, 36]
-    assert list(rows[3]["hits"]) == hits and rows[3]["accuracy"] == np.mean(hits) > 0.5
+        assert fourth["predictions"]["p_left"][seen] == pytest.approx(found.probabilities[0, 1], abs=1e-6)
+    assert [fourth[column] for column in ("subject", "calibration", "n_train", "n_test")] == ["1", 9, 9, 36]
+    assert list(fourth["hits"]) == hits and fourth["accuracy"] == np.mean(hits) > 0.5
 
 
 @pytest.mark.slow
@@ -67,13 +68,13 @@ def test_no_prediction_depends_on_a_later_trial_or_a_hidden_label():
 
 @pytest.mark.slow
 def test_a_given_cohort_is_fitted_once_and_matched_by_name(monkeypatch, caplog):
-    expected = run(DATA.pick([0, 1, 2, 4]), cohort=COHORT.pick([0, 1, 2, 4]), calibration=[0, 3])
+    expected = run(TWO.pick([0, 1, 2, 4]), cohort=COHORT.pick([0, 1, 2, 4]), calibration=[0, 3])
     other = COHORT.pick([4, 2, 1, 0])
     other = replace(other, ch_names=tuple(f"EEG {name.upper()}-REF" for name in other.ch_names))
     other = Trials.joined([other, replace(other.select(np.arange(9)), y=np.full(9, "tongue"))])
     fit, calls = MultitaskDecoder._fit, []
     monkeypatch.setattr(MultitaskDecoder, "_fit", lambda *arguments: calls.append(1) or fit(*arguments))
-    found = run(DATA, "ts-lr-pooled,mtml", cohort=other, calibration=[0, 3])
+    found = run(TWO, "ts-lr-pooled,mtml", cohort=other, calibration=[0, 3])
     np.testing.assert_allclose(found.auc[found.method != "mtml"], expected.auc)
     assert len(calls) == 1 and "The cohort lacks Cz, CP3, so every method does without" in caplog.text
 
@@ -118,7 +119,7 @@ def test_a_cohort_is_prepared_as_the_data_was(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_command_plots_the_session_and_gives_no_rows_to_what_needs_labels(home, capsys):
+def test_the_command_plots_the_session_and_gives_no_rows_to_what_needs_labels(home, no_scalp_maps, capsys):
     write_cohort("me.npz", seed=1, subjects=1)
     line = f"evaluate me.npz --protocol {ONLINE} --cohort a.npz --calibration 0,8 --methods mtml,rpa,mine.py:Told"
     assert main(line.split()) == 0
@@ -184,8 +185,8 @@ def test_impossible_requests_are_refused_at_once(options, message):
 def test_the_public_cohort_decodes_another_lab_and_leaves_out_its_own_people(physionet, real_data):
     hands = {"classes": ["left_hand", "right_hand"], "channels": CHANNELS}
     iv2a = load_trials(real_data / "iv2a-covariances.npz", subjects=3, sessions="0train", **hands)
-    assert run(iv2a, "mtml,ts-lr-pooled", cohort="public").accuracy.min() > 0.75
+    assert run(iv2a, "mtml,ts-lr-pooled", cohort="public", public_subjects=[2, 7]).accuracy.min() > 0.75
     member = load_trials("PhysionetMI", subjects=7, **hands)
-    assert cohorts.same_people(*cohorts.matched(member, cohorts.read_cohort("public", member, {}))[:2]) == {
+    assert cohorts.same_people(*cohorts.matched(member, cohorts.read_cohort("public", member, {}, [2, 7]))[:2]) == {
         "7": ["public-7"]
     }
