@@ -58,7 +58,8 @@ def scores(trials: Trials, groups: int) -> Array:
         accuracy = np.mean(probabilities.argmax(axis=1) == right)
         return 100 * accuracy, -np.log(probabilities[np.arange(len(right)), right]).mean()
 
-    people, found = trials.by_subject(), []
+    people = trials.by_subject()
+    found = []
     for group in np.array_split(list(people), groups):
         cohort = MultitaskDecoder().fit(trials.select(~np.isin(trials.subject, group)))
         found += [list(of_person(cohort, people[name])) for name in group]

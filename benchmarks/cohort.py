@@ -67,7 +67,8 @@ def everyone() -> None:
 
 def bands() -> None:
     """What the narrow bands cost in a fit's memory and in a decision's time."""
-    trials, peaks = Cohort().trials(), []
+    trials = Cohort().trials()
+    peaks = []
     for features in ("auto", "covariance"):
         tracemalloc.start()
         MultitaskDecoder(features=features).fit(trials)
@@ -81,7 +82,8 @@ def bands() -> None:
         signal = raw.get_data(list(trials.ch_names))[:, : 100 * 160] * 1e6
         model = public_cohort(names, subjects=range(1, 8), preparation=trials.preparation).calibrate(trials)
         peer = make_pipeline(Covariances("oas"), TangentSpace(), LogisticRegression()).fit(trials.X, trials.y)
-        online, times = OnlineDecoder(model, step=0.125), []
+        online = OnlineDecoder(model, step=0.125)
+        times = []
         for index, chunk in enumerate(np.split(signal, 800, axis=1)):
             marks = [time.perf_counter()]
             decided = online.push(chunk)

@@ -54,13 +54,15 @@ def calibrate(source: str) -> None:
     trials = load_trials(source)
     trials = trials.select(trials.session == trials.session[0])
     new, *others = rows_by_subject(trials).values()
-    cohort, own = trials.select(np.concatenate(others)), trials.select(new[:48])
-    decoder, kept = MultitaskDecoder().fit(cohort), WeightedTransfer().fit(cohort)
+    cohort = trials.select(np.concatenate(others))
+    person = trials.select(new[:48])
+    decoder = MultitaskDecoder().fit(cohort)
+    kept = WeightedTransfer().fit(cohort)
 
     ours, head, whole = seconds(
-        lambda: decoder.calibrate(own),
-        lambda: kept.calibrate(own).start_session(),
-        lambda: WeightedTransfer().fit(cohort).calibrate(own).start_session(),
+        lambda: decoder.calibrate(person),
+        lambda: kept.calibrate(person).start_session(),
+        lambda: WeightedTransfer().fit(cohort).calibrate(person).start_session(),
     )
     print(
         f"calibrate on 48 trials: {1000 * ours:.0f} ms; {whole / ours:.1f} times faster than refitting "
@@ -69,17 +71,20 @@ def calibrate(source: str) -> None:
 
 
 def simulated(subjects: int, trials: int, channels: int) -> tuple[Array, Array, Array]:
-    rng, y = np.random.default_rng(0), np.arange(trials) % 4
+    rng = np.random.default_rng(0)
+    y = np.arange(trials) % 4
     X = np.empty((subjects, trials, channels, channels))
-    for own in X:
+    for subject_trials in X:
         mixing = np.eye(channels) + 0.3 * rng.normal(size=(channels, channels)) / np.sqrt(channels)
         signals = mixing @ (rng.normal(size=(trials, channels, 320)) * (1 - 0.2 * np.eye(channels)[y, :, None]))
-        own[:] = signals @ signals.mT / 320
+        subject_trials[:] = signals @ signals.mT / 320
     return X.reshape(-1, channels, channels), np.tile(y, subjects), np.repeat(range(subjects), trials)
 
 
 def scaling(_: str) -> None:
-    small, large, peaks = simulated(9, 57, 22), simulated(90, 57, 22), []
+    small = simulated(9, 57, 22)
+    large = simulated(90, 57, 22)
+    peaks = []
     times = seconds(lambda: MultitaskDecoder().fit(*small), lambda: MultitaskDecoder().fit(*large), repeats=5)
     for data in (small, large):
         tracemalloc.start()
@@ -99,21 +104,24 @@ def learning(source: str) -> None:
     trials = load_trials(source)
     trials = trials.select(trials.session == trials.session[0])
     new, *others = rows_by_subject(trials).values()
-    decoder, own = MultitaskDecoder().fit(trials.select(np.concatenate(others))), trials.select(new)
-    for title, y in (("no labels", np.full(len(new), UNLABELLED)), ("labels", own.y)):
-        session, later = decoder.start_session(learn=True), iter(range(200, len(new)))
-        session.classify(own.X[:200], adapt=True, y=y[:200])
+    decoder = MultitaskDecoder().fit(trials.select(np.concatenate(others)))
+    person = trials.select(new)
+    for title, y in (("no labels", np.full(len(new), UNLABELLED)), ("labels", person.y)):
+        session = decoder.start_session(learn=True)
+        later = iter(range(200, len(new)))
+        session.classify(person.X[:200], adapt=True, y=y[:200])
 
         def eight_trials(session: ClassifierSession = session, later: Iterator[int] = later, y: Array = y) -> None:
             for row in islice(later, 8):  # so that the refits, which not every trial brings, are counted
-                session.classify(own.X[[row]], adapt=True, y=y[[row]])
+                session.classify(person.X[[row]], adapt=True, y=y[[row]])
 
-        eight, whole = seconds(eight_trials, partial(decoder.calibrate, own.X[:200], y[:200]), repeats=5)
+        eight, whole = seconds(eight_trials, partial(decoder.calibrate, person.X[:200], y[:200]), repeats=5)
         print(f"a trial after 200, {title}: {125 * eight:.1f} ms, {8 * whole / eight:.1f} times faster than calibrate")
 
 
 def day(_: str) -> None:
-    session, sizes = MultitaskDecoder().fit(*simulated(4, 100, 22)).start_session(learn=True), []
+    session = MultitaskDecoder().fit(*simulated(4, 100, 22)).start_session(learn=True)
+    sizes = []
     for X in [simulated(1, 1000, 22)[0]] * 10:
         session.predict(X, adapt=True)
         sizes.append(len(pickle.dumps(session)))

@@ -92,7 +92,9 @@ def one_round(options: argparse.Namespace, rank: int = 10) -> None:
     data = load_vectors("isolet", folder=options.folder)
     train = training_mask(data, 0.1, 0, 0)
     rows, centred, spread = centred_tasks(data.X[train, None], np.unique(data.task[train], return_inverse=True)[1])
-    tasks = [Task(own / spread, AllTriplets(data.y[train][index])) for own, index in zip(centred, rows, strict=True)]
+    tasks = [
+        Task(samples / spread, AllTriplets(data.y[train][index])) for samples, index in zip(centred, rows, strict=True)
+    ]
     ((_, _, members),) = separate_fits("multitask", len(tasks))
     problem = Problem(GEOMETRIES["vector"], tasks, members, [0.01] * len(members), False, 1e3)
     rng = np.random.default_rng(0)
@@ -113,7 +115,8 @@ def one_round(options: argparse.Namespace, rank: int = 10) -> None:
         state.replace(block, kept, change)
 
     def timed(step: Callable[[Iterate, int], None]) -> tuple[float, float]:
-        state, begin = copy.deepcopy(start, {id(problem): problem}), time.process_time()
+        state = copy.deepcopy(start, {id(problem): problem})
+        begin = time.process_time()
         for block in range(len(members)):
             step(state, block)
         return time.process_time() - begin, start.value - state.value
@@ -149,9 +152,11 @@ def retraction(options: argparse.Namespace) -> None:
 
 def csp(options: argparse.Namespace) -> None:
     """Each method alone on IV-2a, so that it pays for its own preprocessing, fit and predictions."""
-    trials, seconds = load_trials(Path(options.folder) / "iv2a-covariances.npz"), {}
+    trials = load_trials(Path(options.folder) / "iv2a-covariances.npz")
+    seconds = {}
     for name in ("csp", "ts-lr"):
-        study, start = EEGStudy(trials, [name], splits=5), time.process_time()
+        study = EEGStudy(trials, [name], splits=5)
+        start = time.process_time()
         for unit, variant in product(study.units, study.variants):
             study.run(unit, variant)
         seconds[name] = time.process_time() - start
@@ -160,8 +165,10 @@ def csp(options: argparse.Namespace) -> None:
 
 def simulated_tasks(n_tasks: int, size: int, dimension: int, n_classes: int) -> tuple[Array, Array, Array]:
     """Unit Gaussians around class means that differ in a tenth of the features, and by task."""
-    rng, useful = np.random.default_rng(0), max(2, dimension // 10)
-    tasks, y = np.repeat(np.arange(n_tasks), size), rng.integers(n_classes, size=n_tasks * size)
+    rng = np.random.default_rng(0)
+    useful = max(2, dimension // 10)
+    tasks = np.repeat(np.arange(n_tasks), size)
+    y = rng.integers(n_classes, size=n_tasks * size)
     means = rng.normal(size=(n_classes, useful)) + 0.3 * rng.normal(size=(n_tasks, n_classes, useful))
     X = rng.normal(size=(len(y), dimension))
     X[:, :useful] += means[tasks, y]
@@ -174,10 +181,8 @@ def large(options: argparse.Namespace) -> None:
     for name in ("mtml", "euclidean-pooled"):
         start = time.process_time()
         model = VECTOR_METHODS[name].build().fit(X[train], y[train], tasks[train])
-        seconds, error = (
-            time.process_time() - start,
-            1 - model.score(X[~train], y[~train], tasks=tasks[~train]),
-        )
+        seconds = time.process_time() - start
+        error = 1 - model.score(X[~train], y[~train], tasks=tasks[~train])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
         print(f"simulated 3 × 20,000, {name}: {seconds:.1f} s, error {error:.1%}, peak {peak:.2f} GB")
 
@@ -185,11 +190,13 @@ def large(options: argparse.Namespace) -> None:
 def stability(options: argparse.Namespace) -> None:
     """Replace one training sample by an unseen one of the other class, refit, and compare pair losses."""
     train, test = prepared_split(load_vectors("usps", folder=options.folder), 0.1, 0, 0)
-    task, rng = train.tasks[0], np.random.default_rng(0)
-    own, unseen = np.flatnonzero(train.tasks == task), np.flatnonzero(test.tasks == task)
+    task = train.tasks[0]
+    rng = np.random.default_rng(0)
+    trained = np.flatnonzero(train.tasks == task)
+    unseen = np.flatnonzero(test.tasks == task)
     X, y = (
-        np.vstack([train.X[own], test.X[unseen[:200]]]),
-        np.concatenate([train.y[own], test.y[unseen[:200]]]),
+        np.vstack([train.X[trained], test.X[unseen[:200]]]),
+        np.concatenate([train.y[trained], test.y[unseen[:200]]]),
     )
     radius = max(np.linalg.norm(X - row, axis=1).max() for row in X)
 
@@ -202,13 +209,13 @@ def stability(options: argparse.Namespace) -> None:
         seen = diagnose(model.fit(*train), *train)
         report = seen if seen.radius * model.scale_ >= radius else diagnose(model, *train, radius=radius)
         moves = []
-        for index in rng.choice(own, 5, replace=False):
-            new = rng.choice(np.flatnonzero(y[len(own) :] != train.y[index])) + len(own)
+        for index in rng.choice(trained, 5, replace=False):
+            new = rng.choice(np.flatnonzero(y[len(trained) :] != train.y[index])) + len(trained)
             X_new, y_new = train.X.copy(), train.y.copy()
             X_new[index], y_new[index] = X[new], y[new]
             refit = clone(model).set_params(scale=model.scale_).fit(X_new, y_new, train.tasks)
             moves.append(np.abs(losses(refit) - losses(model)).max())
-        print(f"penalties {penalty:g}, task {task} of {len(own)}: largest move {max(moves):.3g}\n{report}")
+        print(f"penalties {penalty:g}, task {task} of {len(trained)}: largest move {max(moves):.3g}\n{report}")
 
 
 def main() -> None:

@@ -27,9 +27,11 @@ Decode = Callable[[Trials], Array]
 
 
 def online(model: MultitaskDecoder, learn: bool, labels: int = 0) -> Decode:
-    def decode(own: Trials) -> Array:
-        shown = np.where(np.arange(len(own)) < labels, own.y, UNLABELLED)
-        return model.classes_[model.start_session(unknown=True, learn=learn).classify(own, adapt=True, y=shown).chosen]
+    def decode(person: Trials) -> Array:
+        shown = np.where(np.arange(len(person)) < labels, person.y, UNLABELLED)
+        return model.classes_[
+            model.start_session(unknown=True, learn=learn).classify(person, adapt=True, y=shown).chosen
+        ]
 
     return decode
 
@@ -37,20 +39,22 @@ def online(model: MultitaskDecoder, learn: bool, labels: int = 0) -> Decode:
 def tasks(trials: Trials) -> Iterator[tuple[str, list[tuple[Trials, Trials]]]]:
     """Each task's people, with the cohort for each."""
     for task in tasks_of(trials):
-        people, everyone = task.trials.by_subject(), task.trials
+        people = task.trials.by_subject()
+        everyone = task.trials
         if task.cohort:
             cohort = read_cohort(task.cohort, everyone, {})
-            yield task.title, [(cohort, own) for own in people.values()]
+            yield task.title, [(cohort, person) for person in people.values()]
         else:
-            yield task.title, [(everyone.select(everyone.subject != name), own) for name, own in people.items()]
+            yield task.title, [(everyone.select(everyone.subject != name), person) for name, person in people.items()]
 
 
 def scores(people: list[tuple[Trials, Trials]], build: Callable[[Trials], dict[str, Decode]]) -> dict[str, Array]:
-    found, built = [], {}
-    for cohort, own in people:
+    found = []
+    built = {}
+    for cohort, person in people:
         built = {id(cohort): built.get(id(cohort)) or build(cohort)}
-        found.append({name: 100 * np.mean(decode(own) == own.y) for name, decode in built[id(cohort)].items()})
-    return {name: np.array([own[name] for own in found]) for name in found[0]}
+        found.append({name: 100 * np.mean(decode(person) == person.y) for name, decode in built[id(cohort)].items()})
+    return {name: np.array([row[name] for row in found]) for name in found[0]}
 
 
 def show(title: str, found: dict[str, Array]) -> None:
@@ -86,7 +90,10 @@ def unequal_classes(trials: Trials, earlier: Trials) -> None:
 
     people, before = (part.select(np.isin(part.y, HANDS)).by_subject() for part in (trials, earlier))
     for names, known, corrects in product((trials.ch_names, EIGHT_CHANNELS), (False, True), (True, False)):
-        cohort, rng, equal, unequal = public_cohort(names), np.random.default_rng(0), [], []
+        cohort = public_cohort(names)
+        rng = np.random.default_rng(0)
+        equal = []
+        unequal = []
         if not corrects:
             cohort = decoder_of(replace(cohort._model, hyper=replace(cohort._model.hyper, imbalance_prior=0)))
         for name, person in people.items():
@@ -130,7 +137,7 @@ def montages(trials: Trials) -> None:
         "8 selected from 64": public_cohort().select_channels(EIGHT_CHANNELS),
     }
     decoders = {name: online(model, True) for name, model in models.items()}
-    show("left/right", scores([(trials, own) for own in people], lambda _: decoders))
+    show("left/right", scores([(trials, person) for person in people], lambda _: decoders))
 
 
 PARTS = {"labels": first_labels, "swapped": swapped_sides, "orders": awkward_cases, "montages": montages}

@@ -34,8 +34,10 @@ from bci_mtml.metric import MultitaskMetric
 from bci_mtml.metric.voting.heads import nearer_wins_ties
 from bci_mtml.preprocessing.recentring import Centre
 
-RATIO, RANK = 0.1, 16
-NEIGHBOURS, JOINT = {"triplets": "neighbours", "n_neighbors": 3}, {"normalisation": "joint"}
+RATIO = 0.1
+RANK = 16
+NEIGHBOURS = {"triplets": "neighbours", "n_neighbors": 3}
+JOINT = {"normalisation": "joint"}
 # By name: whether covariances are recentred, the learner's changes, and whether penalties are cross-validated.
 SETTINGS: dict[str, tuple[bool, dict[str, Any], bool]] = {
     "ours": (True, {}, False),
@@ -81,7 +83,8 @@ def _interval(values: pd.Series) -> str:
 
 def claims(options: argparse.Namespace) -> None:
     for path in sorted(options.out.glob("figure-*/results.csv")):
-        rows, figure = pd.read_csv(path), path.parent.name[: len("figure-1")]
+        rows = pd.read_csv(path)
+        figure = path.parent.name[: len("figure-1")]
         rows["method"] += rows["rank"].map(lambda rank: "" if np.isnan(rank) else f"-{rank:.0f}")
         print(path.parent.name)
         show(rows, PAIRS[figure], "train_ratio", figure == "figure-1")
@@ -95,8 +98,9 @@ def each_task(train: Part, test: Part, fit: Callable[[Part], Callable[[Array], A
     """Accuracy by task. `fit` gives a function from samples to class scores."""
     accuracy = {}
     for task in np.unique(train.tasks):
-        own, asked = rows_of(train, train.tasks == task), rows_of(test, test.tasks == task)
-        accuracy[task] = np.mean(np.unique(own.y)[fit(own)(asked.X).argmax(axis=1)] == asked.y)
+        training = rows_of(train, train.tasks == task)
+        asked = rows_of(test, test.tasks == task)
+        accuracy[task] = np.mean(np.unique(training.y)[fit(training)(asked.X).argmax(axis=1)] == asked.y)
     return pd.Series(accuracy)
 
 
@@ -104,10 +108,12 @@ def under_metric(learner: MultitaskMetric, train: Part, test: Part) -> pd.Series
     """With the vote that the figures use for this kind of data."""
     fitted = clone(learner).fit(*train)
 
-    def vote(own: Part) -> Callable[[Array], Array]:
-        embed = partial(fitted.transform, tasks=own.tasks[0])
-        count = 3 if learner.geometry == "vector" else round(len(own.y) ** 0.5)
-        head = KNeighborsClassifier(count, weights=nearer_wins_ties, algorithm="brute").fit(embed(own.X), own.y)
+    def vote(training: Part) -> Callable[[Array], Array]:
+        embed = partial(fitted.transform, tasks=training.tasks[0])
+        count = 3 if learner.geometry == "vector" else round(len(training.y) ** 0.5)
+        head = KNeighborsClassifier(count, weights=nearer_wins_ties, algorithm="brute").fit(
+            embed(training.X), training.y
+        )
         return lambda X: head.predict_proba(embed(X))
 
     return each_task(train, test, vote)
@@ -120,21 +126,21 @@ def cross_validated(learner: MultitaskMetric, train: Part) -> MultitaskMetric:
     candidates = [
         clone(learner).set_params(
             shared_penalty=learner.shared_penalty * shared,
-            task_penalty=learner.task_penalty * own,
+            task_penalty=learner.task_penalty * personal,
             budget=learner.budget * budget,
         )
         # The penalties as they are, towards single-task learning, and towards pooling.
-        for (shared, own), budget in product([(1, 1), (5, 0.2), (1, 4)], (1, 1 / 3, 3))
+        for (shared, personal), budget in product([(1, 1), (5, 0.2), (1, 4)], (1, 1 / 3, 3))
     ]
-    return max(candidates, key=lambda own: np.mean([under_metric(own, *fold).mean() for fold in folds]))
+    return max(candidates, key=lambda candidate: np.mean([under_metric(candidate, *fold).mean() for fold in folds]))
 
 
 def eeg_parts(source: str, split: int, recentre: bool) -> tuple[Part, Part]:
     trials = load_trials(source)
     *_, rows = random_splits(trials, RATIO, split + 1, 0)
     X = trials.X.astype(float)
-    for name, own in rows.train.items() if recentre else ():
-        X[trials.subject == name] = Centre.converged(X[own]).whitened(X[trials.subject == name])
+    for name, training_rows in rows.train.items() if recentre else ():
+        X[trials.subject == name] = Centre.converged(X[training_rows]).whitened(X[trials.subject == name])
     whole = Part(X, trials.y, trials.subject)
     return rows_of(whole, np.concatenate([*rows.train.values()])), rows_of(whole, np.concatenate([*rows.test.values()]))
 
@@ -142,28 +148,30 @@ def eeg_parts(source: str, split: int, recentre: bool) -> tuple[Part, Part]:
 def eeg_baselines(train: Part, test: Part) -> Iterator[tuple[str, pd.Series]]:
     """CSP and the log-Euclidean points, each under the other's kind of head too."""
 
-    def csp_vote(own: Part) -> Callable[[Array], Array]:
-        csp = TunedCSP().fit(own.X, own.y).pipeline_[0]
-        return Neighbours().memorise(own.X, own.y, csp.transform).predict_proba
+    def csp_vote(training: Part) -> Callable[[Array], Array]:
+        csp = TunedCSP().fit(training.X, training.y).pipeline_[0]
+        return Neighbours().memorise(training.X, training.y, csp.transform).predict_proba
 
-    yield "csp", each_task(train, test, lambda own: TunedCSP().fit(own.X, own.y).predict_proba)
+    yield "csp", each_task(train, test, lambda training: TunedCSP().fit(training.X, training.y).predict_proba)
     yield "csp, vote", each_task(train, test, csp_vote)
     train, test = (part._replace(X=matrix_logs(part.X)) for part in (train, test))
-    yield "lem", each_task(train, test, lambda own: Neighbours().fit(own.X, own.y).predict_proba)
-    yield "leml", each_task(train, test, lambda own: LEML().fit(own.X, own.y).predict_proba)
+    yield "lem", each_task(train, test, lambda training: Neighbours().fit(training.X, training.y).predict_proba)
+    yield "leml", each_task(train, test, lambda training: LEML().fit(training.X, training.y).predict_proba)
     train, test = (part._replace(X=to_vectors(part.X)) for part in (train, test))
-    yield "lem, logistic", each_task(train, test, lambda own: logistic().fit(own.X, own.y).predict_proba)
+    yield "lem, logistic", each_task(train, test, lambda training: logistic().fit(training.X, training.y).predict_proba)
 
 
 def one_setting(source: str, folder: str | None, split: int, setting: str) -> pd.DataFrame:
     recentre, changes, search = SETTINGS[setting]
     if is_vector_source(source):
         train, test = prepared_split(load_vectors(source, folder=folder), RATIO, 0, split)
-        learners, found = {name: VECTOR_METHODS[name].metric for name in ("mt-bml", "st-bml")}, {}
+        learners = {name: VECTOR_METHODS[name].metric for name in ("mt-bml", "st-bml")}
+        found = {}
     else:
         train, test = eeg_parts(source, split, recentre)
         methods = {"mt-bml": Boosted(), "st-bml": Boosted(multitask=False), "mt-lrbml": Boosted(rank=RANK)}
-        learners, found = {name: own.learner() for name, own in methods.items()}, dict(eeg_baselines(train, test))
+        learners = {name: method.learner() for name, method in methods.items()}
+        found = dict(eeg_baselines(train, test))
     for name, learner in learners.items():
         learner = clone(learner).set_params(**changes)
         found[name] = under_metric(cross_validated(learner, train) if search else learner, train, test)
@@ -172,7 +180,8 @@ def one_setting(source: str, folder: str | None, split: int, setting: str) -> pd
 
 
 def settings(options: argparse.Namespace) -> None:
-    run, is_vectors = Memory(options.out, verbose=0).cache(one_setting), is_vector_source(options.data)
+    run = Memory(options.out, verbose=0).cache(one_setting)
+    is_vectors = is_vector_source(options.data)
     names = [name for name in SETTINGS if name != ("not recentred" if is_vectors else "to the optimum")]
     rows = pd.concat(run(options.data, options.folder, *cell) for cell in product(range(options.splits), names))
     show(rows, PAIRS["settings"], "setting", is_vectors)

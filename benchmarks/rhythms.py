@@ -54,16 +54,18 @@ NO_LABELS = 0  # training runs
 def read(task: Task, preparation: Preparation) -> Trials:
     source = PhysioNet(None, task.classes, preparation)
     source.fetch()
-    trials = Trials.joined([own for person in source.people if (own := source.read(person)[0]) is not None])
+    trials = Trials.joined([part for person in source.people if (part := source.read(person)[0]) is not None])
     return trials.pick(match_channels(IV_IIA_CHANNELS, trials.ch_names or (), trials.source))
 
 
 def accuracies(trials: Trials, task: Task, montage: int, variant: str) -> list[dict[str, object]]:
     """A row for each person and split."""
     trials = trials.pick(match_channels(MONTAGES[montage], trials.ch_names or (), trials.source))
-    classes, people = np.unique(trials.y), list(protocols.rows_by_subject(trials))
+    classes = np.unique(trials.y)
+    people = list(protocols.rows_by_subject(trials))
     runner = CohortRunner(trials, trials, {name: [name] for name in people}, classes, seed=0)
-    method, rows = METHODS[VARIANTS[variant][0]].build(None, 0), []
+    method = METHODS[VARIANTS[variant][0]].build(None, 0)
+    rows = []
     labelled = [split for size in task.train_runs for split in protocols.run_splits(trials, size)]
     online = {split.target_subject: split for split in protocols.online_splits(trials, [NO_LABELS])}
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=SignalWarning):
@@ -95,10 +97,10 @@ def show(name: str, table: pd.DataFrame) -> None:
     labelled = table[table["runs"] != NO_LABELS]
     for title, rows in [("with labels", labelled), ("no labels", table[table["runs"] == NO_LABELS])]:
         print(line(f"{title}, mean", rows))
-        for montage, own in rows.groupby("montage"):
-            print(line(f"{title}, {montage} channels", own))
-    for runs, own in labelled.groupby("runs"):
-        print(line(f"{runs} training run(s), mean", own), flush=True)
+        for montage, group in rows.groupby("montage"):
+            print(line(f"{title}, {montage} channels", group))
+    for runs, group in labelled.groupby("runs"):
+        print(line(f"{runs} training run(s), mean", group), flush=True)
 
 
 def main() -> None:

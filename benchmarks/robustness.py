@@ -20,7 +20,8 @@ from bci_mtml.evaluation.protocols import Split, random_splits
 
 
 def scores(trials: Trials, split: Split, rng: np.random.Generator) -> Iterator[tuple[str, float]]:
-    cohort, size = trials.select(np.concatenate(list(split.train.values()))), trials.X.shape[1]
+    cohort = trials.select(np.concatenate(list(split.train.values())))
+    size = trials.X.shape[1]
     test = trials.select(np.concatenate(list(split.test.values())))
     decoder = MultitaskDecoder().fit(cohort)
     probabilities = decoder.predict_proba(test)
@@ -36,18 +37,19 @@ def scores(trials: Trials, split: Split, rng: np.random.Generator) -> Iterator[t
         yield name, fitted.score(mixed(test.X, mixing), test.y, subjects=test.subject)
     scrambled = cohort.X.copy()
     for name in split.train:
-        own = cohort.subject == name
-        scrambled[own] = mixed(cohort.X[own], ortho_group.rvs(size, random_state=rng))
+        is_person = cohort.subject == name
+        scrambled[is_person] = mixed(cohort.X[is_person], ortho_group.rvs(size, random_state=rng))
     for name, rows in split.test.items():
-        own, later = cohort.subject == name, trials.select(rows)
+        is_person = cohort.subject == name
+        later = trials.select(rows)
         cohorts = {
-            "no other subjects": cohort.select(own),
-            "the others' labels shuffled": replace(cohort, y=np.where(own, cohort.y, rng.permutation(cohort.y))),
-            "the others rotated at random": replace(cohort, X=np.where(own[:, None, None], cohort.X, scrambled)),
+            "no other subjects": cohort.select(is_person),
+            "the others' labels shuffled": replace(cohort, y=np.where(is_person, cohort.y, rng.permutation(cohort.y))),
+            "the others rotated at random": replace(cohort, X=np.where(is_person[:, None, None], cohort.X, scrambled)),
         }
         for condition, spoiled in cohorts.items():
             yield condition, MultitaskDecoder().fit(spoiled).score(later, later.y)
-        yield "ts-lr", ReferenceDecoder("ts-lr").fit(cohort.select(own)).score(later, later.y)
+        yield "ts-lr", ReferenceDecoder("ts-lr").fit(cohort.select(is_person)).score(later, later.y)
 
 
 def mixed(covariances: Array, mixing: Array) -> Array:
@@ -57,14 +59,16 @@ def mixed(covariances: Array, mixing: Array) -> Array:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("iv2a", help="an .npz of IV-2a's covariances")
-    trials, rng = load_trials(parser.parse_args().iv2a), np.random.default_rng(0)
-    trials, found = trials.select(trials.session == trials.session[-1]), defaultdict(lambda: defaultdict(list))
+    trials = load_trials(parser.parse_args().iv2a)
+    rng = np.random.default_rng(0)
+    trials = trials.select(trials.session == trials.session[-1])
+    found = defaultdict(lambda: defaultdict(list))
     for ratio in (0.07, 0.2):
         for split in random_splits(trials, ratio, 5, 0):
             for condition, score in scores(trials, split, rng):
                 found[condition][ratio].append(score)
     for condition, by_ratio in found.items():
-        print(f"{condition:32}", *(f"{100 * np.mean(own):5.1f}" for own in by_ratio.values()))
+        print(f"{condition:32}", *(f"{100 * np.mean(scores):5.1f}" for scores in by_ratio.values()))
 
 
 if __name__ == "__main__":

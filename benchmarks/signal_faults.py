@@ -16,8 +16,9 @@ from threadpoolctl import threadpool_limits
 from bci_mtml import MultitaskDecoder, SignalWarning
 from bci_mtml.core.types import Array
 from bci_mtml.datasets import Trials, load_trials
+from bci_mtml.preprocessing.channel_check import ChannelCheck, CheckedTrial
+from bci_mtml.preprocessing.channel_map import ChannelMap
 from bci_mtml.preprocessing.covariances import covariances_of
-from bci_mtml.preprocessing.quality import Examined, Montage, Standard
 from bci_mtml.preprocessing.screening import screened
 
 Fault = Callable[[Array], Array]
@@ -33,8 +34,8 @@ def faults(names: tuple[str, ...]) -> dict[str, tuple[Fault, str]]:
         return lambda X: mixing @ X @ mixing.T
 
     def noisy(channel: str, amplitude: float) -> Fault:
-        own = np.diag([name == channel for name in names])
-        return lambda X: X + amplitude**2 * np.median(X[:, own]) * own
+        on_channel = np.diag([name == channel for name in names])
+        return lambda X: X + amplitude**2 * np.median(X[:, on_channel]) * on_channel
 
     halves = {"C3": 0.5, "C1": 0.5}
     return {
@@ -51,29 +52,30 @@ def faults(names: tuple[str, ...]) -> dict[str, tuple[Fault, str]]:
 
 def decoded(decoder: MultitaskDecoder, trials: Trials, adapt: bool, words: str = "") -> tuple[float, float]:
     """The accuracy, and the share of trials with a finding that holds these words, in per cent."""
-    right, named = [], []
-    for name, own in trials.by_subject().items():
-        found = decoder.start_session(name).classify(own, adapt=adapt)
-        right.append(np.mean(decoder.classes_[found.chosen] == own.y))
+    right = []
+    named = []
+    for name, person in trials.by_subject().items():
+        found = decoder.start_session(name).classify(person, adapt=adapt)
+        right.append(np.mean(decoder.classes_[found.chosen] == person.y))
         named += [any(words in str(finding) for finding in findings) for findings in found.findings]
     return 100 * np.mean(right), 100 * np.mean(named)
 
 
 def clean(title: str, trials: Trials, tested: list[Array]) -> None:
-    def unchecked(standard: Standard, covariance: Array, *_: object) -> Examined:
-        return Examined(covariance, 1, ())
+    def unchecked(channel_check: ChannelCheck, covariance: Array, *_: object) -> CheckedTrial:
+        return CheckedTrial(covariance, 1, (), True)
 
     def figures() -> Array:
         decoders = [(MultitaskDecoder().fit(trials.select(~rows)), trials.select(rows)) for rows in tested]
-        return np.mean([[decoded(*own, adapt) for adapt in (False, True)] for own in decoders], axis=0)
+        return np.mean([[decoded(*pair, adapt) for adapt in (False, True)] for pair in decoders], axis=0)
 
     checked = figures()
-    with patch.object(Standard, "examine", unchecked):
+    with patch.object(ChannelCheck, "check", unchecked):
         plain = figures()
     for adapt, (accuracy, flagged), (without, _) in zip((False, True), checked, plain, strict=True):
         print(f"{title}, adapt={adapt}: {flagged:.2f}% flagged; {accuracy:.2f} with the checks, {without:.2f} without")
-    montage = Montage.of(trials.ch_names, trials.X.shape[1], False)
-    kept = [screened(covariances_of(own), montage).kept for own in trials.by_subject().values()]
+    channel_map = ChannelMap.of(trials.ch_names, trials.X.shape[1], False)
+    kept = [screened(covariances_of(person), channel_map).kept for person in trials.by_subject().values()]
     print(f"{title}: {100 - 100 * np.mean(kept):.2f}% left out of a fit")
 
 

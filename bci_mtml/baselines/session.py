@@ -114,10 +114,10 @@ class BaselineSession(ClassifierSession):
                 return False
             return count >= self._policy.growth * self._labels_at_fit or not (adapt and self._expects_label)
         # The first labels were centred by few trials. They are centred again as the centre settles.
-        return count > 0 and 2 * self._seen_at_fit <= self._seen <= self._running.memory
+        return count > 0 and 2 * self._seen_at_fit <= self._seen <= self._running.memory_trials
 
     def _target(self) -> Features:
-        if self._seen <= self._running.memory:
+        if self._seen <= self._running.memory_trials:
             self._transports = [self._transport()] * len(self._labelled)
         parts = [
             self._moved(self._features(trial), transport[None])

@@ -9,7 +9,7 @@ from bci_mtml.core.blocks import Blocks
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.broadband import matched
-from bci_mtml.decoder.cohort_fit import Person, Setup, check_size, fit_cohort, montage_of
+from bci_mtml.decoder.cohort_fit import Person, Setup, channel_map_of, check_size, fit_cohort
 from bci_mtml.decoder.model import Model, tangent_vectors
 from bci_mtml.decoder.recorded import Recorded
 from bci_mtml.decoder.subject_data import SubjectData, cut_back
@@ -41,7 +41,7 @@ def calibrated_on(model: Model, subject: str, trials: Trials, extend: bool) -> M
     earlier = model.subjects.get(subject) if extend else None
     centre = (earlier or model.shared).centre.broadband
     recorded = Recorded.of(trials, model.features, model.classes)
-    screening = screened(recorded.covariances, montage_of(model.acquisition, model.features), centre, bool(earlier))
+    screening = screened(recorded.covariances, channel_map_of(model.acquisition, model.features), centre, bool(earlier))
     warn_of(screening.findings, trials.source, SCREENED)
     return calibrated(model, subject, recorded.after(screening), extend)
 

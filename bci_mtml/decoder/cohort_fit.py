@@ -15,9 +15,9 @@ from bci_mtml.decoder.recorded import BandsThrough, Recorded
 from bci_mtml.decoder.shared_fit import cohort_scatter, fit_population, fit_shared
 from bci_mtml.decoder.subject_data import BATCH_TRIALS, SubjectData
 from bci_mtml.preprocessing.band_centre import BandCentre, basis_of
+from bci_mtml.preprocessing.channel_map import ChannelMap
 from bci_mtml.preprocessing.feature_spec import FeatureSpec
 from bci_mtml.preprocessing.findings import warn_of
-from bci_mtml.preprocessing.quality import Montage
 from bci_mtml.preprocessing.screening import SCREENED, screened
 
 COHORT_SETTINGS = ("features", "bands", "shrinkage", "share_metric", "share_head")  # the others shape a person's part
@@ -48,9 +48,9 @@ class _Sample(NamedTuple):
     bands_through: BandsThrough | None  # of all their trials
 
 
-def montage_of(acquisition: Acquisition, features: FeatureSpec) -> Montage:
-    montage = Montage.of(acquisition.ch_names, acquisition.n_channels, acquisition.average_reference)
-    return replace(montage, n_broad_views=features.n_broad_views)
+def channel_map_of(acquisition: Acquisition, features: FeatureSpec) -> ChannelMap:
+    channel_map = ChannelMap.of(acquisition.ch_names, acquisition.n_channels, acquisition.average_reference)
+    return replace(channel_map, n_broad_views=features.n_broad_views)
 
 
 def fit_cohort(
@@ -62,7 +62,7 @@ def fit_cohort(
     data = dict[str, SubjectData]()
     samples = list[_Sample]()
     for name, recorded, source in people:
-        screening = screened(recorded.covariances, montage_of(setup.acquisition, setup.features))
+        screening = screened(recorded.covariances, channel_map_of(setup.acquisition, setup.features))
         if source:
             warn_of(screening.findings, source, SCREENED)
         recorded = recorded.after(screening)

@@ -12,7 +12,7 @@ from bci_mtml.data.trials import Trials
 from bci_mtml.preprocessing.bands import band_covariances
 from bci_mtml.preprocessing.covariances import covariances_of
 from bci_mtml.preprocessing.feature_spec import FeatureSpec
-from bci_mtml.preprocessing.screening import Screened
+from bci_mtml.preprocessing.screening import ScreenedTrials
 
 _CHUNK_TRIALS = 64
 
@@ -36,7 +36,7 @@ class Recorded:
             runs=trials.session_runs(),
         )
 
-    def after(self, screening: Screened) -> Self:
+    def after(self, screening: ScreenedTrials) -> Self:
         """The sound trials, mended and in the model's reference."""
         kept = screening.kept
         return replace(

@@ -5,9 +5,9 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from bci_mtml.core.background import in_background
-from bci_mtml.decoder.cohort_fit import montage_of
+from bci_mtml.decoder.channel_subset import refitted_without
+from bci_mtml.decoder.cohort_fit import channel_map_of
 from bci_mtml.decoder.model import Model, SubjectModel
-from bci_mtml.decoder.montage import refitted_without
 
 Lost = tuple[int, ...]  # positions among the channels
 _KEPT = 4
@@ -59,8 +59,8 @@ class Refits:
         return bool(lost) and len(self._head.support) > 0 and lost not in self._done
 
     def _refit(self, lost: Lost) -> SubjectModel:
-        montage = montage_of(self._model.acquisition, self._model.features)
-        directions = montage.directions(lost, self._head.centre.root.shape[-1])
+        channel_map = channel_map_of(self._model.acquisition, self._model.features)
+        directions = channel_map.directions(lost, self._head.centre.root.shape[-1])
         return refitted_without(self._model, str(self._subject), directions)
 
     def _keep(self, lost: Lost, head: SubjectModel) -> None:

@@ -15,15 +15,16 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
 from bci_mtml.decoder.broadband import matched
 from bci_mtml.decoder.calibration import calibrated, with_trial
-from bci_mtml.decoder.cohort_fit import montage_of
+from bci_mtml.decoder.cohort_fit import channel_map_of
 from bci_mtml.decoder.imbalance import Imbalance
 from bci_mtml.decoder.kept_trials import recorded_of
 from bci_mtml.decoder.learner import WINDOW_TRIALS, Learner
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.refits import Refits
+from bci_mtml.preprocessing.channel_check import CheckedTrial
 from bci_mtml.preprocessing.covariances import covariances_of
 from bci_mtml.preprocessing.findings import Findings, warn_of
-from bci_mtml.preprocessing.monitor import Checked, Monitor
+from bci_mtml.preprocessing.monitor import SignalMonitor
 from bci_mtml.preprocessing.recentring import RunningCentre
 from bci_mtml.preprocessing.screening import SCREENED
 
@@ -34,7 +35,7 @@ _FEWEST_IN_BATCH = 16
 
 class DecoderSession(ClassifierSession, Generic[Decoder]):
     def __init__(
-        self, model: Model, subject: str | None, memory: float, learn: bool, wrap: Callable[[Model], Decoder]
+        self, model: Model, subject: str | None, memory_trials: float, learn: bool, wrap: Callable[[Model], Decoder]
     ) -> None:
         super().__init__(model.classes, model.acquisition)
         self._subject = subject
@@ -42,9 +43,9 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         self._wrap = wrap
         self._followed: deque[float] = deque(maxlen=WINDOW_TRIALS)  # the keys of the newest trials in the centre
         self._start_on(model)
-        running = RunningCentre.starting_at(self._start.centre, memory, subject is not None)
+        running = RunningCentre.starting_at(self._start.centre, memory_trials, subject is not None)
         self._running = replace(running, shrinkage=model.hyper.shrinkage)
-        self._monitor = Monitor(self._start.centre, self._montage, subject is not None)
+        self._monitor = SignalMonitor(self._start.centre, self._channel_map, subject is not None)
 
     def _start_on(self, model: Model) -> None:
         self._model = model
@@ -52,7 +53,7 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         self._learner = Learner(model, self._subject)
         is_watched = len(model.classes) == 2 and model.hyper.imbalance_prior > 0
         self._imbalance = Imbalance(model.hyper, self._subject is not None) if is_watched else None
-        self._montage = montage_of(model.acquisition, model.features)
+        self._channel_map = channel_map_of(model.acquisition, model.features)
         self._refits = Refits(model, self._subject)
 
     def to_decoder(self, subject: object = None, *, extend: bool = True) -> Decoder:
@@ -141,7 +142,7 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         cleaned = np.stack([trial.covariance for trial in checked])
         logs = self._running.centre.log_blocks(cleaned, self._model.hyper.shrinkage)
         probabilities = np.empty((len(cleaned), len(self.classes_)))
-        losses = [*map(self._montage.lost, findings)]
+        losses = [*map(self._channel_map.lost, findings)]
         for lost in set(losses):
             self._learner.base = self._refits.now(lost)
             rows = [loss == lost for loss in losses]
@@ -183,19 +184,22 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         self._learner.refit()
         warn_of(findings, trials.source, SCREENED)
 
-    def _check(self, covariance: Array, follow: bool, without: Sequence[int] = (), is_stream: bool = False) -> Checked:
+    def _check(
+        self, covariance: Array, follow: bool, without: Sequence[int] = (), is_stream: bool = False
+    ) -> CheckedTrial:
         checked = self._monitor.check(covariance, self._running, follow, without)
-        lost = self._montage.lost(checked.findings) if checked.sound else ()  # a passing trouble is not worth a refit
+        # A passing trouble is not worth a refit.
+        lost = self._channel_map.lost(checked.findings) if checked.sound else ()
         self._learner.base = self._refits.when_ready(lost) if is_stream else self._refits.now(lost)
         return checked
 
-    def _logs(self, checked: Checked, follow: bool) -> Blocks:
+    def _logs(self, checked: CheckedTrial, follow: bool) -> Blocks:
         if not (follow and checked.sound):
             return self._running.centre.log_blocks(checked.covariance[None], self._model.hyper.shrinkage)
         logs, self._running = self._running.follow(checked.covariance)
         return logs
 
-    def _add(self, recorded: Array, checked: Checked, logs: Blocks, label: int) -> None:
+    def _add(self, recorded: Array, checked: CheckedTrial, logs: Blocks, label: int) -> None:
         self._learner.add(_key(recorded), checked.covariance, logs, label, self._running.centre)
 
     def channel_powers(self, n_channels: int) -> Array:

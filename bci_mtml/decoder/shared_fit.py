@@ -28,7 +28,8 @@ def cohort_scatter(cohort: Sequence[SubjectData]) -> Blocks:
 
 def fit_shared(cohort: Sequence[SubjectData], share_metric: bool, share_head: bool, start: Shared | None) -> Shared:
     """With a `start`, every source counts the same. The centre is that of the new ones, who wear the user's cap."""
-    hyper, n_classes = cohort[0].hyper, cohort[0].n_classes
+    hyper = cohort[0].hyper
+    n_classes = cohort[0].n_classes
     counts = np.array([subject.n_labelled for subject in cohort])
     share = len(cohort) / (len(cohort) + (start.heads.shape[1] if start else 0))
     scatter = tuple(

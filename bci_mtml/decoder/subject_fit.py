@@ -14,7 +14,8 @@ from bci_mtml.metric.solvers.scatter import Embedding, square_root, task_factor
 
 def fit_subject(data: SubjectData, shared: Shared, heads: Array, rank: int) -> SubjectModel:
     """`heads` are those of the sources that the subject may borrow from."""
-    hyper, batches = data.hyper, data.batches
+    hyper = data.hyper
+    batches = data.batches
     factor = task_factor(shared.scatter, shared.metric, data.scatter, hyper.subject_scatter_weight, rank)
     root = square_root(tuple(common + part @ part.mT for common, part in zip(shared.metric, factor, strict=True)))
     root = scaled(root, data.spread(root))

@@ -25,10 +25,10 @@ from bci_mtml.data.inputs import only_subject
 from bci_mtml.data.trials import Trials, in_order
 from bci_mtml.decoder.broadband import matched
 from bci_mtml.decoder.calibration import calibrated_on, fit_people
+from bci_mtml.decoder.channel_subset import with_channels
 from bci_mtml.decoder.cohort_fit import COHORT_SETTINGS, Setup
 from bci_mtml.decoder.model import Model
 from bci_mtml.decoder.model_file import read_model, write_model
-from bci_mtml.decoder.montage import with_channels
 from bci_mtml.decoder.patterns import Patterns, patterns_of
 from bci_mtml.decoder.session import DecoderSession
 from bci_mtml.estimators.parameters import CohortEstimator
@@ -321,8 +321,10 @@ class MultitaskDecoder(CohortEstimator):
         self.classes_ = model.classes
         self.subjects_ = list(model.subjects)
         self.subject_ = model.default_subject
-        self.ch_names_, self.sfreq_ = model.acquisition.ch_names, model.acquisition.sfreq
-        self.preparation_, self.simulated_ = model.acquisition.preparation, model.acquisition.simulated
+        self.ch_names_ = model.acquisition.ch_names
+        self.sfreq_ = model.acquisition.sfreq
+        self.preparation_ = model.acquisition.preparation
+        self.simulated_ = model.acquisition.simulated
 
 
 def decoder_of(model: Model) -> MultitaskDecoder:

@@ -18,8 +18,8 @@ from bci_mtml.data.filtering import holds
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets.public.physionet import CLASSES as PUBLIC_CLASSES
+from bci_mtml.decoder.channel_subset import with_channels
 from bci_mtml.decoder.model import Model
-from bci_mtml.decoder.montage import with_channels
 from bci_mtml.decoder.relabelling import with_classes
 
 logger = logging.getLogger(__name__)

@@ -3,33 +3,27 @@
 from collections import deque
 from collections.abc import Sequence
 from statistics import median
-from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import median_filter
 
 from bci_mtml.core.types import Array
-from bci_mtml.preprocessing.findings import Finding, Findings
-from bci_mtml.preprocessing.quality import OWN, STRANGER, Montage, Standard
+from bci_mtml.preprocessing.channel_check import PERSONAL, STRANGER, ChannelCheck, CheckedTrial
+from bci_mtml.preprocessing.channel_map import ChannelMap
+from bci_mtml.preprocessing.findings import Finding
 from bci_mtml.preprocessing.recentring import Centre, RunningCentre
 
 _LASTING = 3  # trials in a row, after which the other channels count as the headset
-_RECENT, _FEWEST = 15, 5  # trials whose median power tells a change of gain from a loud trial
+_RECENT = 15  # trials whose median power tells a change of gain from a loud trial
+_FEWEST = 5  # of them
 _ACQUAINTED = 24  # trials, after which a stranger's running centre is their own
 _GAIN_CHANGE = 1.6**2
 
 
-class Checked(NamedTuple):
-    covariance: Array  # in the model's reference and gain, without the bad channels
-    findings: Findings
-    sound: bool  # fit to be learned from
-    power: float  # the trial's, over the centre's
-
-
-class Monitor:
-    def __init__(self, start: Centre, montage: Montage, known: bool) -> None:
+class SignalMonitor:
+    def __init__(self, start: Centre, channel_map: ChannelMap, known: bool) -> None:
         """`known` says that `start` is the person's own centre."""
-        self._montage = montage
+        self._channel_map = channel_map
         self._known = known
         self.start_at(start)
         self.gain = 1.0  # of power; trials are divided by it
@@ -37,18 +31,20 @@ class Monitor:
         self._streaks: dict[Finding, int] = {}
 
     def start_at(self, centre: Centre) -> None:
-        self._start = self._standard = Standard(centre, self._montage)
+        self._start = self._channel_check = ChannelCheck(centre, self._channel_map)
 
-    def check(self, covariance: Array, running: RunningCentre, follow: bool, without: Sequence[int] = ()) -> Checked:
-        """Unless `follow`, the trial leaves no trace."""
-        if running.centre is not self._standard.centre:
-            self._standard = Standard(running.centre, self._montage)
-        limits = OWN if self._known or running.weight >= min(_ACQUAINTED, running.memory) else STRANGER
-        lately = self._montage.lost(tuple(self._streaks))
-        cleaned, power, found = self._standard.examine(covariance, limits, without, lately)
+    def check(
+        self, covariance: Array, running: RunningCentre, follow: bool, without: Sequence[int] = ()
+    ) -> CheckedTrial:
+        """The covariance comes back at the model's gain. Unless `follow`, the trial leaves no trace."""
+        if running.centre is not self._channel_check.centre:
+            self._channel_check = ChannelCheck(running.centre, self._channel_map)
+        limits = PERSONAL if self._known or running.weight >= min(_ACQUAINTED, running.memory_trials) else STRANGER
+        lately = self._channel_map.lost(tuple(self._streaks))
+        cleaned, power, found, _ = self._channel_check.check(covariance, limits, without, lately)
         # The centre may have grown used to a mild fault; its end is not a new one.
-        if found and self._standard is not self._start:
-            again = self._start.examine(covariance, OWN, without, lately)
+        if found and self._channel_check is not self._start:
+            again = self._start.check(covariance, PERSONAL, without, lately)
             if len(again.findings) == len(without):
                 cleaned, found = again.covariance, again.findings
         spoilt = Finding("artefact") in found
@@ -58,13 +54,13 @@ class Monitor:
                 self._follow_gain(power)
         sound = not spoilt and all(self._streaks.get(finding, 0) >= _LASTING for finding in found)
         if _beyond(power / self.gain, limits.gain):
-            return Checked(cleaned / power, (*found, Finding.of_gain(power)), False, power)
+            return CheckedTrial(cleaned / power, power, (*found, Finding.of_gain(power)), False)
         if _beyond(self.gain, _GAIN_CHANGE if self._known else STRANGER.gain):
             level = median(self._powers)  # steadier than the gain, once it has caught up
             found = (*found, Finding.of_gain(self.gain if _beyond(level / self.gain, _GAIN_CHANGE**0.5) else level))
-        return Checked(cleaned / self.gain, found, sound, power)
+        return CheckedTrial(cleaned / self.gain, power, found, sound)
 
-    def check_apart(self, covariances: Array, running: RunningCentre) -> list[Checked]:
+    def check_apart(self, covariances: Array, running: RunningCentre) -> list[CheckedTrial]:
         """Each trial is cleaned by itself. Its neighbours only help to name a gain too small to tell from one."""
         checked = [self.check(covariance, running, False) for covariance in covariances]
         if not self._known or len(checked) < _FEWEST:

@@ -105,26 +105,26 @@ class Centre:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RunningCentre:
-    """A centre that follows a session without labels, and forgets with a time constant of `memory` trials."""
+    """A centre that follows a session without labels, and forgets with a time constant of `memory_trials` trials."""
 
     centre: Centre
     weight: float
-    memory: float
+    memory_trials: float
     shrinkage: float = SHRINKAGE
 
     @classmethod
-    def starting_at(cls, centre: Centre, memory: float, known: bool) -> "RunningCentre":
-        return cls(centre=centre, weight=_KNOWN_WEIGHT if known else _UNKNOWN_WEIGHT, memory=memory)
+    def starting_at(cls, centre: Centre, memory_trials: float, known: bool) -> "RunningCentre":
+        return cls(centre=centre, weight=_KNOWN_WEIGHT if known else _UNKNOWN_WEIGHT, memory_trials=memory_trials)
 
     @property
     def settled(self) -> float:
         """From 0 at the cohort's centre to 1 with the weight of a person's own."""
-        return min(1, (self.weight - _UNKNOWN_WEIGHT) / (min(_KNOWN_WEIGHT, self.memory) - _UNKNOWN_WEIGHT))
+        return min(1, (self.weight - _UNKNOWN_WEIGHT) / (min(_KNOWN_WEIGHT, self.memory_trials) - _UNKNOWN_WEIGHT))
 
     def follow(self, covariance: Array) -> tuple[Blocks, "RunningCentre"]:
         """One trial's logarithm at this centre, as a batch of one, and the centre after its step towards the trial."""
         logs = self.centre.log_blocks(covariance[None], self.shrinkage)
-        weight = min(self.weight + 1, self.memory)
+        weight = min(self.weight + 1, self.memory_trials)
         centre = self.centre.moved_by(tuple(block[0] / weight for block in logs))
         return logs, replace(self, centre=centre, weight=weight)
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import Trials, in_order
+from bci_mtml.preprocessing.channel_map import ChannelMap
 from bci_mtml.preprocessing.covariances import covariances_of
 from bci_mtml.preprocessing.findings import summary
-from bci_mtml.preprocessing.quality import Montage
 from bci_mtml.preprocessing.screening import screened
 
 
@@ -19,11 +19,11 @@ def describe_signal(trials: Trials) -> str:
 
 
 def _troubles(trials: Trials) -> Iterator[str]:
-    montage = Montage.of(trials.ch_names, trials.X.shape[1], False)
+    channel_map = ChannelMap.of(trials.ch_names, trials.X.shape[1], False)
     for subject, person in replace(trials, average_reference=False).by_subject().items():
         for session in in_order(person.session):
             try:
-                told = summary(screened(covariances_of(person.select(person.session == session)), montage).findings)
+                told = summary(screened(covariances_of(person.select(person.session == session)), channel_map).findings)
             except InputError as error:  # the rest of the description is still of use
                 told = str(error)
             if told:

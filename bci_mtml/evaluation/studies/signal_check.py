@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from bci_mtml.data.trials import Trials
+from bci_mtml.preprocessing.channel_map import ChannelMap
 from bci_mtml.preprocessing.covariances import covariances_of
 from bci_mtml.preprocessing.findings import summary
-from bci_mtml.preprocessing.quality import Montage
 from bci_mtml.preprocessing.screening import screened
 
 _NOTABLE_SHARE = 0.05  # of a subject's trials; every real recording has the odd artefact
@@ -14,10 +14,10 @@ _MOST_SUBJECTS = 5
 
 def signal_troubles(trials: Trials) -> str | None:
     """One message on the subjects whose signal is often bad, the worst first."""
-    montage = Montage.of(trials.ch_names, trials.X.shape[1], trials.average_reference)
+    channel_map = ChannelMap.of(trials.ch_names, trials.X.shape[1], trials.average_reference)
     troubled = []
     for name, person in trials.by_subject().items():
-        findings = screened(covariances_of(replace(person, average_reference=False)), montage).findings
+        findings = screened(covariances_of(replace(person, average_reference=False)), channel_map).findings
         if (share := sum(map(bool, findings)) / len(person)) >= _NOTABLE_SHARE:
             troubled.append((share, f"Subject {name}: {summary(findings)}."))
     if not troubled:

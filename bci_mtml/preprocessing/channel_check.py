@@ -6,7 +6,6 @@ direction out leaves the trial as a model for the remaining channels sees it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,8 +13,8 @@ import numpy as np
 
 from bci_mtml.core.types import Array
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT
-from bci_mtml.preprocessing.covariances import average_referenced, broadband_of
-from bci_mtml.preprocessing.findings import Finding, Findings, Trouble
+from bci_mtml.preprocessing.channel_map import ChannelMap
+from bci_mtml.preprocessing.findings import Finding, Findings
 from bci_mtml.preprocessing.recentring import Centre
 
 _SILENT = 1e-6  # of the median power: flat in the centre too, as a reference is
@@ -36,59 +35,24 @@ class Limits(NamedTuple):
     gain: float  # for one trial, either way
 
 
-OWN = Limits(flat=0.01, bridged=0.005, residual=30, loud=0, gain=3.5**2)
+PERSONAL = Limits(flat=0.01, bridged=0.005, residual=30, loud=0, gain=3.5**2)
 STRANGER = Limits(flat=1e-3, bridged=1e-4, residual=500, loud=25, gain=6**2)  # the centre is of other heads
 
 
-class Examined(NamedTuple):
+class CheckedTrial(NamedTuple):
     covariance: Array  # in the model's reference, without the bad channels
     power: float  # the trial's, over the centre's
     findings: Findings
+    sound: bool  # fit to be learned from
 
 
-@dataclass(frozen=True, eq=False)
-class Montage:
-    names: tuple[str, ...]
-    average_reference: bool
-    n_broad_views: int = 1
+class ChannelCheck:
+    """Finds the channels of a trial that are not as a centre leads one to expect."""
 
-    @classmethod
-    def of(cls, names: Sequence[str] | None, count: int, average_reference: bool) -> "Montage":
-        return cls(tuple(names or (f"channel {index}" for index in range(count))), average_reference)
-
-    def referenced(self, covariances: Array) -> Array:
-        return average_referenced(covariances, len(self.names)) if self.average_reference else covariances
-
-    def broadband(self, covariance: Array) -> Array:
-        """(channels, channels), whatever the features."""
-        return broadband_of(covariance, len(self.names), self.n_broad_views)
-
-    def directions(self, channels: Sequence[int], size: int) -> Array:
-        """(size, directions). Time-delay features hold every channel twice."""
-        axes = np.eye(len(self.names))[:, list(channels)]
-        return np.kron(np.eye(size // len(axes)), axes - self.average_reference * axes.mean(axis=0))
-
-    def swapped(self, covariances: Array, pair: Sequence[int]) -> Array:
-        order = np.arange(covariances.shape[-1]).reshape(-1, len(self.names))
-        order[:, list(pair)] = order[:, list(pair)[::-1]]
-        return covariances[..., order.ravel(), :][..., order.ravel()]
-
-    def lost(self, findings: Findings) -> tuple[int, ...]:
-        """The positions of the channels that these troubles cost."""
-        names = {name for finding in findings if finding.trouble != "swapped" for name in finding.channels}
-        return tuple(sorted(map(self.names.index, names)))
-
-    def finding(self, trouble: Trouble, *channels: int) -> Finding:
-        return Finding(trouble, tuple(self.names[index] for index in sorted(channels)))
-
-
-class Standard:
-    """What trials should look like, given a centre."""
-
-    def __init__(self, centre: Centre, montage: Montage) -> None:
+    def __init__(self, centre: Centre, channel_map: ChannelMap) -> None:
         self.centre = centre
-        self._montage = montage
-        self._mean = montage.broadband(centre.mean)
+        self._channel_map = channel_map
+        self._mean = channel_map.broadband(centre.mean)
         plain = centre.root.shape == (1, *self._mean.shape)
         self._whitener = centre.whitener[0] if plain else Centre.at(self._mean).whitener
         self._precision = self._whitener @ self._whitener
@@ -101,63 +65,63 @@ class Standard:
         self._pairs = np.flatnonzero(np.triu(apart, 1))
         self._differences = differences.flat[self._pairs]
 
-    def examine(
-        self, covariance: Array, limits: Limits = OWN, without: Sequence[int] = (), lately: Sequence[int] = ()
-    ) -> Examined:
+    def check(
+        self, covariance: Array, limits: Limits = PERSONAL, without: Sequence[int] = (), lately: Sequence[int] = ()
+    ) -> CheckedTrial:
         """`covariance` (views, d, d) is in the amplifier's reference.
 
         `without` are channels known to be bad. Those that were bad `lately` have to be clearly better to come back.
         """
-        montage = self._montage
+        channel_map = self._channel_map
         bad = list(without)
-        found = [montage.finding("unusable", index) for index in bad]
+        found = [channel_map.finding("unusable", index) for index in bad]
         if bad:
-            lost = np.isin(np.arange(covariance.shape[-1]) % len(montage.names), bad)
+            lost = np.isin(np.arange(covariance.shape[-1]) % len(channel_map.names), bad)
             covariance = np.where(lost | lost[:, None], 0, covariance)
-        recorded = montage.broadband(covariance)
+        recorded = channel_map.broadband(covariance)
         differences = _differences(recorded).flat[self._pairs] / self._differences
         # Against an average, one bad channel spoils every power, but only its own differences.
-        powers = np.diag(recorded) / (1 if montage.average_reference else self._powers)
+        powers = np.diag(recorded) / (1 if channel_map.average_reference else self._powers)
         typical = _middle(powers[self._live & (powers > 0)])
-        power = _middle(differences) if montage.average_reference else typical
+        power = _middle(differences) if channel_map.average_reference else typical
         if not power > 0:
-            return Examined(self.centre.all_views.mean, 1, (Finding("artefact"),))
+            return CheckedTrial(self.centre.all_views.mean, 1, (Finding("artefact"),), False)
         powers = powers / typical
 
-        flat = (STRANGER if montage.average_reference else limits).flat
+        flat = (STRANGER if channel_map.average_reference else limits).flat
         for index in np.flatnonzero(self._live & (powers < flat)).tolist():
             if index not in bad:
                 bad.append(index)
-                found.append(montage.finding("flat", index))
+                found.append(channel_map.finding("flat", index))
         if len(close := self._pairs[differences < limits.bridged * power]):
             for pair in zip(*np.divmod(close, len(powers)), strict=True):
                 if not set(pair) & set(bad):
                     bad += pair
-                    found.append(montage.finding("bridged", *pair))
+                    found.append(channel_map.finding("bridged", *pair))
 
         most = max(1 + (len(powers) > 3), int(_MOST_BAD * len(powers)))
         while len(bad) <= most:
             cleaned = self._without(covariance, bad)
-            broadband = montage.broadband(cleaned) / power
+            broadband = channel_map.broadband(cleaned) / power
             residuals = self._residuals_of(broadband)
             if residuals[worst := int(residuals.argmax())] < _SUSPECT:
                 break
             # Noise on all channels raises every residual, and is no one channel's fault.
             level = max(1.0, _middle(np.linalg.eigvalsh(self._whitener @ broadband @ self._whitener)))
             noisy = limits.residual * level * max(1, len(powers) / _SPARSE_CAP)
-            if limits is OWN and (partner := self._swapped_with(worst, broadband, residuals[worst])) is not None:
-                covariance = montage.swapped(covariance, (worst, partner))
+            if limits is PERSONAL and (partner := self._swapped_with(worst, broadband, residuals[worst])) is not None:
+                covariance = channel_map.swapped(covariance, (worst, partner))
                 powers[[worst, partner]] = 1
-                found.append(montage.finding("swapped", worst, partner))
+                found.append(channel_map.finding("swapped", worst, partner))
                 most -= 1
-            elif powers[worst] < _WEAK and residuals[worst] > _SUSPECT * level and limits is OWN:
+            elif powers[worst] < _WEAK and residuals[worst] > _SUSPECT * level and limits is PERSONAL:
                 bad.append(worst)
-                found.append(montage.finding("flat", worst))
+                found.append(channel_map.finding("flat", worst))
             elif residuals[worst] > noisy / (_RELAPSE if worst in lately else 1) and powers[worst] > limits.loud:
                 bad.append(worst)
-                found.append(montage.finding("noisy", worst))
+                found.append(channel_map.finding("noisy", worst))
             else:
-                found += [Finding("artefact")] if level > limits.residual and limits is OWN else []
+                found += [Finding("artefact")] if level > limits.residual and limits is PERSONAL else []
                 break
         else:
             cleaned = self._without(covariance, bad)
@@ -169,7 +133,8 @@ class Standard:
         measures = [
             unit * measure for measure in (_middle(differences) or power, power * _middle(residuals[self._live]))
         ]
-        return Examined(cleaned * unit if unit != 1 else cleaned, sorted([*measures, 1])[1], tuple(found))
+        cleaned = cleaned * unit if unit != 1 else cleaned
+        return CheckedTrial(cleaned, sorted([*measures, 1])[1], tuple(found), not found)
 
     def _residuals_of(self, broadband: Array) -> Array:
         return np.vecdot(self._precision @ broadband, self._precision) / self._residuals
@@ -184,15 +149,15 @@ class Standard:
         )
         change = of_precision * of_trial - 2 * of_product
         partner = int(change.argmin())
-        after = self._residuals_of(self._montage.swapped(broadband, (channel, partner)))
+        after = self._residuals_of(self._channel_map.swapped(broadband, (channel, partner)))
         return partner if after.max() < min(residual / _SWAP_GAIN, 2 * _SUSPECT) else None
 
     def _without(self, covariance: Array, channels: Sequence[int]) -> Array:
         """Each of these channels replaced by its regression on the others, plus a residual as large as theirs."""
-        covariance = self._montage.referenced(covariance)
+        covariance = self._channel_map.referenced(covariance)
         if not channels:
             return covariance
-        directions = self._montage.directions(channels, covariance.shape[-1])
+        directions = self._channel_map.directions(channels, covariance.shape[-1])
         residual = directions @ np.linalg.pinv(directions.T @ self._precisions @ directions, 1e-10) @ directions.T
         regression = np.eye(len(directions)) - residual @ self._precisions
         predicted = regression @ covariance @ regression.mT
