@@ -11,7 +11,6 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
@@ -33,16 +32,13 @@ from bci_mtml.datasets import Trials, load_trials
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.decoder.refits import Refits
 from bci_mtml.online import Decision, OnlineDecoder
-from bci_mtml.online.decoding.commands import RestGate, Selector
-from bci_mtml.online.defaults import FALSE_ACTIVATIONS, SMOOTHING, STEP, THRESHOLD
+from bci_mtml.online.defaults import STEP
 
 SUBJECTS, SFREQ = range(1, 9), 160
 RUNS = (4, 8, 12)  # imagined left and right hand
-DESIGN_RUNS = (6, 10, 14), (3, 7, 11)  # imagined hands and feet; executed left and right hand
 COMMANDS = {"T1": "first", "T2": "second"}
 WITH_REST = COMMANDS | {"T0": "rest"}
 CAUSAL = Preparation(causal=True)
-WINDOW_START, WINDOW_END = CAUSAL.window
 
 
 def find_run(folder: Path, subject: int, run: int) -> Path:
@@ -79,88 +75,6 @@ def rotations(trials: Trials) -> Iterator[tuple[int, int, MultitaskDecoder, Tria
         own = trials.select(trials.subject == str(subject))
         for run in np.unique(own.session):
             yield subject, int(run), cohort.calibrate(own.select(own.session != run)), own.select(own.session == run)
-
-
-@dataclass
-class Replayed:
-    """One unseen run. The windows' probabilities do not depend on how a command is chosen, so one pass serves."""
-
-    classes: tuple[str, ...]
-    decisions: list[Decision]
-    annotations: mne.Annotations
-
-    @classmethod
-    def of(cls, model: MultitaskDecoder, data: Array, annotations: mne.Annotations) -> "Replayed":
-        online = OnlineDecoder(model)
-        return cls(online.classes_, online.push(data), annotations)
-
-    def counts(self, threshold: float, accepted: float | None) -> tuple[list[tuple[bool, float] | None], int, float]:
-        """Each cue's first answer with its delay; the activations in rest; and its minutes."""
-        said, times = self.said(threshold, accepted), np.array([own.end for own in self.decisions]) / SFREQ
-        answers, activations, windows = [], 0, 0
-        for mark in self.annotations:
-            start, end = mark["onset"], mark["onset"] + mark["duration"]
-            if name := COMMANDS.get(mark["description"]):
-                given = np.flatnonzero(
-                    (times >= start + (WINDOW_START + WINDOW_END) / 2) & (times <= end) & (said != "")
-                )
-                answers.append((said[given[0]] == name, times[given[0]] - start) if len(given) else None)
-            else:
-                inside = said[(times >= start + WINDOW_END - WINDOW_START) & (times <= end)]
-                activations += int(((inside != "") & (inside != np.r_[[""], inside[:-1]])).sum())
-                windows += len(inside)
-        return answers, activations, windows * STEP / 60
-
-    def said(self, threshold: float, accepted: float | None) -> Array:
-        selector = Selector(
-            SMOOTHING, accepted and RestGate(self.classes.index("rest"), accepted, WINDOW_END - WINDOW_START)
-        )
-        chosen = [
-            selector.reset() if own.fault else selector(own.window_probabilities, STEP, threshold)[1]
-            for own in self.decisions
-        ]
-        return np.array(["" if own is None or self.classes[own] == "rest" else self.classes[own] for own in chosen])
-
-
-def replays(folder: Path, runs: Sequence[int], events: dict[str, str]) -> list[tuple[Replayed, Replayed]]:
-    """Each unseen run, and run 1, a minute of true rest, under the same model."""
-    return [
-        (Replayed.of(model, *recording(folder, subject, run)), Replayed.of(model, *recording(folder, subject, 1)))
-        for subject, run, model, _ in rotations(load_runs(folder, runs, events))
-    ]
-
-
-def print_rows(pairs: list[tuple[Replayed, Replayed]], settings: Sequence[tuple[float, float | None]]) -> None:
-    print("threshold | accepted | answered | first answered right | median delay (s) | a minute of pauses | of run 1")
-    for threshold, accepted in settings:
-        cued, resting = ([own.counts(threshold, accepted) for own in side] for side in zip(*pairs, strict=True))
-        answers = [answer for own, _, _ in cued for answer in own]
-        right, delays = np.transpose([answer for answer in answers if answer])
-        rates = [sum(own[1] for own in side) / sum(own[2] for own in side) for side in (cued, resting)]
-        print(
-            f"{threshold:g} | {accepted} | {len(right) / len(answers):.0%} | {right.sum() / len(answers):.1%} | "
-            f"{np.median(delays):.2f} | {rates[0]:.1f} | {rates[1]:.1f}"
-        )
-
-
-def thresholds(folder: Path) -> None:
-    """A model with no class for rest."""
-    pairs = replays(folder, RUNS, COMMANDS)
-    decisions = [own for cued, _ in pairs for own in cued.decisions]
-    flagged = np.mean([(bool(own.fault), bool(own.channels)) for own in decisions], axis=0)
-    print(f"windows at fault: {flagged[0]:.2%}; with a bad channel: {flagged[1]:.2%}")
-    print_rows(pairs, [(own, None) for own in (0, THRESHOLD, 0.7, 0.8)])
-
-
-def rest(folder: Path, tasks: Sequence[Sequence[int]] = (RUNS,)) -> None:
-    """Rest as a plain third class, and then with `rest=`."""
-    pairs = [pair for runs in tasks for pair in replays(folder, runs, WITH_REST)]
-    print_rows(pairs, [(THRESHOLD, None), *((0, own) for own in (1, FALSE_ACTIVATIONS, 3, 5))])
-
-
-def design(folder: Path) -> None:
-    """The same on the runs that the rest gate's constants were chosen on."""
-    rest(folder, DESIGN_RUNS)
 
 
 def cued_hits(
@@ -315,7 +229,7 @@ def memory(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {own.__name__: own for own in (accuracy, thresholds, rest, design, labels, cost, delay, stall, memory)}
+    benchmarks = {own.__name__: own for own in (accuracy, labels, cost, delay, stall, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("benchmark", choices=benchmarks)

@@ -29,6 +29,7 @@ _SECONDS = {
     "memory": (MEMORY, float, "time constant of following drift; 0 for none"),
     "max_lag": (MAX_LAG, positive, "skip to the newest window when more signal than this is waiting"),
 }
+_OTHER_SETTINGS = ("subject", "learn", "rest_seconds", "duration", "give_up")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, (default, kind, summary) in _SECONDS.items():
         option = f"--{name.replace('_', '-')}"
         add(option, type=kind, default=default, metavar="S", help=f"{summary} (default: {default:g})")
+    add("--rest-seconds", type=positive, metavar="S", help="begin by sitting still this long, to set the level of rest")
     add("--give-up", type=positive, metavar="S", help="stop when the signal is lost this long (default: never)")
     add("--duration", type=positive, metavar="S", help="stop after so many seconds of signal")
 
@@ -66,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
     with ExitStack() as stack:
         saver = args.calibrate and stack.enter_context(closing(ModelSaver(args.calibrate)))
         start = start_model(args.model, args.public_subjects, args.calibrate)
-        settings = {name: getattr(args, name) for name in (*_SECONDS, "subject", "learn", "duration", "give_up")}
+        settings = {name: getattr(args, name) for name in (*_SECONDS, *_OTHER_SETTINGS)}
         pipeline = pipeline_from(args, start, events, **settings)
         pipeline.use(source_from(args, pipeline.clock), args.stream_channels)
         cues = MarkerCues([*pipeline.classes, *[_UNLABELLED] * args.learn], events, is_supervised=bool(saver))

@@ -56,12 +56,17 @@ class Learner:
         """`settled` says, from 0 to 1, how far the centre is the person's own."""
         vectors = tangent_vectors(logs, self._hyper) - self._start.offset
         if self._weights is None:
-            first = self.base.inverse_temperature
-            last = first if self._known else self._shared.inverse_temperature
-            sureness = first + settled * self._hyper.settling_confidence * (last - first)
-            return softmax(sureness * self._base_scores(vectors), axis=1)
+            return softmax(self.sureness(settled) * self._base_scores(vectors), axis=1)
         scores = (self._votes_on(vectors) @ self._weights).T + self._window.scores(vectors, self._hyper)
         return softmax(self._window.inverse_temperature * scores, axis=1)
+
+    def sureness(self, settled: float) -> Array:
+        """The inverse temperature, which turns the scores into log-odds."""
+        if self._weights is not None:
+            return self._window.inverse_temperature
+        first = self.base.inverse_temperature
+        last = first if self._known else self._shared.inverse_temperature
+        return first + settled * self._hyper.settling_confidence * (last - first)
 
     def probabilities_of_one(self, logs: Blocks, settled: float) -> Array:
         """As `probabilities`. The person's head and the session's share a metric, so the trial is embedded once."""

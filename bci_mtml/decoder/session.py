@@ -89,6 +89,15 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         settled = self._running.settled
         return self._learner.probabilities_of_one(self._logs(checked, follow), settled), checked.findings
 
+    def scores_of(self, probabilities: Array) -> Array:
+        """Behind those that `decode` has just given, up to a constant. Unlike log-odds, they keep their scale."""
+        return np.log(np.maximum(probabilities, 1e-300)) / self._learner.sureness(self._running.settled)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the centre is the person's own by now."""
+        return self._running.settled == 1
+
     def learn(self, covariance: Array, label: int = -1, without: Sequence[int] = ()) -> bool:
         """Learn from one trial, if it is sound. `label` is a position in `classes_`. The centre stays where it is."""
         checked = self._check(covariance, False, without, is_stream=True)

@@ -3,9 +3,10 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,20 +15,23 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import match_channels, present_channels
 from bci_mtml.estimators.multitask import MultitaskDecoder
-from bci_mtml.online.decoding.adaptive_model import AdaptiveModel
-from bci_mtml.online.decoding.commands import RestGate, Selector
+from bci_mtml.online.decoding.adaptive_model import AdaptiveModel, Reading
+from bci_mtml.online.decoding.commands import CommandRule, Selector
 from bci_mtml.online.decoding.cues import CuedTrials
 from bci_mtml.online.decoding.decision import ChannelState, Decision, Fault, ScoredTrial
 from bci_mtml.online.decoding.events import CommandTracker
 from bci_mtml.online.decoding.gaps import GapFinder
+from bci_mtml.online.decoding.streak import Streak
 from bci_mtml.online.decoding.windows import Windows
-from bci_mtml.online.defaults import FALSE_ACTIVATIONS, MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
+from bci_mtml.online.defaults import FALSE_ACTIVATIONS, LONGEST_WINDOW, MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.sink import CommandEvent
-from bci_mtml.online.start_model import REST_REMEDY, check_rate, class_named, start_model
+from bci_mtml.online.start_model import REST, check_rate, class_named, rest_class, start_model
 
 logger = logging.getLogger(__name__)
 
 _RATE_TOLERANCE = 1e-3  # amplifiers declare rates such as 499.997 Hz
+_REST_SECONDS = 1, 600
+_SHORTEST_WINDOW = 0.5
 
 
 class OnlineDecoder:
@@ -42,6 +46,7 @@ class OnlineDecoder:
     ch_names, sfreq : those of the signal; by default the model's. Two of the model's channels are enough.
     scale : the microvolts in one unit of the signal, if that is neither microvolts nor volts.
     subject : one of the model's subjects; by default whom it was calibrated on, or else an unknown person.
+    window : the signal that a decision rests on; by default as long as the model's trials, but at most 2.
     step : the time between decisions, rounded to whole samples.
     smoothing : the time constant of the running mean of the probabilities; 0 turns it off.
     threshold : abstain while no class is this probable; 0 always answers. By default 0.6.
@@ -51,6 +56,8 @@ class OnlineDecoder:
     learn : learn from cued trials that have no label, too. A `SignalWarning` tells if no cue comes.
     rest : the model's class that means "no command".
     false_activations : with `rest`, how many commands are acceptable in a minute of rest.
+    rest_seconds : the signal begins with this much rest, as after `sit_still`. `rest` is then "rest" by default,
+        and the model need not have that class.
 
     Attributes
     ----------
@@ -68,6 +75,7 @@ class OnlineDecoder:
         sfreq: float | None = None,
         scale: float = 1.0,
         subject: object = None,
+        window: float | None = None,
         step: float = STEP,
         smoothing: float = SMOOTHING,
         threshold: float | None = None,
@@ -76,33 +84,41 @@ class OnlineDecoder:
         learn: bool = False,
         rest: object = None,
         false_activations: float | None = None,
+        rest_seconds: float | None = None,
     ) -> None:
         start = start_model(model)
-        self.rest = None if rest is None else class_named(rest, start.classes, REST_REMEDY)
-        self.start = start.fit(ch_names, [*start.chosen([], self.rest), *filter(None, [self.rest])])
+        in_model = rest_class(rest, rest_seconds, start.classes)
+        self.rest = in_model or (REST if rest_seconds else None)
+        self.start = start.fit(ch_names, [*start.chosen([], in_model), *filter(None, [in_model])])
         self._preparation = start.preparation
         self._all_channels = tuple(self.start.ch_names_ or ())
         self.sfreq = float(self.start.sfreq_ or 0)
         self.classes_ = tuple(map(str, self.start.classes_))
         self.commands = tuple(name for name in self.classes_ if name != self.rest)
-        self.threshold = THRESHOLD * (rest is None) if threshold is None else threshold
-        window = float(np.ptp(self._preparation.window))
+        self.threshold = THRESHOLD * (self.rest is None) if threshold is None else threshold
+        trial = float(np.ptp(self._preparation.window))
+        self._window = min(trial, LONGEST_WINDOW) if window is None else window
+        _check_range("window", self._window, min(trial, _SHORTEST_WINDOW), trial + 1e-9)
         _check_range("scale", scale, 1e-12, 1e12)
         _check_range("step", step, 0.5 / self.sfreq, 60)
         _check_range("smoothing", smoothing, 0, 60)
         _check_range("threshold", self.threshold, 0, 1)
         _check_range("max_gap", max_gap, 1e-6, math.inf)
         if memory:
-            _check_range("memory, unless 0,", memory, 2 * max(step, window), math.inf)
+            _check_range("memory, unless 0,", memory, 2 * max(step, trial), math.inf)
         if false_activations is not None:
-            if rest is None:
-                raise InputError("`false_activations=` needs `rest=`, the model's class that means no command.")
+            if self.rest is None:
+                raise InputError("`false_activations=` needs `rest=`, the class for no command, or `rest_seconds=`.")
             _check_range("false_activations", false_activations, 0.1, 60)
         accepted = false_activations or FALSE_ACTIVATIONS
-        gate = None if self.rest is None else RestGate(self.classes_.index(self.rest), accepted, window)
-        self._selector = Selector(smoothing, gate)
-        self._cues = CuedTrials(self.classes_, gate, learn=learn, follow=not memory)
+        self._rule: CommandRule | None = None
+        if self.rest is not None:
+            is_known = subject is not None or self.start.subject_ is not None
+            self._rule = CommandRule(self.classes_, self.rest, accepted, self._window, is_known)
+        self._selector = Selector(smoothing, self._rule)
+        self._cues = CuedTrials(self.classes_, self.rest, learn=learn, follow=not memory)
         self._tracker = CommandTracker()
+        self._streak = Streak(self.classes_, self.rest)
         self._new_model = partial(AdaptiveModel, subject=subject, learn=learn)
         self._scale = scale
         self._step = step
@@ -110,9 +126,11 @@ class OnlineDecoder:
         self._max_gap = max_gap
         self._layout: tuple[tuple[str, ...], float] | None = None  # the channels and rate that the model began with
         self._last: Decision | None = None
-        self._earlier_seconds = 0.0
+        self._earlier_seconds = self._decided_at = 0.0
         self._skipped = 0
         self.connect(self._all_channels if ch_names is None else ch_names, self.sfreq if sfreq is None else sfreq)
+        if rest_seconds:
+            self.sit_still(rest_seconds)
 
     def connect(self, ch_names: Sequence[str], sfreq: float, where: str = "The signal") -> None:
         """Take the following chunks from a source with these channels and this rate. No window spans the change."""
@@ -190,6 +208,37 @@ class OnlineDecoder:
         """The running command, with the time and the confidence of the newest decision."""
         return self._tracker.running
 
+    def sit_still(self, seconds: float = 30.0) -> None:
+        """Take the next `seconds` of signal as rest, and set its level from them. No command comes meanwhile.
+
+        0 cancels a step that is under way.
+        """
+        rule = self._needed_rule()
+        if seconds:
+            _check_range("`rest_seconds=`", seconds, *_REST_SECONDS)
+            self.end_command()
+        rule.sit_still(seconds)
+
+    @property
+    def rest_progress(self) -> float | None:
+        """From 0 to 1 while the person is to sit still, and otherwise None. It stalls if most of that has faults."""
+        return self._rule.sitting.progress if self._rule and self._rule.sitting else None
+
+    @property
+    def rested_seconds(self) -> float:
+        """How long the person last sat still; 0 if they have not."""
+        return self._rule.level.rested_seconds if self._rule else 0.0
+
+    def rest_state(self) -> dict[str, Any]:
+        """What is known of this person's rest, as values that JSON can hold. It is empty without `rest`."""
+        return self._rule.level.state() if self._rule else {}
+
+    def restore_rest(self, state: Mapping[str, Any]) -> None:
+        """Go on from the `rest_state` of a decoder with the same commands, in place of sitting still."""
+        if state != {}:
+            self._needed_rule().level.restore(state)
+            self.sit_still(0)
+
     def cue(self, label: object, time: float) -> None:
         """Score the trial cued at `time`, on the clock of `push`, once its window has arrived; then learn from it.
 
@@ -255,9 +304,11 @@ class OnlineDecoder:
 
     def _open(self, model: MultitaskDecoder, sfreq: float, first: int, where: str) -> None:
         self._windows = Windows(model, self._preparation, sfreq, self._step, first, where)
-        self.sfreq, self.window_samples, self.step_samples = sfreq, self._windows.length, self._windows.step
+        self.sfreq = sfreq
+        self.window_samples = min(round(self._window * sfreq), self._windows.length)
+        self.step_samples = self._windows.step
         # The centre learns from windows that do not overlap: the others would add cost and no information.
-        self._adapt_every = math.ceil(self.window_samples / self.step_samples) * self.step_samples
+        self._adapt_every = math.ceil(self._windows.length / self.step_samples) * self.step_samples
         self._gaps, self._next_end = GapFinder(sfreq, self._max_gap), first + self.window_samples
 
     def _checked(self, chunk: ArrayLike, times: ArrayLike | None) -> tuple[Array, Array]:
@@ -275,29 +326,44 @@ class OnlineDecoder:
         return np.multiply(samples[self._picks], self._scale, dtype=float), stamps
 
     def _on_window(self, time: float, skip: bool) -> list[Decision]:
-        since_first = self.n_samples - self._windows.history.first - self.window_samples
-        follow, decisions = bool(self._memory_seconds) and since_first % self._adapt_every == 0, []
+        end = self.n_samples
+        since_first = end - self._windows.history.first - self.window_samples
+        is_due = bool(self._memory_seconds) and since_first % self._adapt_every == 0
+        # The centre is that of windows as long as the trials', whose covariances are less noisy than shorter ones'.
+        at_once = is_due and not skip and self.window_samples == self._windows.length
+        decisions = []
         if skip:
             self._skipped += 1
-            if follow:
-                self._model.read(self._windows.ending_at(self.n_samples), follow)
         else:
-            self._last, self._skipped = self._decide(time, follow), 0
+            reading = self._follow() if at_once else self._model.read(self._windows.ending_at(end, self.window_samples))
+            self._last = self._decide(time, reading)
+            self._skipped = 0
             decisions.append(self._last)
+        if is_due and not at_once:
+            self._follow()
         # Only now, so that the decision at the end of a trial has not seen that trial's label.
         self.settle_cues()
         return decisions
 
-    def _decide(self, time: float, follow: bool) -> Decision:
+    def _follow(self) -> Reading:
+        """Read the newest window, and move the centre towards it unless it continues a held command."""
+        window = self._windows.ending_at(self.n_samples, self._windows.length)
+        is_wary = self._model.is_settled and self._streak.is_held
+        reading = self._model.read(window, follow=not is_wary)
+        goes_on = self._streak.add(reading.outcome, self.threshold, self._adapt_every / self.sfreq)
+        return self._model.read(window, follow=True) if is_wary and not goes_on else reading
+
+    def _decide(self, time: float, reading: Reading) -> Decision:
         end = self.n_samples
-        outcome, troubles, gain = self._model.read(self._windows.ending_at(end), follow)
+        elapsed = self.seconds - self._decided_at
+        self._decided_at = self.seconds
+        outcome, troubles, gain = reading
         if isinstance(outcome, Fault):
             self._tracker.end(time)
-            self._selector.reset()
+            self._selector.reset(elapsed)
             decision = Decision.at_fault(outcome, end, time, len(self.classes_))
-            return replace(decision, troubles=troubles, gain=gain, skipped=self._skipped)
-        elapsed = (self._skipped + 1) * self.step_samples / self.sfreq
-        smoothed, best, status = self._selector(outcome, elapsed, self.threshold)
+            return replace(decision, evidence=self._evidence(), troubles=troubles, gain=gain, skipped=self._skipped)
+        smoothed, best, status = self._selector(outcome, self._model.scores_of(outcome), elapsed, self.threshold)
         if best is None:
             self._tracker.end(time)
         else:
@@ -309,11 +375,20 @@ class OnlineDecoder:
             status=status,
             probabilities=smoothed,
             window_probabilities=outcome,
+            evidence=self._evidence(),
             channels=tuple(troubles),
             troubles=troubles,
             gain=gain,
             skipped=self._skipped,
         )
+
+    def _evidence(self) -> dict[str, float]:
+        return dict(zip(self.commands, self._rule.test.evidence.tolist(), strict=True)) if self._rule else {}
+
+    def _needed_rule(self) -> CommandRule:
+        if not self._rule:
+            raise InputError("This decoder knows no rest. Make it with `rest=` or `rest_seconds=`.")
+        return self._rule
 
 
 def _check_range(name: str, value: float, low: float, high: float) -> None:

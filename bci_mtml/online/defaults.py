@@ -4,6 +4,7 @@ THRESHOLD = 0.6
 FALSE_ACTIVATIONS = 2.0  # a minute of rest
 # In seconds.
 STEP = 0.125
+LONGEST_WINDOW = 2.0
 SMOOTHING = 0.25
 MEMORY = 200.0
 MAX_GAP = 0.1

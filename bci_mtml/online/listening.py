@@ -43,7 +43,7 @@ def listen(
     classes, public_subjects : those of the public cohort; by default left and right hand, and 8 people.
     send : targets that get the events too, such as "udp://127.0.0.1:9000".
     **options : `scale`, `timeout`, `duration`, `give_up` and `max_lag` as for `bci-mtml stream`, and the settings of
-        `OnlineDecoder`, such as `rest` and `threshold`.
+        `OnlineDecoder`, such as `rest`, `rest_seconds` and `threshold`.
     """
     start = start_model(model, public_subjects)
     pipeline = Pipeline(start, [class_named(name, start.classes) for name in classes], parts.default_clock(), **options)

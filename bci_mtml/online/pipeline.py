@@ -23,7 +23,7 @@ from bci_mtml.online.defaults import MAX_GAP, MAX_LAG, TIMEOUT
 from bci_mtml.online.sink import HEARTBEAT_SECONDS, CommandEvent, Observer, Sink
 from bci_mtml.online.source import Clock, Cue, CueSource, Signal, SignalInfo, Source
 from bci_mtml.online.sources.reader import UNIT_SECONDS, SignalReader, joined
-from bci_mtml.online.start_model import StartModel, StoredModel, check_rate, class_named
+from bci_mtml.online.start_model import StartModel, StoredModel, check_rate, rest_class
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class Pipeline:
         if start.stored:  # so that a wrong option is refused before the search
             OnlineDecoder(start.stored, rest=rest, **decoder_options)
         self.start = start
-        self.rest = None if rest is None else class_named(rest, start.classes)
+        self.rest = rest_class(rest, decoder_options.get("rest_seconds"), start.classes)
         self.commands = start.chosen(wanted, self.rest)
         self.clock = clock
         self.decoder_options = decoder_options

@@ -19,7 +19,8 @@ from bci_mtml.estimators.public import CLASSES, DEFAULT_SUBJECTS, public_cohort
 
 logger = logging.getLogger(__name__)
 
-REST_REMEDY = " Fit or calibrate a model with trials of rest."
+REST = "rest"
+_REST_REMEDY = " Fit or calibrate a model with trials of rest, or learn rest from sitting still with `rest_seconds=`."
 
 
 class StartModel:
@@ -123,6 +124,13 @@ def class_named(label: object, classes: Sequence[str], remedy: str = "") -> str:
     if (name := group_name(label)) not in (names := list(map(group_name, classes))):
         raise InputError(f"Unknown class {label}: the model has {', '.join(classes)}.{remedy}")
     return classes[names.index(name)]
+
+
+def rest_class(rest: object, rest_seconds: float | None, classes: Sequence[str]) -> str | None:
+    """The model's class for rest. With `rest_seconds` that is by default "rest", and there need not be one."""
+    if rest_seconds and rest in (None, REST):
+        return REST if REST in classes else None
+    return None if rest is None else class_named(rest, classes, _REST_REMEDY)
 
 
 def check_rate(sfreq: float, preparation: Preparation, where: str) -> None:

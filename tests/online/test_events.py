@@ -162,7 +162,7 @@ def test_a_window_of_a_whole_trial_is_decided_and_scored_as_offline(recording):
     settings = {"sessions": ["1"], "preparation": Preparation(window=(0, 4.5), causal=True)}
     trials = load_trials("demo", subjects=["3"], **settings)
     model = MultitaskDecoder().fit(trials.select(trials.run != "3"))
-    online = OnlineDecoder(model, memory=0)
+    online = OnlineDecoder(model, memory=0, window=4.5)
     for onset in recording.annotations.onset[:5]:  # four seconds apart, so that they overlap
         online.cue(None, onset)
     decisions = online.push(recording.get_data(stop=23 * 128))

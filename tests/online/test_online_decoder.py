@@ -42,8 +42,13 @@ def test_recentring_smoothing_and_abstention_match_a_naive_loop(personal, signal
     sections = butter(4, (8, 30), "bandpass", fs=SFREQ, output="sos")
     filtered = np.array([sosfilt(sections, row, zi=sosfilt_zi(sections) * row[0])[0] for row in signal])
     session, mean, expected = personal.start_session(memory=10), None, []
+    shown = [None, None]
     for end in range(WINDOW, signal.shape[1] + 1, STEP):
-        own = session.predict_proba(filtered[None, :, end - WINDOW : end], adapt=end % WINDOW == 0)[0]
+        own = session.predict_proba(window := filtered[None, :, end - WINDOW : end], adapt=False)[0]
+        if end % WINDOW == 0:
+            shown.append(own.argmax() if own.max() >= 0.5 else None)
+            if shown[-1] is None or len(set(shown[-3:])) > 1:  # a held command is kept out of the centre
+                session.predict_proba(window, adapt=True)
         mean = own if mean is None else own + np.exp(-0.125 / 0.5) * (mean - own)
         expected.append(mean)
     decisions = OnlineDecoder(personal, memory=20, smoothing=0.5, threshold=0.5).push(signal)
@@ -222,6 +227,9 @@ def test_late_cues_count_and_spoilt_ones_are_named(cohort, signal, caplog):
         ({"rest": "idle"}, "Unknown class idle"),
         ({"false_activations": 1}, "needs `rest=`"),
         ({"rest": "feet", "false_activations": 0}, "false_activations must be"),
+        ({"rest": "idle", "rest_seconds": 30}, "Unknown class idle"),
+        ({"rest_seconds": -1}, "must be from 1 to 600"),
+        ({"window": 3}, "window must be from 0.5 to 2,"),
         ({"threshold": 70}, "threshold must be from 0 to 1"),
         ({"step": 0}, "step must be"),
         ({"smoothing": np.nan}, "smoothing must be"),

@@ -1,79 +1,138 @@
+"""Rest and held commands through `OnlineDecoder` and `stream`."""
+
+import json
+
 import numpy as np
 import pytest
-from scipy.signal import lfilter
-from scipy.special import softmax
 
-from bci_mtml import MultitaskDecoder
+from bci_mtml import InputError, MultitaskDecoder
+from bci_mtml.cli.main import main
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.files.recordings import read_recording
-from bci_mtml.online import OnlineDecoder
-from bci_mtml.online.decoding.commands import RestGate, Selector
+from bci_mtml.online import OnlineDecoder, listen
+from bci_mtml.online.sources.simulated import SimulatedSubject, simulated_trials
 
-REST, LEFT, RIGHT, EITHER = [0.9, 0.05, 0.05], [0.05, 0.9, 0.05], [0.05, 0.05, 0.9], [0.04, 0.45, 0.51]
-
-
-def said(windows, accepted=2.5, step=0.125, threshold=0, gate=None):
-    """A letter a window: a dot at rest, a question mark if unsure, or the command."""
-    selector = Selector(0, gate or RestGate(0, accepted, 2))
-    answers = [selector(np.array(own), step, threshold)[1:] for own in windows]
-    return "".join({"rest": ".", "unsure": "?"}.get(status) or " LR"[best] for best, status in answers)
+HANDS = ("left_hand", "right_hand")
 
 
-def restless(count, bias=0.0):
-    """Probabilities that wander as slowly as those of overlapping windows."""
-    scores = lfilter(np.ones(16) / 4, 1, np.random.default_rng(0).normal(size=(count, 3)), axis=0)
-    return softmax(scores - [bias - 1, 0, 0], axis=1)
+def fitted(classes, window=(0.5, 2.5)):
+    """On the simulated person's own trials."""
+    trials = simulated_trials(6, classes, Preparation(window=window, causal=True))
+    return MultitaskDecoder(features="covariance").fit(trials)
 
 
-def test_a_command_starts_after_the_dwell_lasts_and_ends_at_once():
-    assert said([REST] * 20 + [LEFT] * 400 + [REST] * 5) == "." * 25 + "L" * 395 + "." * 5
-    assert said([REST] * 20 + [LEFT] * 5 + [REST] * 5) == "." * 30
-    assert said([REST, LEFT, LEFT, LEFT, REST], step=0.5) == "...L."
+@pytest.fixture(scope="module")
+def with_rest():
+    return fitted((*HANDS, "rest"))
 
 
-def test_a_running_command_gives_way_only_to_a_clear_one():
-    assert said([LEFT] * 7 + [EITHER] * 3 + [RIGHT] * 2) == ".....LLLLLRR"
-    assert said([EITHER] * 7 + [RIGHT], threshold=0.6) == ".....??R"
+@pytest.fixture(scope="module")
+def hands_only():
+    return fitted(HANDS)
 
 
-def test_accepting_fewer_false_activations_gives_fewer():
-    counts = [len(said(restless(5000), accepted).replace(".", " ").split()) for accepted in (0.5, 2.5, 10)]
-    assert counts[0] < counts[1] / 1.5 < counts[2] / 1.5**2
+def imagine(online, *stretches):
+    """The decisions of each (class or None, seconds)."""
+    person, found = SimulatedSubject(seed=0), []
+    for person.imagining, seconds in stretches:
+        found.append(online.push(person.signal(round(seconds * online.sfreq))))
+    return found
 
 
-def test_a_bolder_model_fires_no_more_often():
-    windows = restless(4000)
-    bolder = softmax(1.6 * np.log(windows), axis=1)
-    usual, bold = (len(said(own).replace(".", " ").split()) for own in (windows, bolder))
-    assert bold == pytest.approx(usual, rel=0.25)
+def labels(decisions):
+    return {decision.label for decision in decisions}
 
 
-def test_cued_rest_reins_in_a_model_that_fires_too_often_and_loosens_none():
-    def active(bias, n_cued):
-        gate, windows = RestGate(0, 2.5, 2), restless(4000, bias)
-        for window in windows[: 20 * n_cued : 20]:
-            gate.note_rest(window)
-        return np.mean([letter != "." for letter in said(windows[2000:], gate=gate)])
+def test_after_sitting_still_a_command_is_held_for_ten_seconds_and_rest_is_left_alone(with_rest):
+    online = OnlineDecoder(with_rest, rest_seconds=20, false_activations=0.5, step=0.25)
+    sitting, held, after = imagine(online, (None, 20), ("right_hand", 10), (None, 8))
+    assert {decision.status for decision in sitting} == {"rest"} and online.rested_seconds == 20
+    assert labels(held[10:]) == {"right_hand"} and labels(after[8:]) == {None}
+    assert [(event.kind, event.label) for event in online.take_events()] == [
+        ("start", "right_hand"),
+        ("end", "right_hand"),
+    ]
+    assert all(decision.evidence == dict.fromkeys(HANDS, 0) for decision in sitting)
+    assert any(0 < decision.evidence["right_hand"] < 1 for decision in held) and held[-1].evidence["right_hand"] == 1
 
-    assert active(2, 100) < active(2, 0) / 4
-    assert active(-1, 100) <= active(-1, 0)
+
+def test_a_model_with_no_class_for_rest_learns_it_from_sitting_still(hands_only):
+    online = OnlineDecoder(hands_only, rest_seconds=20, step=0.25)
+    _, resting, held = imagine(online, (None, 20), (None, 20), ("right_hand", 10))
+    assert (online.rest, online.classes_, online.commands) == ("rest", HANDS, HANDS)
+    assert np.mean([decision.status == "rest" for decision in resting]) > 0.8
+    assert labels(held[8:]) - {None} == {"right_hand"}
 
 
-@pytest.mark.slow
-def test_rest_is_no_label_and_no_fault_and_its_cues_reach_the_gate(personal, recording, unseen):
-    def decisions(as_rest):
-        online = OnlineDecoder(personal, rest="tongue", step=0.5)
-        online._model.learn = lambda *_: True  # the model stays as it is, so only the gate can differ
-        for onset, label in zip(recording.annotations.onset, unseen.y, strict=True):
-            online.cue("tongue" if as_rest else label, onset)
-        return online.push(recording.get_data()), online.take_trials()
+def test_sitting_still_can_begin_at_any_time_and_be_cancelled(with_rest):
+    online = OnlineDecoder(with_rest, rest="rest", step=0.5)
+    imagine(online, (None, 8), ("right_hand", 4))
+    assert online.command and online.rest_progress is None
+    online.sit_still(10)
+    assert not online.command and online.rest_progress == 0
+    assert labels(imagine(online, ("right_hand", 5))[0]) == {None} and online.rest_progress == pytest.approx(0.5)
+    online.sit_still(0)
+    assert online.rest_progress is None and online.rested_seconds == 0
 
-    (usual, trials), (wary, _) = decisions(False), decisions(True)
-    assert {own.label for own in usual} == {None, "feet", "left_hand", "right_hand"}
-    assert all((own.status == "rest") == (own.label is None) and not own.fault for own in usual)
-    assert all(trial.predicted != "tongue" for trial in trials if trial.label != "tongue")
-    assert sum(own.status == "ok" for own in wary) < 0.7 * sum(own.status == "ok" for own in usual)
+
+def test_a_restored_state_takes_the_place_of_sitting_still(with_rest):
+    first, second = (OnlineDecoder(with_rest, rest_seconds=10, step=0.5) for _ in range(2))
+    imagine(first, (None, 10))
+    second.restore_rest({})
+    assert second.rest_progress == 0
+    second.restore_rest(json.loads(json.dumps(first.rest_state())))
+    assert (second.rest_progress, second.rested_seconds, second.rest_state()) == (None, 10, first.rest_state())
+    plain = OnlineDecoder(with_rest)
+    assert plain.rest_state() == {}
+    with pytest.raises(InputError, match="knows no rest"):
+        plain.sit_still()
+
+
+def test_the_centre_follows_a_held_command_only_briefly_unless_it_never_ends(hands_only, monkeypatch):
+    online, followed = OnlineDecoder(hands_only, subject="6", step=0.5), []
+    read = online._model.read
+
+    def noting(window, follow=False):
+        followed.extend([online.seconds] * follow)
+        return read(window, follow)
+
+    monkeypatch.setattr(online._model, "read", noting)
+    assert labels(imagine(online, ("right_hand", 24))[0][:20]) == {"right_hand"}
+    assert followed == [2, 4, 14, 16, 18, 20, 22, 24]
+
+
+def test_a_model_of_whole_trials_decides_on_two_seconds_and_scores_trials_whole():
+    model = fitted(HANDS, (0.5, 4.5))
+    short, whole = (OnlineDecoder(model, subject="6", step=0.5, window=window) for window in (None, 4))
+    answers = []
+    for online in (short, whole):
+        online.cue(None, 8)
+        answers.append(imagine(online, ("left_hand", 8), ("right_hand", 5))[1][3].probabilities[1])
+    assert (short.window_samples, whole.window_samples) == (256, 512) and answers[0] > answers[1]
+    # The centres differ only in when they were moved.
+    np.testing.assert_allclose(short.take_trials()[0].probabilities, whole.take_trials()[0].probabilities, atol=0.05)
+
+
+def test_rest_is_no_answer_to_a_commands_cue(with_rest):
+    online = OnlineDecoder(with_rest, rest="rest", subject="6", step=1)
+    for label, time in ((None, 2), ("left_hand", 2), ("rest", 2)):
+        online.cue(label, time)
+    imagine(online, (None, 5))
+    assert [trial.predicted == "rest" for trial in online.take_trials()] == [True, False, True]
+
+
+def test_stream_and_listen_begin_by_sitting_still(model_file, recording, lab, capsys):
+    lab.play(recording, 20)
+    options = ["--source", "amp", "--step", "0.5", "--rest-seconds", "10", "--duration", "18"]
+    assert main(["stream", model_file, *options]) == 0
+    output = capsys.readouterr()
+    lines = list(map(json.loads, output.out.splitlines()))
+    assert not any(any(line["evidence"].values()) for line in lines if line["end"] <= 1280)
+    assert any(lines[-1]["evidence"].values()) and output.err.index("Sit still") < output.err.index("is over")
+    lab.play(recording, 20)
+    with listen(model_file, source="amp", step=0.5, rest_seconds=20, duration=18) as events:
+        assert not list(events)
 
 
 @pytest.mark.filterwarnings("ignore::bci_mtml.SignalWarning")

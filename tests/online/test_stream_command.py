@@ -60,7 +60,7 @@ def test_the_public_cohort_learns_from_a_headset_without_its_labels(physionet, l
     raw.load_data().resample(250).apply_function(lambda row: row * (raw.times < 30), picks="Pz")
     lab.play(raw, 60)
     options = "--public-subjects 2 --learn --rest rest --events T1=left_hand,T2=right_hand,T0=unlabelled"
-    lines, messages = stream("public", *options.split())
+    lines, messages = stream("public", *options.split(), "--false-activations", 8)
     assert set(lines[0]["probabilities"]) == {"left_hand", "right_hand", "rest"} and lines[0]["end"] == 500
     assert {(line["status"], line["label"] is None) for line in lines} == {("ok", False), ("rest", True)}
     assert (lines[-1]["format"], lines[-1]["channels"], lines[-1]["troubles"]) == (1, ["Pz"], {"Pz": "flat"})

@@ -79,6 +79,13 @@ class AdaptiveModel:
             self._session.decode(window.covariance, follow=True, without=list(bad))
         return Reading(probabilities, troubles, gain)
 
+    def scores_of(self, probabilities: Array) -> Array:
+        return self._session.scores_of(probabilities)
+
+    @property
+    def is_settled(self) -> bool:
+        return self._session.is_settled
+
     def learn(self, window: Window, label: int) -> bool:
         if sound := self._session.learn(window.covariance, label, list(self._bad(window))):
             self.learned[label] += 1

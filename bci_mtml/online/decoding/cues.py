@@ -6,7 +6,6 @@ from collections import deque
 from dataclasses import replace
 
 from bci_mtml.online.decoding.adaptive_model import AdaptiveModel
-from bci_mtml.online.decoding.commands import RestGate
 from bci_mtml.online.decoding.decision import Fault, ScoredTrial
 from bci_mtml.online.decoding.windows import Windows
 from bci_mtml.preprocessing.findings import SignalWarning
@@ -20,9 +19,9 @@ _PATIENCE = 20  # seconds of signal without a cue
 class CuedTrials:
     """With `follow`, the trials that are learned also move the centre."""
 
-    def __init__(self, classes: tuple[str, ...], gate: RestGate | None, *, learn: bool, follow: bool) -> None:
+    def __init__(self, classes: tuple[str, ...], rest: str | None, *, learn: bool, follow: bool) -> None:
         self._classes = classes
-        self._gate = gate
+        self._rest = rest
         self._learns = learn
         self._follows = follow
         self._waiting: list[ScoredTrial] = []
@@ -62,16 +61,14 @@ class CuedTrials:
         return self._learns or trial.label is not None
 
     def _learn(self, trial: ScoredTrial, windows: Windows, end: int, model: AdaptiveModel) -> ScoredTrial:
-        window = windows.ending_at(end)
+        window = windows.ending_at(end, windows.length)
         outcome, troubles, _ = model.read(window, follow=self._follows and self._is_wanted(trial))
         if window is None or isinstance(outcome, Fault):
             return replace(trial, problem=f"its window has {outcome}")
         label = -1 if trial.label is None else self._classes.index(trial.label)
         candidates = outcome.copy()
-        if self._gate and label == self._gate.rest:
-            self._gate.note_rest(outcome)
-        elif self._gate and label >= 0:
-            candidates[self._gate.rest] = -1
+        if self._rest in self._classes and trial.label not in (None, self._rest):
+            candidates[self._classes.index(self._rest)] = -1
         trial = replace(trial, probabilities=outcome, predicted=self._classes[candidates.argmax()])
         if not self._is_wanted(trial):
             return trial

@@ -53,6 +53,7 @@ class Decision:
     status : "ok" with a label, "unsure" below the threshold, "rest", or else the fault in the signal.
     probabilities : smoothed, in the order of `classes_`; all equal during a fault.
     window_probabilities : those of this window alone; None during a fault.
+    evidence : with `rest`, how far each command is on the way to its start, from 0 to 1. It is 1 while that runs.
     channels : those at fault. Unless the status is a fault too, the window was decoded without them.
     troubles : what is wrong with each of those.
     gain : the signal's amplitude over the model's, where the two are far apart; otherwise 1.
@@ -65,6 +66,7 @@ class Decision:
     status: Status
     probabilities: Array
     window_probabilities: Array | None = None
+    evidence: Mapping[str, float] = field(default_factory=dict)
     channels: tuple[str, ...] = ()
     troubles: Troubles = field(default_factory=dict)
     gain: float = 1.0

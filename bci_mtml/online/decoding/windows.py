@@ -48,12 +48,12 @@ class Windows:
         kept = self._settling + self.length + self.step + round(_LATE_CUE_SECONDS * sfreq)
         self.history = History(len(model.ch_names_ or ()), kept, sections, first)
 
-    def ending_at(self, end: int) -> Window | None:
-        """None if there is a gap in it, or in the time before it in which the filter settles."""
-        span = self.history.span(end - self.length - self._settling, end)
+    def ending_at(self, end: int, length: int) -> Window | None:
+        """No longer than a trial's. None if there is a gap in it, or before it while the filter settles."""
+        span = self.history.span(end - length - self._settling, end)
         if span.after_gap.any():
             return None
-        covariance = sample_covariances(span.filtered[None, :, -self.length :], self._features, self.sfreq)[0]
+        covariance = sample_covariances(span.filtered[None, :, -length:], self._features, self.sfreq)[0]
         powers = covariance.diagonal(axis1=1, axis2=2)[: self._features.n_broad_views].sum(axis=0)[: len(span.raw)]
         return Window(covariance, sample_faults(span.raw, powers))
 

@@ -22,4 +22,6 @@ class JsonLines(Observer):
     def on_decision(self, decision: Decision) -> None:
         line = {"format": FORMAT_VERSION, **{name: getattr(decision, name) for name in _FIELDS}}
         line["probabilities"] = dict(zip(self._classes, decision.probabilities.tolist(), strict=True))
+        if decision.evidence:
+            line["evidence"] = decision.evidence
         print(json.dumps(line | {"simulated": self._simulated}, allow_nan=False), file=self._file, flush=True)

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 
 from bci_mtml.data.units import UNIT_HINT
+from bci_mtml.online.decoder import OnlineDecoder
 from bci_mtml.online.decoding.decision import Decision, ScoredTrial
 from bci_mtml.online.sink import Observer
 from bci_mtml.online.source import Cue
@@ -23,11 +24,17 @@ class StatusLog(Observer):
         self._without: Counter[str] = Counter()
         self._hits: Counter[bool] = Counter()
         self._skipped = 0
+        self._decoder: OnlineDecoder | None = None
+        self._is_sitting = False
         self._fault: str | None = None
         self._troubled_at: dict[str, float] = {}
         self._seen_at: dict[str, float] = {}
 
+    def on_start(self, decoder: OnlineDecoder, simulated: bool) -> None:
+        self._decoder = decoder
+
     def on_decision(self, decision: Decision) -> None:
+        self._note_sitting(bool(self._decoder and self._decoder.rest_progress is not None))
         fault = decision.status if decision.fault else None
         if fault and fault != self._fault:
             logger.warning("Abstaining: %s.%s", decision.fault, _HINTS.get(fault, ""))
@@ -63,6 +70,13 @@ class StatusLog(Observer):
         """What comes and goes is told once, until it has stayed away for a while."""
         last, self._seen_at[topic] = self._seen_at.get(topic, -math.inf), time
         return abs(time - last) > _QUIET_SECONDS
+
+    def _note_sitting(self, is_sitting: bool) -> None:
+        if is_sitting and not self._is_sitting:
+            logger.info("Sit still with open eyes, and imagine no movement.")
+        elif self._is_sitting and not is_sitting:
+            logger.info("Sitting still is over. Commands can start now.")
+        self._is_sitting = is_sitting
 
     def _note_channels(self, decision: Decision) -> None:
         self._without.update(decision.channels)

@@ -90,6 +90,8 @@ class TerminalView(Observer, logging.Handler):
             return "Waiting for the first full window"
         if decision.fault:
             return f"No decision: {decision.fault}"
+        if (progress := self._decoder.rest_progress) is not None:
+            return f"Sit still: {progress:.0%} done"
         if decision.status == "rest":
             return "At rest"
         if decision.label is None:

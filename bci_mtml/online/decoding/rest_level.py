@@ -1,0 +1,167 @@
+"""What the commands' scores are at rest: their level, and the noise about it.
+
+The constants come from PhysioNet's imagined hands and feet and executed hands (`benchmarks/control.py design`).
+"""
+
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bci_mtml.core.errors import InputError
+from bci_mtml.core.types import Array
+
+STATE_VERSION = 1
+LONGEST_HOLD = 12.0  # seconds; a command that stands for longer is more likely a change in the signal
+
+# Time constants of the level, in seconds. A command that goes unanswered looks like a rise, so it rises more slowly.
+_FALLING, _RISING = 4.0, 8.0
+_BETWEEN_COMMANDS = 40.0
+_SHARE_WHILE_HELD = 0.16  # of the pace at which it rises at rest
+_FIRST_SECONDS = 1.0  # what a level that was not measured in this stream is worth
+
+_USUAL_NOISE, _USUAL_WINDOW = 0.4, 2.0  # of a score against rest, times the root of the number of classes
+_STRANGER_NOISE = 0.6  # of that: a cohort's scores are smaller
+_PRIOR_SECONDS, _STRANGER_PRIOR_SECONDS = 20.0, 10.0  # what these are worth
+_NOISE_SECONDS = 60.0  # the time constant of the person's own
+_LAG = 1.0  # seconds between the scores whose difference shows the noise
+_LARGEST_CHANGE = 1.5  # times the noise; more is the start or the end of a command
+_LEAST_NOISE = 1e-3
+_USUAL_VARIANCE, _USUAL_VARIANCE_SECONDS = 1.2, 30.0  # of true rest, over the squared noise; and what that is worth
+_MOST_RESTLESS = 2.0
+
+
+class RestLevel:
+    """Follows scores against rest, one for each command. `window` is the length of their windows, in seconds.
+
+    `is_known` says that the model was calibrated on this person.
+
+    Attributes
+    ----------
+    means : each command's score at rest.
+    noise : the scores' standard deviation, as their changes within a second show it.
+    restlessness : how many times wider than that they wandered while the person sat still; at least 1.
+    rested_seconds : for how long the person did.
+    """
+
+    def __init__(self, commands: Sequence[str], has_rest_class: bool, window: float, is_known: bool = True) -> None:
+        self._commands = list(commands)
+        self._window = window
+        self.means: Array = np.zeros(len(commands))
+        self.noise = _USUAL_NOISE * math.sqrt(_USUAL_WINDOW / window / (len(commands) + has_rest_class))
+        if not has_rest_class:  # a score against the mean of all has half the spread
+            self.noise /= 2
+        if not is_known:
+            self.noise *= _STRANGER_NOISE
+        self.restlessness = 1.0
+        self.rested_seconds = 0.0
+        self._level_seconds = _FIRST_SECONDS * is_known
+        self._noise_seconds = _PRIOR_SECONDS if is_known else _STRANGER_PRIOR_SECONDS
+        self._clock = 0.0
+        self._earlier: deque[tuple[float, Array]] = deque()
+
+    def reset(self) -> None:
+        """The next scores do not continue the last."""
+        self._earlier.clear()
+
+    @property
+    def is_usable(self) -> bool:
+        """A stranger's first scores are far from any level that could be guessed."""
+        return self._level_seconds >= _FIRST_SECONDS
+
+    def deviations(self, scores: Array) -> Array:
+        """Above the level, in standard deviations of rest."""
+        return (scores - self.means) / (self.noise * self.restlessness)
+
+    def follow_level(self, scores: Array, elapsed: float, busy_seconds: float) -> None:
+        """`busy_seconds` is for how long commands have been running without a break."""
+        residuals = scores - self.means
+        if busy_seconds > LONGEST_HOLD:
+            self.means = self.means + residuals * min(1, elapsed / _RISING)
+            return
+        slowed = elapsed * (_SHARE_WHILE_HELD if busy_seconds else 1)
+        if (common := float(residuals.sum()) / len(residuals)) > 0:
+            self._level_seconds += slowed
+            shift = common * min(1, slowed / min(self._level_seconds, _RISING))
+        else:  # one command's fall must not pull another's level below its score, which would start that one
+            self._level_seconds += elapsed
+            shift = np.clip(residuals, common, 0) * min(1, elapsed / min(self._level_seconds, _FALLING))
+        self.means = self.means + shift + (residuals - common) * (slowed / _BETWEEN_COMMANDS)
+
+    def follow_noise(self, scores: Array, elapsed: float) -> None:
+        self._clock += elapsed
+        earlier = self._earlier
+        earlier.append((self._clock, scores))
+        while len(earlier) > 2 and self._clock - earlier[1][0] >= _LAG:
+            earlier.popleft()
+        if (lag := self._clock - earlier[0][0]) < _LAG:
+            return
+        # The mean absolute difference of two normal scores whose windows overlap.
+        expected = math.sqrt(4 / math.pi * min(1, lag / self._window))
+        change = float(np.abs(scores - earlier[0][1]).sum()) / len(scores) / expected
+        self._noise_seconds = min(self._noise_seconds + elapsed, _NOISE_SECONDS)
+        self.noise += (min(change, _LARGEST_CHANGE * self.noise) - self.noise) * elapsed / self._noise_seconds
+        self.noise = max(self.noise, _LEAST_NOISE)
+
+    def set_from(self, step: "SittingStill") -> None:
+        scores = np.array(step.scores)
+        self.means = scores.mean(axis=0)
+        excess = float(scores.var(axis=0).mean()) / self.noise**2 / _USUAL_VARIANCE - 1
+        trust = step.kept_seconds / (step.kept_seconds + _USUAL_VARIANCE_SECONDS)
+        self.restlessness = min(math.sqrt(1 + trust * max(0, excess)), _MOST_RESTLESS)
+        self.rested_seconds = step.seconds
+        self._level_seconds = _FIRST_SECONDS + step.kept_seconds
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "format": STATE_VERSION,
+            "levels": dict(zip(self._commands, self.means.tolist(), strict=True)),
+            "noise": self.noise,
+            "restlessness": self.restlessness,
+            "rested_seconds": self.rested_seconds,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        remedy = "Go on without it, and sit still again."
+        if not isinstance(state, Mapping) or state.get("format") != STATE_VERSION:
+            raise InputError(f"The state of rest is damaged, or from a later release. {remedy}")
+        if not isinstance(levels := state.get("levels"), Mapping) or set(levels) != set(self._commands):
+            raise InputError(f"The state of rest is not for the commands {', '.join(self._commands)}. {remedy}")
+        means = [levels[name] for name in self._commands]
+        noise, restlessness, seconds = (state.get(key, math.nan) for key in ("noise", "restlessness", "rested_seconds"))
+        numbers = (*means, noise, restlessness, seconds)
+        are_finite = all(type(number) in (int, float) and abs(number) < 1e6 for number in numbers)
+        if not (are_finite and noise >= _LEAST_NOISE and 1 <= restlessness <= _MOST_RESTLESS and seconds >= 0):
+            raise InputError(f"The state of rest holds a value that is missing or out of range. {remedy}")
+        self.means = np.array(means, float)
+        self.noise = float(noise)
+        self.restlessness = float(restlessness)
+        self.rested_seconds = float(seconds)
+        self._level_seconds = _FIRST_SECONDS
+
+
+class SittingStill:
+    """Collects the scores of `seconds` of rest. The first third is left out, while the person and the centre settle.
+
+    If faults leave less than a third to use, it goes on until it has that much.
+    """
+
+    def __init__(self, seconds: float, window: float) -> None:
+        self.seconds = seconds
+        self.scores: list[Array] = []
+        self.kept_seconds = 0.0
+        self._window = window
+        self._passed = 0.0
+
+    @property
+    def progress(self) -> float:
+        return min(1, self._passed / self.seconds, 2 / 3 + self.kept_seconds / self.seconds)
+
+    def add(self, scores: Array | None, elapsed: float) -> None:
+        """`scores` are None for a window with a fault."""
+        self._passed += elapsed
+        if scores is not None and self._passed > max(self.seconds / 3, self._window):
+            self.scores.append(scores)
+            self.kept_seconds += min(elapsed, self._window)
