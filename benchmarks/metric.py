@@ -30,7 +30,7 @@ from bci_mtml.datasets.vectors import load_vectors
 from bci_mtml.evaluation.methods.vector_methods import VECTOR_METHODS
 from bci_mtml.evaluation.protocols import random_splits
 from bci_mtml.evaluation.studies.eeg_study import EEGStudy
-from bci_mtml.evaluation.studies.vector_study import Part, VectorStudy, prepared_split, training_mask
+from bci_mtml.evaluation.studies.vector_study import TaskSamples, VectorStudy, prepared_split, training_mask
 from bci_mtml.metric import FrobeniusMetric, MultitaskMetric, MultitaskMetricClassifier, diagnose
 from bci_mtml.metric.objective.geometry import GEOMETRIES
 from bci_mtml.metric.objective.margin_losses import PAIR_THRESHOLD, logistic
@@ -136,7 +136,7 @@ def retraction(options: argparse.Namespace) -> None:
     fits = {name: ("vector", prepared_split(data, 0.1, 0, 0)[0]) for name, data in sets.items()}
     trials = load_trials(Path(options.folder) / "iv2a-covariances.npz")
     rows = np.concatenate([*next(random_splits(trials, 0.1, 1, 0)).train.values()])
-    fits["IV-2a"] = "one-sided", Part(trials.X[rows], trials.y[rows], trials.subject[rows])
+    fits["IV-2a"] = "one-sided", TaskSamples(trials.X[rows], trials.y[rows], trials.subject[rows])
     for (name, (geometry, train)), rank in product(fits.items(), (2, 10, None)):
         seconds = {}
         for solver in ("factors", "retraction"):

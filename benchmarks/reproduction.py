@@ -29,7 +29,7 @@ from bci_mtml.datasets.vectors import is_vector_source, load_vectors
 from bci_mtml.evaluation.analysis.statistics import confidence_interval
 from bci_mtml.evaluation.methods.vector_methods import VECTOR_METHODS
 from bci_mtml.evaluation.protocols import random_splits
-from bci_mtml.evaluation.studies.vector_study import Part, prepared_split
+from bci_mtml.evaluation.studies.vector_study import TaskSamples, prepared_split
 from bci_mtml.metric import MultitaskMetric
 from bci_mtml.metric.voting.heads import nearer_wins_ties
 from bci_mtml.preprocessing.recentring import Centre
@@ -90,11 +90,13 @@ def claims(options: argparse.Namespace) -> None:
         show(rows, PAIRS[figure], "train_ratio", figure == "figure-1")
 
 
-def rows_of(part: Part, rows: Array) -> Part:
-    return Part(*(field[rows] for field in part))
+def rows_of(part: TaskSamples, rows: Array) -> TaskSamples:
+    return TaskSamples(*(field[rows] for field in part))
 
 
-def each_task(train: Part, test: Part, fit: Callable[[Part], Callable[[Array], Array]]) -> pd.Series:
+def each_task(
+    train: TaskSamples, test: TaskSamples, fit: Callable[[TaskSamples], Callable[[Array], Array]]
+) -> pd.Series:
     """Accuracy by task. `fit` gives a function from samples to class scores."""
     accuracy = {}
     for task in np.unique(train.tasks):
@@ -104,11 +106,11 @@ def each_task(train: Part, test: Part, fit: Callable[[Part], Callable[[Array], A
     return pd.Series(accuracy)
 
 
-def under_metric(learner: MultitaskMetric, train: Part, test: Part) -> pd.Series:
+def under_metric(learner: MultitaskMetric, train: TaskSamples, test: TaskSamples) -> pd.Series:
     """With the vote that the figures use for this kind of data."""
     fitted = clone(learner).fit(*train)
 
-    def vote(training: Part) -> Callable[[Array], Array]:
+    def vote(training: TaskSamples) -> Callable[[Array], Array]:
         embed = partial(fitted.transform, tasks=training.tasks[0])
         count = 3 if learner.geometry == "vector" else round(len(training.y) ** 0.5)
         head = KNeighborsClassifier(count, weights=nearer_wins_ties, algorithm="brute").fit(
@@ -119,7 +121,7 @@ def under_metric(learner: MultitaskMetric, train: Part, test: Part) -> pd.Series
     return each_task(train, test, vote)
 
 
-def cross_validated(learner: MultitaskMetric, train: Part) -> MultitaskMetric:
+def cross_validated(learner: MultitaskMetric, train: TaskSamples) -> MultitaskMetric:
     """The best of nine settings in three folds of the training rows. Every learner gets the same nine."""
     strata = np.char.add(train.tasks.astype(str), train.y.astype(str))
     folds = [(rows_of(train, a), rows_of(train, b)) for a, b in StratifiedKFold(3).split(strata, strata)]
@@ -135,20 +137,20 @@ def cross_validated(learner: MultitaskMetric, train: Part) -> MultitaskMetric:
     return max(candidates, key=lambda candidate: np.mean([under_metric(candidate, *fold).mean() for fold in folds]))
 
 
-def eeg_parts(source: str, split: int, recentre: bool) -> tuple[Part, Part]:
+def eeg_parts(source: str, split: int, recentre: bool) -> tuple[TaskSamples, TaskSamples]:
     trials = load_trials(source)
     *_, rows = random_splits(trials, RATIO, split + 1, 0)
     X = trials.X.astype(float)
     for name, training_rows in rows.train.items() if recentre else ():
         X[trials.subject == name] = Centre.converged(X[training_rows]).whitened(X[trials.subject == name])
-    whole = Part(X, trials.y, trials.subject)
+    whole = TaskSamples(X, trials.y, trials.subject)
     return rows_of(whole, np.concatenate([*rows.train.values()])), rows_of(whole, np.concatenate([*rows.test.values()]))
 
 
-def eeg_baselines(train: Part, test: Part) -> Iterator[tuple[str, pd.Series]]:
+def eeg_baselines(train: TaskSamples, test: TaskSamples) -> Iterator[tuple[str, pd.Series]]:
     """CSP and the log-Euclidean points, each under the other's kind of head too."""
 
-    def csp_vote(training: Part) -> Callable[[Array], Array]:
+    def csp_vote(training: TaskSamples) -> Callable[[Array], Array]:
         csp = TunedCSP().fit(training.X, training.y).pipeline_[0]
         return Neighbours().memorise(training.X, training.y, csp.transform).predict_proba
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bci_mtml.cli.data_options import DATA_HELP, add_data_options, check_output
-from bci_mtml.cli.models import MODEL_HELP, Model, add_public_options
+from bci_mtml.cli.models import MODEL_HELP, ModelArgument, add_public_options
 from bci_mtml.data.trials import UNLABELLED, Trials, in_order
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from bci_mtml.data.inputs import only_subject
 
-    model = Model(args)
+    model = ModelArgument(args)
     (trials,) = model.read()
     check_output(args.out)
     trials = _as_one_person(trials) if trials.named_after_files else trials

@@ -49,7 +49,7 @@ def model_from(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
     return decoder.select_channels(args.channels) if args.channels else decoder
 
 
-class Model:
+class ModelArgument:
     """`args.model`, which reads `args.data` as it needs it, and gives a decoder for any of those trials.
 
     `stored` is the decoder of a model file, and None for the public cohort.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bci_mtml import __version__
 from bci_mtml.cli.data_options import DATA_HELP, add_data_options, check_output
-from bci_mtml.cli.models import MODEL_HELP, Model, add_public_options
+from bci_mtml.cli.models import MODEL_HELP, ModelArgument, add_public_options
 from bci_mtml.cli.wording import with_flags
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import UNLABELLED, Trials
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
 
     if args.learn and args.adapt is False:
         raise InputError("--learn needs the centre to adapt. Leave out --no-adapt.")
-    model = Model(args)
+    model = ModelArgument(args)
     records = model.read(by_cap=True)
     outputs = _checked_outputs(args)
     decoded = decode_study(model, records, args)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from bci_mtml.cli.models import Model
+from bci_mtml.cli.models import ModelArgument
 from bci_mtml.core.answer_checks import label_positions
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
@@ -34,7 +34,7 @@ class Decoded(NamedTuple):
     rhythms: dict[str, list["Rhythms"]]  # for a report: by subject, one for each set of channels
 
 
-def decode_study(model: Model, records: Sequence[Trials], args: argparse.Namespace) -> Decoded:
+def decode_study(model: ModelArgument, records: Sequence[Trials], args: argparse.Namespace) -> Decoded:
     """Each of a person's sessions starts afresh, and so does each cap or other lasting condition within it."""
     study = Trials.joined([record.without_signal() for record in records])
     people = _people(model, study, args)
@@ -104,7 +104,7 @@ def _by_person_and_cap(records: Sequence[Trials]) -> Iterator[tuple[Array, Trial
         yield positions, Trials.joined([record.select(rows) for record, rows, _ in parts])
 
 
-def _people(model: Model, study: Trials, args: argparse.Namespace) -> dict[str, str | None]:
+def _people(model: ModelArgument, study: Trials, args: argparse.Namespace) -> dict[str, str | None]:
     """The model's subject for each of the data's; None for a stranger."""
     found = in_order(study.subject)
     if args.name is not None:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from bci_mtml.cohorts.cache import Entry
+from bci_mtml.cohorts.cache import CacheEntry
 from bci_mtml.cohorts.matching import (
     ChannelMatch,
     match_electrodes,
     run_alignments,
 )
-from bci_mtml.cohorts.sources import Source
+from bci_mtml.cohorts.sources import CohortSource
 from bci_mtml.cohorts.summary import Summary, summary_of
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
@@ -30,8 +30,8 @@ logger = logging.getLogger(__name__)
 
 
 def fit_shared_part(
-    source: Source, ch_names: Sequence[str] | None, classes: list[str], parameters: dict[str, Any]
-) -> Entry:
+    source: CohortSource, ch_names: Sequence[str] | None, classes: list[str], parameters: dict[str, Any]
+) -> CacheEntry:
     """One person at a time is in memory with all their covariances."""
     left_out = list[str]()
     means = dict[str, Array]()
@@ -94,7 +94,9 @@ def _recorded(summary: Summary, match: ChannelMatch, classes: list[str]) -> tupl
     return recorded, mean_of(broadband)
 
 
-def read_trials(source: Source, ch_names: Sequence[str] | None, classes: Sequence[str]) -> tuple[Trials, list[str]]:
+def read_trials(
+    source: CohortSource, ch_names: Sequence[str] | None, classes: Sequence[str]
+) -> tuple[Trials, list[str]]:
     parts = list[Trials]()
     match = None
     for person in _counted(source):
@@ -128,19 +130,19 @@ def _matched_trials(trials: Trials, match: ChannelMatch, name: str, classes: Seq
     return moved.select(np.isin(trials.y, classes))
 
 
-def _check_classes(classes: Sequence[str], present: set[str], source: Source) -> None:
+def _check_classes(classes: Sequence[str], present: set[str], source: CohortSource) -> None:
     if missing := [name for name in classes if name not in present]:
         raise _lacking(missing, source)
 
 
-def _lacking(classes: Sequence[str], source: Source) -> InputError:
+def _lacking(classes: Sequence[str], source: CohortSource) -> InputError:
     return InputError(
         f"No usable trial of {source.title} has the class {', '.join(classes)}. Give it other subjects, name its "
         "cues (`events=`), or choose other `classes=`."
     )
 
 
-def _counted(source: Source) -> Iterable[str]:
+def _counted(source: CohortSource) -> Iterable[str]:
     return tqdm(source.people, f"Reading {source.title}", unit="person", leave=False, disable=None, delay=1)
 
 

@@ -17,7 +17,7 @@ from bci_mtml.datasets.cache import CACHE_VARIABLE, cache_folder
 
 logger = logging.getLogger(__name__)
 
-Entry = tuple[dict[str, Any], dict[str, Array]]  # a header that JSON can hold, and arrays
+CacheEntry = tuple[dict[str, Any], dict[str, Array]]  # a header that JSON can hold, and arrays
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2 * 2**30
@@ -25,7 +25,7 @@ _HEADER = "bci_mtml_cohort"
 _MAKERS = ("core", "data", "datasets", "preprocessing", "metric", "decoder", "cohorts")
 
 
-def cached(kind: str, key: object, make: Callable[[], Entry]) -> Entry:
+def cached(kind: str, key: object, make: Callable[[], CacheEntry]) -> CacheEntry:
     """What `make` returned last time for this `repr(key)`."""
     identity = repr((FORMAT_VERSION, _code_digest(), mne.__version__, key))
     path = cache_folder() / f"cohort-{kind}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npz"

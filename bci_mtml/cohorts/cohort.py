@@ -13,7 +13,7 @@ from bci_mtml.cohorts.matching import (
     check_channel_list,
     check_motor_cortex,
 )
-from bci_mtml.cohorts.sources import Source, is_public, open_source
+from bci_mtml.cohorts.sources import CohortSource, is_public, open_source
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.limits import check_memory
@@ -120,7 +120,9 @@ class Cohort:
             model = replace(model, acquisition=replace(model.acquisition, preparation=self._prepared(preparation)))
         return model.with_parameters(parameters)
 
-    def _open(self, ch_names: Sequence[str] | None, classes: Sequence[str], preparation: Preparation | None) -> Source:
+    def _open(
+        self, ch_names: Sequence[str] | None, classes: Sequence[str], preparation: Preparation | None
+    ) -> CohortSource:
         if ch_names is not None:
             check_channel_list(ch_names)
         if ch_names is not None and is_public(self.source):  # refused before any download

@@ -14,7 +14,7 @@ from bci_mtml.datasets.loading import load_trials, load_within
 from bci_mtml.datasets.public.physionet import PhysioNet
 
 
-class Source(Protocol):
+class CohortSource(Protocol):
     """Some people of a data set, for given classes and a given preparation."""
 
     title: str  # for messages
@@ -72,7 +72,7 @@ def open_source(
     classes: Sequence[str],
     preparation: Preparation,
     may_be_shorter: bool,
-) -> Source:
+) -> CohortSource:
     """With `may_be_shorter`, a window of whole trials ends where the source's own imagery does, if that is sooner."""
     if is_public(data):
         return PhysioNet(subjects, classes, preparation)

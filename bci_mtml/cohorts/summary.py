@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bci_mtml.cohorts.cache import Entry, cached
-from bci_mtml.cohorts.sources import Source
+from bci_mtml.cohorts.cache import CacheEntry, cached
+from bci_mtml.cohorts.sources import CohortSource
 from bci_mtml.core.spd import to_matrices, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.data.acquisition import Acquisition
@@ -33,7 +33,7 @@ class Summary:
         return filters @ to_matrices(self.whitened[rows, views] * self.scales[rows, views]) @ filters.T
 
 
-def summary_of(source: Source, person: str, parameters: Mapping[str, Any]) -> tuple[Summary | None, list[str]]:
+def summary_of(source: CohortSource, person: str, parameters: Mapping[str, Any]) -> tuple[Summary | None, list[str]]:
     """None for a person of whom no run fits. The notices say what was left out."""
     asked = parameters["features"], np.array(parameters["bands"]).tolist()
     header, arrays = cached("person", (source.identity(person), asked), lambda: _packed(source, person, *asked))
@@ -43,7 +43,7 @@ def summary_of(source: Source, person: str, parameters: Mapping[str, Any]) -> tu
     return Summary(**arrays, features=features, acquisition=Acquisition.from_header(header)), header["notices"]
 
 
-def _packed(source: Source, person: str, name: str, bands: Sequence[Band] | None) -> Entry:
+def _packed(source: CohortSource, person: str, name: str, bands: Sequence[Band] | None) -> CacheEntry:
     """Whitened, all entries are of one size, so three digits lose nothing, also on fewer channels."""
     trials, notices = source.read(person)
     if trials is None:

@@ -17,7 +17,7 @@ from bci_mtml.evaluation.inputs.conditions import DATA_SETS, Condition, conditio
 from bci_mtml.evaluation.inputs.data_sets import DataSet
 from bci_mtml.evaluation.inputs.people import Persons, persons_of
 from bci_mtml.evaluation.methods.eeg_methods import cohort_of
-from bci_mtml.evaluation.methods.method_names import Source, named_methods
+from bci_mtml.evaluation.methods.method_names import MethodSource, named_methods
 from bci_mtml.evaluation.protocols import SIZE_COLUMN, size_column
 from bci_mtml.evaluation.running.run_record import earlier_default_methods
 from bci_mtml.evaluation.studies.eeg_study import EEGStudy
@@ -31,7 +31,7 @@ _SIMULATED_SPLITS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class StudyPlan:
     """The work, and how to read its results: who is who, with `notes` on that, and which conditions to compare."""
 
     studies: list[Study]
@@ -57,7 +57,9 @@ class Design:
     splits: int | None = None
     seed: int = 0
 
-    def plan(self, data: Any, read: Callable[[Any], DataSet], loading: Mapping[str, Any], out: Path | None) -> Plan:
+    def plan(
+        self, data: Any, read: Callable[[Any], DataSet], loading: Mapping[str, Any], out: Path | None
+    ) -> StudyPlan:
         """The methods are loaded first, since the data can take minutes. The cohort takes some of `loading`."""
         self._check()
         asked = earlier_default_methods(out) if self.methods is None else self.methods
@@ -77,7 +79,7 @@ class Design:
                 conditions = self._conditions(one, notes)
                 cohorts_of_one = self.cohorts(one, loading)
                 studies += [self.eeg_study(one, methods, cohorts_of_one, condition) for condition in conditions]
-        return Plan(studies=studies, persons=persons, notes=notes, compared_by=self.by)
+        return StudyPlan(studies=studies, persons=persons, notes=notes, compared_by=self.by)
 
     def cohorts(self, trials: Trials, loading: Mapping[str, Any]) -> Cohorts:
         return Cohorts(trials, loading, self.public_subjects, self.people)
@@ -138,7 +140,7 @@ class Design:
             notes.append(f"{trials.source}: {missing} trial(s) have no {self.by}, and are left out.")
         return conditions
 
-    def _vector_study(self, data: VectorTasks, methods: dict[str, Source] | None) -> VectorStudy:
+    def _vector_study(self, data: VectorTasks, methods: dict[str, MethodSource] | None) -> VectorStudy:
         given = {
             "protocol": self.protocol != "random-split",
             "cohort": self.cohort is not None,

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from bci_mtml.comparison.design import Design, Plan
+from bci_mtml.comparison.design import Design, StudyPlan
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import protecting_inputs
 from bci_mtml.evaluation.analysis.answer_check import doubts
@@ -125,7 +125,7 @@ def evaluate(
 
 
 def compare(
-    plan: Plan,
+    plan: StudyPlan,
     out: Path | None,
     jobs: int,
     scheduler: str | None,

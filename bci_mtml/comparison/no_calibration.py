@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bci_mtml.comparison.design import Design, Plan
+from bci_mtml.comparison.design import Design, StudyPlan
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.channels import channel_key, match_channels
 from bci_mtml.data.trials import UNLABELLED, Trials
@@ -30,7 +30,9 @@ class DecodingTask(NamedTuple):
     cohort: str | None
 
 
-def plan_without_labels(data_sets: Sequence[Trials], asked: Design, loading: Mapping[str, Any], quick: bool) -> Plan:
+def plan_without_labels(
+    data_sets: Sequence[Trials], asked: Design, loading: Mapping[str, Any], quick: bool
+) -> StudyPlan:
     """`asked` says who is who, and which sessions are scored: by default each person's last. `quick` is one task."""
     design = replace(asked, protocol=ONLINE)
     studies: list[Study] = []
@@ -43,7 +45,7 @@ def plan_without_labels(data_sets: Sequence[Trials], asked: Design, loading: Map
             methods = [DECODER, *ABLATIONS, *PEERS]
             studies.append(replace(design, cohort=task.cohort).eeg_study(task.trials, methods, cohorts, whole))
     persons, notes = persons_of(data_sets, design.people)
-    return Plan(studies=studies, persons=persons, notes=notes)
+    return StudyPlan(studies=studies, persons=persons, notes=notes)
 
 
 def tasks_of(trials: Trials) -> Iterator[DecodingTask]:

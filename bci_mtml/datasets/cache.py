@@ -100,7 +100,7 @@ def _recorded_messages() -> Iterator[list[str]]:
     """Warnings about dropped trials and channels hold for a cached copy too, so they are stored with it."""
     messages: list[str] = []
 
-    class Recorder(logging.Handler):
+    class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             messages.append(record.getMessage())
             # Having a handler must not silence Python's default of printing warnings.
@@ -108,12 +108,12 @@ def _recorded_messages() -> Iterator[list[str]]:
                 logging.lastResort.handle(record)
 
     package = logging.getLogger("bci_mtml")
-    recorder = Recorder(logging.WARNING)
-    package.addHandler(recorder)
+    collector = Collector(logging.WARNING)
+    package.addHandler(collector)
     try:
         yield messages
     finally:
-        package.removeHandler(recorder)
+        package.removeHandler(collector)
 
 
 def _write(path: Path, records: list[Trials], files: SourceFiles, messages: list[str]) -> None:

@@ -21,11 +21,11 @@ from bci_mtml.datasets.request import Names, Request
 
 logger = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+DataSource = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def load_trials(
-    source: Source = "demo",
+    source: DataSource = "demo",
     *,
     subjects: Names = None,
     sessions: Names = None,
@@ -98,14 +98,14 @@ def load_trials(
     return load_records(source, request, cache)[0]
 
 
-def load_within(source: Source, preparation: Preparation, cache: bool = True, **options: Any) -> Trials:
+def load_within(source: DataSource, preparation: Preparation, cache: bool = True, **options: Any) -> Trials:
     """A cohort for trials that were cut whole. It gets their window, or less if its imagery ends sooner."""
     shortest = replace(preparation, window=Preparation().window)
     request = Request.of(preparation=shortest, whole_trial=True, latest_end=preparation.window[1], **options)
     return load_records(source, request, cache)[0]
 
 
-def load_records(source: Source, request: Request, cache: bool) -> list[Trials]:
+def load_records(source: DataSource, request: Request, cache: bool) -> list[Trials]:
     """One record, or with `request.by_cap`, a new one wherever the channels change."""
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not sources:

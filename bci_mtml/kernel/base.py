@@ -18,8 +18,8 @@ from bci_mtml.core.limits import check_memory
 from bci_mtml.core.types import Array
 from bci_mtml.kernel.kernels import KERNELS, Basis, Gaussian, Kernel, Linear, kernel_distances, log_vectors
 from bci_mtml.kernel.pairs import check_pairs, class_codes, distinct_pairs, draw_pairs
-from bci_mtml.kernel.problem import Problem, pair_distances
-from bci_mtml.kernel.uzawa import Solution
+from bci_mtml.kernel.problem import KernelProblem, pair_distances
+from bci_mtml.kernel.uzawa import KernelSolution
 
 # More samples earn a weaker regulariser. Past this many, that would mainly make the dual harder to solve.
 _PRICED_SAMPLES = 300
@@ -44,7 +44,7 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         """Where the regulariser's scalar function is least."""
 
     @abstractmethod
-    def _solve(self, problem: Problem, X: Array, points: Array, known: Array) -> Solution:
+    def _solve(self, problem: KernelProblem, X: Array, points: Array, known: Array) -> KernelSolution:
         """`points` are the coordinates of all of X, and `known` marks those that are in a constraint."""
 
     def fit(
@@ -182,14 +182,14 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         order = rng.permutation(n)
         return np.sort(order[np.argsort(~known[order], kind="stable")][:size])
 
-    def _constrain(self, points: Array, pairs: Array, distances: Array) -> Problem:
+    def _constrain(self, points: Array, pairs: Array, distances: Array) -> KernelProblem:
         counts = [len(self.similar_), len(self.dissimilar_)]
         # The part of a distance outside the basis cannot be learned, so it counts against the bound.
         fixed = self._alpha * (distances - pair_distances(points, pairs))
         cap = self.slack_penalty * min(len(points), _PRICED_SAMPLES) / np.repeat(counts, counts)
-        return Problem(points, pairs, np.repeat([1, -1], counts), np.repeat(self.bounds, counts) - fixed, cap)
+        return KernelProblem(points, pairs, np.repeat([1, -1], counts), np.repeat(self.bounds, counts) - fixed, cap)
 
-    def _keep(self, solution: Solution) -> None:
+    def _keep(self, solution: KernelSolution) -> None:
         self.n_iter_ = max(1, solution.n_iter)
         self.duality_gap_ = solution.gap
         if solution.gap > self.tol:

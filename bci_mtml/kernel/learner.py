@@ -7,9 +7,9 @@ import numpy as np
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.kernel.base import InductiveKernel
-from bci_mtml.kernel.problem import Problem
+from bci_mtml.kernel.problem import KernelProblem
 from bci_mtml.kernel.regularisers import LogDet, Quadratic
-from bci_mtml.kernel.uzawa import Solution, solve, solve_trace
+from bci_mtml.kernel.uzawa import KernelSolution, solve, solve_trace
 
 REGULARISERS = ("logdet", "frobenius", "trace")
 
@@ -82,7 +82,7 @@ class KernelLearner(InductiveKernel):
     def _alpha(self) -> float:
         return 0.0 if self.regulariser == "trace" else 1.0
 
-    def _solve(self, problem: Problem, X: Array, points: Array, known: Array) -> Solution:
+    def _solve(self, problem: KernelProblem, X: Array, points: Array, known: Array) -> KernelSolution:
         if self.regulariser == "trace":
             return solve_trace(problem, self.tol, self.max_iter)
         regulariser = LogDet() if self.regulariser == "logdet" else Quadratic(np.eye(points.shape[1]))

@@ -11,7 +11,7 @@ _BLOCK = 2048
 
 
 @dataclass(frozen=True)
-class Problem:
+class KernelProblem:
     """Minimise f(W) + <pull, W> + sum of cap * max(0, sign * (d_W - bound)), with one term a pair."""
 
     points: Array

@@ -9,9 +9,9 @@ from bci_mtml.core.types import Array
 from bci_mtml.kernel.base import InductiveKernel
 from bci_mtml.kernel.kernels import neighbour_pairs
 from bci_mtml.kernel.pairs import distinct_pairs
-from bci_mtml.kernel.problem import Problem, scatter
+from bci_mtml.kernel.problem import KernelProblem, scatter
 from bci_mtml.kernel.regularisers import Quadratic
-from bci_mtml.kernel.uzawa import Solution, solve
+from bci_mtml.kernel.uzawa import KernelSolution, solve
 
 
 class TraceSSIKDR(InductiveKernel):
@@ -70,7 +70,7 @@ class TraceSSIKDR(InductiveKernel):
     def _alpha(self) -> float:
         return 0.0
 
-    def _solve(self, problem: Problem, X: Array, points: Array, known: Array) -> Solution:
+    def _solve(self, problem: KernelProblem, X: Array, points: Array, known: Array) -> KernelSolution:
         self.neighbours_ = np.empty((0, 2), dtype=int)
         if self.neighbour_penalty and not known.all():
             pairs = neighbour_pairs(self._basis.kernel, X, self.n_neighbors)

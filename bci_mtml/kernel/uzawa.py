@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import eigvalsh
 
 from bci_mtml.core.types import Array
-from bci_mtml.kernel.problem import Problem
+from bci_mtml.kernel.problem import KernelProblem
 from bci_mtml.kernel.regularisers import Quadratic, Regulariser
 
 _MEMORY = 10  # a step must improve on the worst of this many earlier values
@@ -16,7 +16,7 @@ _PROXIMAL_STEPS = 4
 _REACH = 5.0
 
 
-class Solution(NamedTuple):
+class KernelSolution(NamedTuple):
     """W = factor @ factor.T. The objective is above its optimum by at most the fraction `gap`."""
 
     factor: Array
@@ -25,7 +25,7 @@ class Solution(NamedTuple):
     n_iter: int
 
 
-class _Iterate(NamedTuple):
+class _DualPoint(NamedTuple):
     multipliers: Array
     factor: Array
     dual: float
@@ -33,8 +33,8 @@ class _Iterate(NamedTuple):
 
 
 def solve(
-    problem: Problem, regulariser: Regulariser, tol: float, max_iter: int, start: Array | None = None
-) -> Solution:
+    problem: KernelProblem, regulariser: Regulariser, tol: float, max_iter: int, start: Array | None = None
+) -> KernelSolution:
     """Ascend with Barzilai-Borwein step lengths and a non-monotone line search."""
     current = _evaluate(problem, regulariser, np.zeros(len(problem.pairs)) if start is None else start)
     assert current is not None  # every regulariser has a maximiser at zero
@@ -57,10 +57,10 @@ def solve(
             length = short if short < long / 2 else long
         current = following
         recent.append(current.dual)
-    return Solution(current.factor, current.multipliers, gap, n_iter)
+    return KernelSolution(current.factor, current.multipliers, gap, n_iter)
 
 
-def solve_trace(problem: Problem, tol: float, max_iter: int) -> Solution:
+def solve_trace(problem: KernelProblem, tol: float, max_iter: int) -> KernelSolution:
     """For f(W) = tr W, whose dual is not smooth: solve again and again, each time staying near the last W."""
     rank = problem.points.shape[1]
     W = np.zeros((rank, rank))
@@ -78,12 +78,12 @@ def solve_trace(problem: Problem, tol: float, max_iter: int) -> Solution:
         dual = -multipliers @ (problem.sign * problem.bound) / max(1, top)
         gap = float((primal - dual) / primal) if primal > 0 else 0.0
         if gap <= tol or n_iter >= max_iter:
-            return Solution(factor, multipliers, gap, n_iter)
+            return KernelSolution(factor, multipliers, gap, n_iter)
 
 
 def _step(
-    problem: Problem, regulariser: Regulariser, current: _Iterate, length: float, floor: float
-) -> _Iterate | None:
+    problem: KernelProblem, regulariser: Regulariser, current: _DualPoint, length: float, floor: float
+) -> _DualPoint | None:
     start = current.multipliers
     direction = (start + length * current.violations).clip(0, problem.cap) - start
     slope = direction @ current.violations
@@ -96,13 +96,13 @@ def _step(
     return None
 
 
-def _evaluate(problem: Problem, regulariser: Regulariser, multipliers: Array) -> _Iterate | None:
+def _evaluate(problem: KernelProblem, regulariser: Regulariser, multipliers: Array) -> _DualPoint | None:
     if (best := regulariser.maximise(problem.combine(multipliers))) is None:
         return None
     dual = -best.value - multipliers @ (problem.sign * problem.bound)
-    return _Iterate(multipliers, best.factor, dual, problem.violations(best.factor))
+    return _DualPoint(multipliers, best.factor, dual, problem.violations(best.factor))
 
 
-def _relative_gap(problem: Problem, at: _Iterate) -> float:
+def _relative_gap(problem: KernelProblem, at: _DualPoint) -> float:
     gap = problem.cap @ at.violations.clip(0) - at.multipliers @ at.violations
     return float(gap / max(at.dual + gap, gap)) if gap > 0 else 0.0

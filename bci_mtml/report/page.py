@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from bci_mtml.core.files import atomic_path
 from bci_mtml.data.trials import Trials, in_order
+from bci_mtml.decoder.patterns import Patterns
 from bci_mtml.evaluation.analysis import statistics
 from bci_mtml.evaluation.analysis.scores import parts_of, scores_by_size
 from bci_mtml.evaluation.running.run_record import read_versions
@@ -23,7 +24,7 @@ from bci_mtml.evaluation.study import part_name
 from bci_mtml.preprocessing.spectra import why_no_spectra
 from bci_mtml.report import across, answer, conditions, contrasts, curves, wording
 from bci_mtml.report.drawing import save_figures
-from bci_mtml.report.patterns import MAX_SUBJECTS, Patterns, pattern_figures
+from bci_mtml.report.patterns import MAX_SUBJECTS, pattern_figures
 from bci_mtml.report.rhythm_figure import COMPACT, LARGE, rhythm_figure
 from bci_mtml.report.rhythms import caption, rhythms_of, spectra_of
 

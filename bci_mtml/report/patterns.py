@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,6 +12,7 @@ from matplotlib.figure import Figure
 
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import channel_key
+from bci_mtml.decoder.patterns import Patterns
 from bci_mtml.report import wording
 from bci_mtml.report.drawing import GREY, WIDTH, house_style, new_figure, panels
 from bci_mtml.report.topography import Topography, electrode_places
@@ -22,40 +22,6 @@ MAX_SUBJECTS = 12
 _MIN_PLACED = 5
 _MAX_TICKS = 32
 _DIVERGING = "RdBu_r"
-
-
-class Patterns(Protocol):
-    @property
-    def ch_names(self) -> Sequence[str] | None: ...
-
-    @property
-    def classes(self) -> Sequence[str]: ...
-
-    @property
-    def subjects(self) -> Sequence[str]: ...
-
-    @property
-    def shared(self) -> Array:
-        """(classes, channels): power against the mean over classes, in dB."""
-
-    @property
-    def personal(self) -> Array:
-        """(subjects, classes, channels)."""
-
-    @property
-    def likeness(self) -> Array:
-        """(subjects, subjects), from -1 to 1."""
-
-    @property
-    def bands(self) -> Sequence[tuple[float, float]]: ...
-
-    @property
-    def shared_bands(self) -> Array:
-        """(bands,): shares of the metric's weight."""
-
-    @property
-    def personal_bands(self) -> Array:
-        """(subjects, bands)."""
 
 
 @house_style()

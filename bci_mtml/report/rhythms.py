@@ -7,8 +7,9 @@ import numpy as np
 
 from bci_mtml.core.types import Array
 from bci_mtml.data.trials import UNLABELLED, Trials
+from bci_mtml.decoder.patterns import Patterns
 from bci_mtml.preprocessing.spectra import ClassSpectra, class_spectra, trial_spectra
-from bci_mtml.report.patterns import MAX_CLASSES, Patterns
+from bci_mtml.report.patterns import MAX_CLASSES
 
 NO_BANDS = "The model has no narrow bands."
 

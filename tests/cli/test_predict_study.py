@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from bci_mtml import MultitaskDecoder, load
 from bci_mtml.cli.main import main
-from bci_mtml.cli.models import Model
+from bci_mtml.cli.models import ModelArgument
 from bci_mtml.datasets import Trials
 from bci_mtml.live.summary import Score, summarise
 from tests.cohorts import CHANNELS, simulate
@@ -145,9 +145,9 @@ def test_a_centre_on_one_class_is_told(cohort, capsys):
 
 
 def test_a_warning_about_the_model_is_in_the_report_once(cohort, monkeypatch, capsys):
-    original = Model.decoder_for
+    original = ModelArgument.decoder_for
     monkeypatch.setattr(
-        Model, "decoder_for", lambda *given: warnings.warn("Mind me.", stacklevel=1) or original(*given)
+        ModelArgument, "decoder_for", lambda *given: warnings.warn("Mind me.", stacklevel=1) or original(*given)
     )
     assert predict(cohort, "data/*/wet/day1.npz --report out") == 0
     assert Path("out/report.html").read_text().count("Mind me.") == capsys.readouterr().err.count("Mind me.") == 1

@@ -11,7 +11,7 @@ from bci_mtml.data.channels import channel_key
 from bci_mtml.data.epochs import good_channels
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.datasets.epoching.cutting import Recording, cut
-from bci_mtml.datasets.epoching.joining import Part, join
+from bci_mtml.datasets.epoching.joining import FileTrials, join
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, NAME_EVENTS, cue_classes, events_found, find_event
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request
@@ -29,7 +29,7 @@ def gather(
     return join(cut_runs(read_runs, request, source), replace(request, by_cap=False), source, refuse_copies)[0]
 
 
-def cut_runs(read_runs: Callable[[], Iterable[Recording]], request: Request, source: str) -> list[Part]:
+def cut_runs(read_runs: Callable[[], Iterable[Recording]], request: Request, source: str) -> list[FileTrials]:
     with _each_warning_once():
         parts = _cut_alike(read_runs, request, source)
     first = parts[0].trials
@@ -62,7 +62,7 @@ def _each_warning_once() -> Iterator[None]:
             each.removeFilter(is_new)
 
 
-def _cut_alike(read_runs: Callable[[], Iterable[Recording]], request: Request, source: str) -> list[Part]:
+def _cut_alike(read_runs: Callable[[], Iterable[Recording]], request: Request, source: str) -> list[FileTrials]:
     """At the lowest rate and with the shortest whole trial. Only files that differ in these are read twice."""
     parts = _cut_all(read_runs(), request, source)
     common = request
@@ -84,8 +84,8 @@ def _cut_alike(read_runs: Callable[[], Iterable[Recording]], request: Request, s
     return _cut_all(read_runs(), common, source)
 
 
-def _cut_all(runs: Iterable[Recording], request: Request, source: str) -> list[Part]:
-    parts: list[Part] = []
+def _cut_all(runs: Iterable[Recording], request: Request, source: str) -> list[FileTrials]:
+    parts: list[FileTrials] = []
     classes: set[str] = set()
     seen: set[str] = set()
     missing: dict[str, str] = {}
@@ -101,7 +101,7 @@ def _cut_all(runs: Iterable[Recording], request: Request, source: str) -> list[P
         part = cut(run, request)
         subjects[run.subject] = subjects.get(run.subject, False) or part is not None
         if part is not None:
-            parts.append(Part(part, frozenset(map(channel_key, run.signal.ch_names))))
+            parts.append(FileTrials(part, frozenset(map(channel_key, run.signal.ch_names))))
             size += part.X.nbytes
             check_memory(size, f"{source}: the trials so far", "Use fewer `subjects=`, or `resample=128`.")
     for event, message in missing.items():

@@ -20,14 +20,14 @@ logger = logging.getLogger(__name__)
 CHANNEL_SET = "channel_set"  # the condition that tells two caps apart, where nothing else does
 
 
-class Part(NamedTuple):
+class FileTrials(NamedTuple):
     """One file's trials. `recorded` are all its EEG channels, also those that are bad or not asked for."""
 
     trials: Trials
     recorded: frozenset[str]
 
 
-def join(parts: list[Part], request: Request, source: str, refuse_copies: bool) -> list[Trials]:
+def join(parts: list[FileTrials], request: Request, source: str, refuse_copies: bool) -> list[Trials]:
     """One record; or with `request.by_cap`, one for each stretch of files with the same channels. Empties `parts`."""
     files = _told_apart(parts) if request.by_cap else [part.trials for part in parts]
     caps = list(map(_cap_of, files)) if request.by_cap else [()] * len(files)
@@ -47,7 +47,7 @@ def _cap_of(trials: Trials) -> tuple[str, ...]:
     return str(trials.subject[0]), str(trials.session[0]), *conditions
 
 
-def _told_apart(parts: list[Part]) -> list[Trials]:
+def _told_apart(parts: list[FileTrials]) -> list[Trials]:
     """With one more condition, if a person's session was recorded with two sets of channels."""
     if len({(_cap_of(trials), recorded) for trials, recorded in parts}) == len(
         {_cap_of(trials) for trials, _ in parts}

@@ -15,7 +15,7 @@ from bci_mtml.data.channels import channel_key, is_eeg, match_channels, present_
 from bci_mtml.data.conditions import conditions_among
 from bci_mtml.data.trials import UNLABELLED, Trials
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT, is_in_volts
-from bci_mtml.datasets.epoching.joining import Part, join
+from bci_mtml.datasets.epoching.joining import FileTrials, join
 from bci_mtml.datasets.epoching.resampling import resampled
 from bci_mtml.datasets.epoching.stretches import frozen_samples
 from bci_mtml.datasets.files.entries import GROUPS, Entry
@@ -36,7 +36,7 @@ def load_archives(entries: list[Entry], request: Request, source: str) -> list[T
     for trials in files[1:]:
         _check_alike(files[0], trials)
     if len(files) > 1:
-        parts = [Part(trials, frozenset(map(channel_key, trials.ch_names or ()))) for trials in files]
+        parts = [FileTrials(trials, frozenset(map(channel_key, trials.ch_names or ()))) for trials in files]
         files = join(parts, request, source, refuse_copies=True)
     return _chosen(files, request, source)
 

@@ -15,7 +15,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.channels import is_stimulus
 from bci_mtml.data.units import MICROVOLTS_PER_VOLT
 from bci_mtml.datasets.events import FILLED_IN, PAUSE, marker_text
-from bci_mtml.datasets.formats.text_tables import Header, Table, as_number, is_unix_time
+from bci_mtml.datasets.formats.text_tables import SampleTable, TextHeader, as_number, is_unix_time
 from bci_mtml.datasets.formats.timeline import annotate
 from bci_mtml.datasets.names import counted
 from bci_mtml.datasets.packets import GANGLION_PERIOD, PacketCounter
@@ -71,8 +71,8 @@ class _Samples:
     markers: list[tuple[int, str]]
 
 
-def open_brainflow(path: Path, header: Header) -> mne.io.BaseRaw:
-    table = Table(path, header)
+def open_brainflow(path: Path, header: TextHeader) -> mne.io.BaseRaw:
+    table = SampleTable(path, header)
     first = [cell for cell in header.samples[0] if cell]
     has_index = any(row[:2] == ["", "0"] for row in header.above)  # as pandas writes it
     has_markers = is_unix_time(as_number(first[-2]))  # early versions had none
@@ -116,8 +116,8 @@ def _rate(stamps: Array, n_lost: Array, usual_rates: tuple[int, ...], path: Path
     return float(round(1 / period))
 
 
-def open_openbci(path: Path, header: Header) -> mne.io.BaseRaw:
-    table = Table(path, header)
+def open_openbci(path: Path, header: TextHeader) -> mne.io.BaseRaw:
+    table = SampleTable(path, header)
     notes = "\n".join(" ".join(row) for row in header.above)
     if not (rate := re.search(r"Sample Rate\s*=\s*([1-9]\d*\.?\d*)", notes, re.IGNORECASE)):
         raise InputError(f"{path} does not give its rate. Put back its first lines, such as %Sample Rate = 250 Hz.")
@@ -139,7 +139,7 @@ def open_openbci(path: Path, header: Header) -> mne.io.BaseRaw:
     return _as_raw(samples, path)
 
 
-def _by_titles(table: Table, titles: list[str]) -> tuple[list[int], Array | None, list[tuple[int, str]]]:
+def _by_titles(table: SampleTable, titles: list[str]) -> tuple[list[int], Array | None, list[tuple[int, str]]]:
     """From version 5 on. That calls the markers' column Other, and it follows the time stamps."""
     stamps = None
     markers = []
@@ -155,7 +155,7 @@ def _by_titles(table: Table, titles: list[str]) -> tuple[list[int], Array | None
 
 
 def _by_places(
-    table: Table, first: list[str], notes: str, path: Path
+    table: SampleTable, first: list[str], notes: str, path: Path
 ) -> tuple[list[int], Array | None, list[tuple[int, str]]]:
     """Up to version 4: a counter, the EEG, three other values or a marker, the time of day, and perhaps a stamp."""
     clock = next((column for column, cell in enumerate(first) if as_number(cell) is None), len(first))

@@ -27,7 +27,7 @@ _SHORTEST_PAUSE = 0.02  # seconds; less is the jitter of a recorder's clock
 
 
 @dataclass(frozen=True)
-class Header:
+class EdfHeader:
     n_bytes: int
     n_records: int
     is_bdf: bool
@@ -37,7 +37,7 @@ class Header:
     sizes: list[int]  # each signal's bytes in a record
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> EdfHeader:
     """Raises `ValueError` if there is none."""
     with path.open("rb") as file:
         fixed = file.read(256).replace(b"\0", b" ")
@@ -45,7 +45,7 @@ def read_header(path: Path) -> Header:
         is_bdf = fixed.startswith(b"\xffBIOSEMI")
         signals = file.read(256 * max(count, 0))
     width = 3 if path.suffix.lower() == ".bdf" or is_bdf else 2
-    return Header(
+    return EdfHeader(
         n_bytes=int(fixed[184:192]),
         n_records=int(fixed[236:244]),
         is_bdf=is_bdf,
@@ -110,7 +110,7 @@ def _note(text: bytes) -> str:
     return text.decode() if text.isascii() else marker_text(text)
 
 
-def _place_notes(raw: mne.io.BaseRaw, path: Path, header: Header) -> None:
+def _place_notes(raw: mne.io.BaseRaw, path: Path, header: EdfHeader) -> None:
     """In EDF+D, each record's first note says when the record began, and all notes are on that clock."""
     edges = np.cumsum([0, *header.sizes])
     sfreq = raw.info["sfreq"]

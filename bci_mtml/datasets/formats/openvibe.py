@@ -8,17 +8,17 @@ import numpy as np
 from bci_mtml.core.errors import InputError
 from bci_mtml.datasets.csv_text import folded
 from bci_mtml.datasets.events import marker_text
-from bci_mtml.datasets.formats.text_tables import OPENVIBE_RATE, Header, Table, as_number
+from bci_mtml.datasets.formats.text_tables import OPENVIBE_RATE, SampleTable, TextHeader, as_number
 from bci_mtml.datasets.formats.timeline import annotate, annotate_pauses, recording_seconds
 
 _EVENT_COLUMNS = ("event id", "event date", "event duration")
 _SHORTEST_PAUSE = 0.05  # seconds
 
 
-def open_openvibe(path: Path, header: Header) -> mne.io.BaseRaw:
+def open_openvibe(path: Path, header: TextHeader) -> mne.io.BaseRaw:
     """Its columns are the time, the number of the buffer, the channels, and three for the events."""
     titles = header.titles(OPENVIBE_RATE)
-    table = Table(path, header, len(titles))
+    table = SampleTable(path, header, len(titles))
     keys = folded(titles)
     sfreq = float(OPENVIBE_RATE.findall(titles[0])[0])
     end = keys.index(_EVENT_COLUMNS[0]) if _EVENT_COLUMNS[0] in keys else len(keys)

@@ -23,7 +23,7 @@ _BLANK = ("", "n/a", "nan", "na")
 _CLASS_COLUMNS = ("trial_type", "stim_type", "value")
 _TYPES = {"eeg": "eeg", "trig": "stim"}
 _KNOWN_TYPE = re.compile(r"eeg|trig|[hv]?eog|e[cm]g|misc|ref|resp|gsr|ppg|temp|audio|eyegaze|pupil|sysclock|meg.*")
-Row = dict[str, str]
+SidecarRow = dict[str, str]
 
 
 def sidecar(recording: Path, kind: str) -> Path | None:
@@ -95,7 +95,7 @@ def apply_events(raw: mne.io.BaseRaw, table: Path, class_column: str | None) -> 
     return True
 
 
-def table_rows(table: Path, required: str) -> list[tuple[int, Row]]:
+def table_rows(table: Path, required: str) -> list[tuple[int, SidecarRow]]:
     """Each row's line, and its cells by column. Blank cells are left out."""
     check_memory(40 * table.stat().st_size, f"Reading {table}", "Split the recording.")
     if (found := find_header(table, lambda header: required in folded(header))) is None:
@@ -113,7 +113,7 @@ def table_rows(table: Path, required: str) -> list[tuple[int, Row]]:
     return rows
 
 
-def _names(rows: list[tuple[int, Row]], table: Path, class_column: str | None) -> list[str | None]:
+def _names(rows: list[tuple[int, SidecarRow]], table: Path, class_column: str | None) -> list[str | None]:
     filled = {column for _, row in rows for column in row} - {"onset", "duration"}
     wanted = [title.replace(" ", "_") for title in folded([class_column])] if class_column else _CLASS_COLUMNS
     if (column := next((title for title in wanted if title in filled), None)) is None:
@@ -135,7 +135,7 @@ def _names(rows: list[tuple[int, Row]], table: Path, class_column: str | None) -
     ]
 
 
-def _seconds(row: Row, column: str, where: str) -> float:
+def _seconds(row: SidecarRow, column: str, where: str) -> float:
     try:
         if math.isfinite(seconds := float(row.get(column, "0").replace(",", ".").replace("\u2212", "-"))):
             return seconds

@@ -25,7 +25,7 @@ _BYTES_A_CHARACTER = 12
 
 
 @dataclass(frozen=True)
-class Header:
+class TextHeader:
     """The start of a recording. `above` are the rows before the samples, and `samples` the first of those."""
 
     writer: Writer
@@ -48,7 +48,7 @@ class Header:
         }
 
 
-def read_header(path: Path) -> Header | None:
+def read_header(path: Path) -> TextHeader | None:
     """None for any other file, such as a manifest."""
     if path.suffix.lower() not in SUFFIXES:
         return None
@@ -61,7 +61,7 @@ def read_header(path: Path) -> Header | None:
         return None
 
 
-def _header(rows: list[tuple[int, list[str]]], delimiter: str) -> Header | None:
+def _header(rows: list[tuple[int, list[str]]], delimiter: str) -> TextHeader | None:
     cells = [row for _, row in rows]
     first = next((index for index, row in enumerate(cells) if _is_sample(row)), len(rows))
     above, samples = cells[:first], cells[first:]
@@ -75,7 +75,7 @@ def _header(rows: list[tuple[int, list[str]]], delimiter: str) -> Header | None:
     else:
         return None
     first_line = rows[first][0] if samples else rows[-1][0] + 1
-    return Header(writer=writer, delimiter=delimiter, above=above, samples=samples, first_line=first_line)
+    return TextHeader(writer=writer, delimiter=delimiter, above=above, samples=samples, first_line=first_line)
 
 
 def _is_sample(row: list[str]) -> bool:
@@ -108,10 +108,10 @@ def as_number(cell: str) -> float | None:
         return None
 
 
-class Table:
+class SampleTable:
     """All the samples of a text recording. A last line that the recorder did not finish is left out."""
 
-    def __init__(self, path: Path, header: Header, n_columns: int = 0) -> None:
+    def __init__(self, path: Path, header: TextHeader, n_columns: int = 0) -> None:
         import pandas as pd
 
         check_memory(_BYTES_A_CHARACTER * path.stat().st_size, f"{path}: its samples", "Split the recording.")

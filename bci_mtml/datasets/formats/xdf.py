@@ -29,7 +29,7 @@ _CATCH_UP_SECONDS = 1.0
 _RATE_TOLERANCE = 0.05
 
 
-class _Stream:
+class _XdfStream:
     def __init__(self, parsed: dict[str, Any]) -> None:
         info = parsed["info"]
         self.name, self.kind, self.source_id = (_text(info, key) for key in ("name", "type", "source_id"))
@@ -60,7 +60,7 @@ def open_xdf(path: Path, eeg_stream: str | None, has_events: bool) -> mne.io.Bas
     check_memory(7 * path.stat().st_size, f"{path}: its samples", "Split the recording.")
     # pyxdf's smoothing of the stamps would spread a dropout of under two seconds over the whole recording.
     parsed, _ = pyxdf.load_xdf(path, dejitter_timestamps=False)
-    streams = [_Stream(stream) for stream in parsed if len(stream["time_stamps"])]
+    streams = [_XdfStream(stream) for stream in parsed if len(stream["time_stamps"])]
     eeg = _eeg_stream(streams, eeg_stream, path)
     sfreq, times = _sample_times(eeg, path)
     raw = _as_raw(eeg, sfreq)
@@ -79,7 +79,7 @@ def open_xdf(path: Path, eeg_stream: str | None, has_events: bool) -> mne.io.Bas
     return raw
 
 
-def _eeg_stream(streams: list[_Stream], wanted: str | None, path: Path) -> _Stream:
+def _eeg_stream(streams: list[_XdfStream], wanted: str | None, path: Path) -> _XdfStream:
     signals = [stream for stream in streams if stream.is_sampled and not stream.is_markers and len(stream.stamps) > 1]
     if wanted:
         found = [stream for stream in signals if wanted in (stream.name, stream.source_id)]
@@ -95,7 +95,7 @@ def _eeg_stream(streams: list[_Stream], wanted: str | None, path: Path) -> _Stre
     return found[0]
 
 
-def _as_raw(eeg: _Stream, sfreq: float) -> mne.io.BaseRaw:
+def _as_raw(eeg: _XdfStream, sfreq: float) -> mne.io.BaseRaw:
     data = eeg.samples.T.astype(float)
     types = []
     kinds = [_text(channel, "type").lower() for channel in eeg.channels]
@@ -109,7 +109,7 @@ def _as_raw(eeg: _Stream, sfreq: float) -> mne.io.BaseRaw:
     return mne.io.RawArray(data, mne.create_info(eeg.labels, sfreq, types))
 
 
-def _sample_times(eeg: _Stream, path: Path) -> tuple[float, Array]:
+def _sample_times(eeg: _XdfStream, path: Path) -> tuple[float, Array]:
     """The rate, and when each sample was taken. Packets come late and catch up, so the least delay ahead is true."""
     sfreq = eeg.sfreq
     stamps = eeg.stamps
@@ -128,7 +128,7 @@ def _sample_times(eeg: _Stream, path: Path) -> tuple[float, Array]:
     return sfreq, regular + minimum_filter1d(stamps - regular, ahead, origin=-(ahead // 2), mode="nearest")
 
 
-def _markers(stream: _Stream) -> tuple[Array, list[str]] | None:
+def _markers(stream: _XdfStream) -> tuple[Array, list[str]] | None:
     """Where several channels carry values, a marker is called `channel:value`."""
     values = stream.samples
     is_lone = len(stream.labels) == 1

@@ -13,7 +13,7 @@ _BYTES_PER_CHARACTER = 40  # a short cell as a Python string, and its float
 
 
 @dataclass(frozen=True)
-class Table:
+class VectorTable:
     """Each column's name, in lower case, with its cells; and each row's line number."""
 
     columns: list[tuple[str, tuple[str, ...]]]
@@ -30,7 +30,7 @@ def is_manifest(path: Path) -> bool:
     return _find_header(path, lists_files) is not None
 
 
-def read_table(path: Path, label: str) -> Table:
+def read_table(path: Path, label: str) -> VectorTable:
     """The rows below the first one that names the column `label`."""
     found = _find_header(path, lambda header: label in header and sum(map(bool, header)) > 1)
     if found is None:
@@ -46,7 +46,7 @@ def read_table(path: Path, label: str) -> Table:
     table = [header, *(cells for _, cells in rows)]
     width = max(map(len, table))
     columns = zip(*(cells + [""] * (width - len(cells)) for cells in table), strict=True)
-    return Table([(column[0], column[1:]) for column in columns], [line for line, _ in rows], delimiter)
+    return VectorTable([(column[0], column[1:]) for column in columns], [line for line, _ in rows], delimiter)
 
 
 def _find_header(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[list[str], Rows, str] | None:

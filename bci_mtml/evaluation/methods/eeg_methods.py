@@ -15,7 +15,7 @@ from bci_mtml.core.types import Array
 from bci_mtml.data.trials import Trials
 from bci_mtml.estimators.parameters import CohortEstimator
 from bci_mtml.estimators.start import as_cohort
-from bci_mtml.evaluation.methods.method_names import Source
+from bci_mtml.evaluation.methods.method_names import MethodSource
 from bci_mtml.evaluation.methods.user_code import parameters
 from bci_mtml.evaluation.study import Variant
 from bci_mtml.methods.reference import ReferenceDecoder
@@ -35,7 +35,7 @@ class GivenCovariances(Covariances):
         return X
 
 
-def build(source: Source, rank: int | None, seed: int, trials: Trials) -> TrialClassifier:
+def build(source: MethodSource, rank: int | None, seed: int, trials: Trials) -> TrialClassifier:
     if isinstance(source, str):
         return METHODS[source].build(rank, seed)
     estimator = source.build(seed)
@@ -58,7 +58,7 @@ def _describe(trials: Trials, step: CohortEstimator) -> None:
         step.set_params(cohort=replace(cohort, preparation=trials.preparation))
 
 
-def cohort_of(source: Source) -> Any:
+def cohort_of(source: MethodSource) -> Any:
     """The cohort that a method names for itself, if any."""
     if isinstance(source, str):
         return METHODS[source].cohort if source in METHODS else None
@@ -74,12 +74,12 @@ def takes_signal(method: TrialClassifier) -> bool:
     return isinstance(method, PerSubject | Pooled) and method.form == "signal"
 
 
-def learns_without_labels(source: Source) -> bool:
+def learns_without_labels(source: MethodSource) -> bool:
     return not isinstance(source, str) or METHODS[source].learns
 
 
 def variants_of(
-    methods: Mapping[str, Source], ranks: Sequence[int | None], seen: Mapping[str, Trials]
+    methods: Mapping[str, MethodSource], ranks: Sequence[int | None], seen: Mapping[str, Trials]
 ) -> dict[str, Variant]:
     """`seen` are the trials as each method gets them."""
     variants = []
@@ -109,7 +109,7 @@ def revised_for_shrunk_cohort(variants: dict[str, Variant]) -> dict[str, Variant
     }
 
 
-def notes_on_steps(methods: Mapping[str, Source], seen: Mapping[str, Trials]) -> list[str]:
+def notes_on_steps(methods: Mapping[str, MethodSource], seen: Mapping[str, Trials]) -> list[str]:
     skipping = ", ".join(
         name
         for name, source in methods.items()
@@ -122,7 +122,7 @@ def covariance_steps(estimator: Any) -> list[str]:
     return [name for name, step in parameters(estimator).items() if type(step) is Covariances]
 
 
-def needs_epochs(source: Source) -> bool:
+def needs_epochs(source: MethodSource) -> bool:
     if isinstance(source, str):
         return METHODS[source].needs_epochs
     steps = map(type, parameters(source.build(0)).values())

@@ -26,11 +26,11 @@ from bci_mtml.evaluation.user_errors import explain
 from bci_mtml.methods.reference import ReferenceDecoder
 from bci_mtml.methods.registry import METHODS, decoder_name
 
-Source = str | UserEstimator  # the name of one of our methods, or a user's
+MethodSource = str | UserEstimator  # the name of one of our methods, or a user's
 _FORMS = "as file.py:name, module:name or a MOABB .yml file"
 
 
-def named_methods(methods: Any, seed: int) -> dict[str, Source]:
+def named_methods(methods: Any, seed: int) -> dict[str, MethodSource]:
     """From one method, a list of them, or a dict by name. Names that would clash are given as typed, or numbered."""
     if isinstance(methods, Mapping):
         named = {str(name): _resolve(method, seed)[1] for name, method in methods.items()}
@@ -54,11 +54,11 @@ def named_methods(methods: Any, seed: int) -> dict[str, Source]:
     return named
 
 
-def code_of(source: Source) -> str:
+def code_of(source: MethodSource) -> str:
     return source if isinstance(source, str) else source.code
 
 
-def check_known(methods: Mapping[str, Source], known: Collection[str]) -> None:
+def check_known(methods: Mapping[str, MethodSource], known: Collection[str]) -> None:
     if unknown := [name for name in methods.values() if isinstance(name, str) and name not in known]:
         raise InputError(
             f"Unknown method {', '.join(unknown)}. Choose from {', '.join(known)}, or give your own {_FORMS}."
@@ -80,7 +80,7 @@ def _is_yaml(text: str) -> bool:
     return text.lower().endswith((".yml", ".yaml"))
 
 
-def _resolve(method: Any, seed: int) -> tuple[str, Source]:
+def _resolve(method: Any, seed: int) -> tuple[str, MethodSource]:
     """The method's own idea of its name, and the method."""
     text = _typed(method)
     if isinstance(method, UserEstimator):

@@ -33,7 +33,7 @@ _OF_A_FIT = ("method", "protocol", *SETTING_COLUMNS, "data", "subject", "split")
 _OF_A_TRIAL = ("trial", "session", "run", "label", "predicted")
 
 
-class _Part(NamedTuple):
+class _StoredAttempt(NamedTuple):
     attempt: Attempt
     code: str
     revision: int
@@ -100,7 +100,7 @@ class Store:
                 for trial in zip(*(row["predictions"].get(name, blank) for name in columns), strict=True):
                     yield [*fit, *trial, row["condition"]] if with_condition else [*fit, *trial]
 
-    def _load(self, unit: str, variant: str) -> _Part | None:
+    def _load(self, unit: str, variant: str) -> _StoredAttempt | None:
         path = self._path(unit, variant)
         try:
             part = json.loads(path.read_bytes())
@@ -109,7 +109,9 @@ class Store:
             if part["version"] < 3:
                 part["rows"] = [_from_version_2(row, self._study, unit) for row in part["rows"]]
             attempt = Attempt(unit, variant, list(map(_without_predictions, part["rows"])), part["warnings"])
-            return _Part(attempt, part["code"], part["revision"], all("predictions" in row for row in part["rows"]))
+            return _StoredAttempt(
+                attempt, part["code"], part["revision"], all("predictions" in row for row in part["rows"])
+            )
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError):

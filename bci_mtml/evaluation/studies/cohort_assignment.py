@@ -13,7 +13,7 @@ from bci_mtml.evaluation.inputs import data_sets
 from bci_mtml.evaluation.inputs.cohorts import Cohorts, MatchedCohort
 from bci_mtml.evaluation.inputs.matching import on_channels
 from bci_mtml.evaluation.methods import eeg_methods
-from bci_mtml.evaluation.methods.method_names import Source
+from bci_mtml.evaluation.methods.method_names import MethodSource
 from bci_mtml.evaluation.protocols import ONLINE
 from bci_mtml.evaluation.studies import eeg_notes
 from bci_mtml.evaluation.studies.cohort_runner import CohortRunner
@@ -31,7 +31,7 @@ class CohortAssignment:
         self,
         recorded: Trials,
         positions: Array,
-        methods: Mapping[str, Source],
+        methods: Mapping[str, MethodSource],
         cohort: Any,
         cohorts: Cohorts,
         protocol: str,

@@ -19,7 +19,7 @@ from bci_mtml.evaluation.inputs import data_sets
 from bci_mtml.evaluation.inputs.cohorts import Cohorts
 from bci_mtml.evaluation.inputs.conditions import Condition
 from bci_mtml.evaluation.methods import eeg_methods
-from bci_mtml.evaluation.methods.method_names import Source, check_known, named_methods
+from bci_mtml.evaluation.methods.method_names import MethodSource, check_known, named_methods
 from bci_mtml.evaluation.protocols import ONLINE, SIZE_COLUMN, Split
 from bci_mtml.evaluation.studies import eeg_notes
 from bci_mtml.evaluation.studies.cohort_assignment import CohortAssignment
@@ -157,7 +157,7 @@ class EEGStudy:
         names = [name for name in DEFAULT_METHODS if has_bands or not METHODS[name].needs_epochs]
         return [name for name in names if not (self._protocol == ONLINE and self._build(name).needs_labels)]
 
-    def _build(self, source: Source, rank: int | None = None, trials: Trials | None = None) -> TrialClassifier:
+    def _build(self, source: MethodSource, rank: int | None = None, trials: Trials | None = None) -> TrialClassifier:
         return eeg_methods.build(source, rank, self._seed, trials or self._trials)
 
     def _grid(self, made: list[Split]) -> tuple[dict[str, Split], list[Cell]]:

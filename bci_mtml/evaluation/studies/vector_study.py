@@ -16,7 +16,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.vectors import VectorTasks
 from bci_mtml.evaluation import metrics
-from bci_mtml.evaluation.methods.method_names import Source, check_known, code_of, named_methods
+from bci_mtml.evaluation.methods.method_names import MethodSource, check_known, code_of, named_methods
 from bci_mtml.evaluation.methods.user_code import seeded
 from bci_mtml.evaluation.methods.vector_methods import DEFAULT_RANK, DEFAULT_VECTOR_METHODS, VECTOR_METHODS
 from bci_mtml.evaluation.study import Row, Variant, check_request, common_settings
@@ -25,7 +25,7 @@ from bci_mtml.metric.objective.triplets import has_triplets
 _REVISION = 2  # Raise it when our learners' results change, so that a resumed run never mixes the two.
 
 
-class Part(NamedTuple):
+class TaskSamples(NamedTuple):
     X: Array
     y: Array
     tasks: Array
@@ -113,7 +113,7 @@ class VectorStudy:
             rows.append(row | {"fit_seconds": seconds / len(np.unique(test.tasks))})
         return rows
 
-    def _predict_ours(self, model: Any, train: Part, test: Part) -> tuple[Predictions, float]:
+    def _predict_ours(self, model: Any, train: TaskSamples, test: TaskSamples) -> tuple[Predictions, float]:
         start = time.perf_counter()
         model.fit(train.X, train.y, train.tasks)
         seconds = time.perf_counter() - start
@@ -121,7 +121,7 @@ class VectorStudy:
         shares = model.predict_proba(test.X, test.tasks)
         return Predictions(columns[shares.argmax(axis=1)], shares @ np.eye(len(self._classes))[columns]), seconds
 
-    def _predict_users(self, estimator: Any, train: Part, test: Part) -> tuple[Predictions, float]:
+    def _predict_users(self, estimator: Any, train: TaskSamples, test: TaskSamples) -> tuple[Predictions, float]:
         found = Predictions(np.empty(len(test.X), int), np.empty((len(test.X), len(self._classes))))
         is_pooled = asks_for(estimator, "tasks")
         model = None
@@ -168,7 +168,7 @@ def training_mask(data: VectorTasks, ratio: float, seed: int, split: int) -> Arr
 
 
 @lru_cache(maxsize=1)
-def prepared_split(data: VectorTasks, ratio: float, seed: int, split: int) -> tuple[Part, Part]:
+def prepared_split(data: VectorTasks, ratio: float, seed: int, split: int) -> tuple[TaskSamples, TaskSamples]:
     """The training and test parts, after the scaling and PCA that the distinct training rows give."""
     train = training_mask(data, ratio, seed, split)
     distinct = np.flatnonzero(train)[np.unique(data.row[train], return_index=True)[1]]
@@ -177,14 +177,16 @@ def prepared_split(data: VectorTasks, ratio: float, seed: int, split: int) -> tu
         X = StandardScaler().fit(X[distinct]).transform(X)
     if data.n_components:
         X = PCA(_dimension(data, len(distinct)), svd_solver="full").fit(X[distinct]).transform(X)
-    return Part(X[train], data.y[train], data.task[train]), Part(X[~train], data.y[~train], data.task[~train])
+    return TaskSamples(X[train], data.y[train], data.task[train]), TaskSamples(
+        X[~train], data.y[~train], data.task[~train]
+    )
 
 
 def _dimension(data: VectorTasks, n_rows: int) -> int:
     return min(data.n_components, n_rows, data.X.shape[1]) if data.n_components else data.X.shape[1]
 
 
-def _revision(source: Source) -> int:
+def _revision(source: MethodSource) -> int:
     return _REVISION if isinstance(source, str) else source.revision
 
 
