@@ -61,9 +61,9 @@ BASELINES = {
     "ts-lr": Method(lambda *_: PerSubject(logistic(), "tangent"), conventional=True),
     "ts-lr-run-centred": Method(lambda *_: PerSubject(RunCentredLogistic(), "tangent"), conventional=True),
     "ts-lr-pooled": Method(lambda *_: Pooled(PooledLogistic(), "tangent"), conventional=True),
-    "ts-lr-transfer": Method(lambda *_: WeightedTransfer()),
+    "ts-lr-transfer": Method(lambda *_: WeightedTransfer(), conventional=True),
     "ts-lr-bands": Method(lambda *_: PerSubject(BandLogistic(), "bands"), needs_epochs=True, conventional=True),
-    "ts-lr-transfer-bands": Method(lambda *_: BandTransfer(), needs_epochs=True, by_default=False),
+    "ts-lr-transfer-bands": Method(lambda *_: BandTransfer(), needs_epochs=True, by_default=False, conventional=True),
     "mdwm": Method(lambda *_: MDWM()),
     "rpa": Method(lambda *_: Procrustes()),
     "logdet-kernel": Method(lambda _, seed: _kernel(KernelLearner, "logdet", seed), by_default=False),
@@ -85,10 +85,10 @@ METHODS = {
     **DECODERS,
     "mtml-recentring-only": replace(DECODERS["mtml"], learns=False, by_default=False),
     **BASELINES,
-    "ts-lr-self-trained": Method(lambda *_: SelfTrainedLogistic(), by_default=False),
+    "ts-lr-self-trained": Method(lambda *_: SelfTrainedLogistic(), by_default=False, conventional=True),
 }
 METHODS |= {
-    f"{name}-public": replace(METHODS[name], cohort="public", by_default=False, conventional=False)
+    f"{name}-public": replace(METHODS[name], cohort="public", by_default=False)
     for name in ("mtml", "ts-lr-pooled", "ts-lr-transfer", "ts-lr-transfer-bands", "mdwm", "rpa")
 }
 DEFAULT_METHODS = tuple(name for name, method in METHODS.items() if method.by_default)

@@ -9,14 +9,18 @@ from bci_mtml.evaluation.analysis.statistics import Comparison, Saving
 from bci_mtml.methods.registry import METHODS
 from bci_mtml.report import wording
 
-DECODER = "mtml"
-# The first is run as usual. The others are given the decoder's run labels, its cohort or its bands.
+PLAIN_BASELINE = "ts-lr"
 BASELINES = tuple(name for name, method in METHODS.items() if method.conventional)
+# The decoder under each of its names: what it is given that the plain baseline lacks, and the baselines that have it.
+_DECODERS = {
+    "mtml": ("the other subjects", ("ts-lr-run-centred", "ts-lr-pooled")),
+    "mtml-public": ("the public cohort", ("ts-lr-run-centred", "ts-lr-transfer-public")),
+}
 
 
 @dataclass(frozen=True)
 class Conclusion:
-    """What is known at one training size. `saver` is the best variant that is no baseline.
+    """What is known at one training size. `saver` is the best variant that is no baseline, or else the best.
 
     `baseline` is the one that needs the fewest trials to match it, and None if none was run.
     """
@@ -24,7 +28,7 @@ class Conclusion:
     scores: Scores
     comparisons: list[Comparison]
     lead: Comparison | None
-    saver: str | None
+    saver: str
     saving: Saving | None
     baseline: str | None
 
@@ -52,8 +56,9 @@ class Conclusion:
 
 def reference_variant(sizes: Sequence[Scores], methods: Sequence[str]) -> str:
     """Our decoder, or else the first method asked for; at its first rank. Never chosen by its score."""
-    if decoder := _variant_of(sizes, DECODER):
-        return decoder
+    for code in _DECODERS:
+        if decoder := _variant_of(sizes, code):
+            return decoder
     found: dict[str, str] = {}
     for scores in sizes:
         for method, variant in zip(scores.rows["method"], scores.rows["variant"], strict=True):
@@ -71,8 +76,8 @@ def conclude(sizes: Sequence[Scores], scores: Scores, reference: str) -> Conclus
     if lead is not None and lead.first != scores.ranking[0]:
         lead = lead.reversed()
     baselines = [name for code in BASELINES if (name := _variant_of(sizes, code))]
-    saver = next((variant for variant in scores.ranking if variant not in baselines), None)
-    found = {name: statistics.trials_saved(sizes, scores, saver, name) for name in baselines if saver}
+    saver = next((variant for variant in scores.ranking if variant not in baselines), scores.ranking[0])
+    found = {name: statistics.trials_saved(sizes, scores, saver, name) for name in baselines if name != saver}
     savings = {name: saving for name, saving in found.items() if saving}
     baseline = min(
         savings,
@@ -138,13 +143,15 @@ def too_few(conclusion: Conclusion, subject: str) -> str:
 def missing_baselines(conclusion: Conclusion) -> str:
     """A lead of our decoder may come from what it is given rather than from what it does."""
     scores = conclusion.scores
-    missing = [code for code in BASELINES[1:] if not scores.variant_of(code) and not METHODS[code].needs_epochs]
-    if scores.variant_of(DECODER) != conclusion.leader or not scores.variant_of(BASELINES[0]) or not missing:
-        return ""
-    return (
-        f"Unlike {conclusion.leader}, {scores.variant_of(BASELINES[0])} is given neither the runs nor the other "
-        f"subjects. For a fairer test, run {' and '.join(missing)} too."
-    )
+    plain = scores.variant_of(PLAIN_BASELINE)
+    for code, (cohort, fairer) in _DECODERS.items():
+        missing = [name for name in fairer if not scores.variant_of(name)]
+        if plain and missing and scores.variant_of(code) == conclusion.leader:
+            return (
+                f"Unlike {conclusion.leader}, {plain} is given neither the runs nor {cohort}. "
+                f"For a fairer test, run {' and '.join(missing)} too."
+            )
+    return ""
 
 
 def calibration_saved(conclusion: Conclusion) -> str:
@@ -152,7 +159,7 @@ def calibration_saved(conclusion: Conclusion) -> str:
     saving = conclusion.saving
     baseline = conclusion.baseline
     if baseline is None:
-        return f"The calibration saved cannot be told: none of {', '.join(BASELINES)} has results here."
+        return f"The calibration saved cannot be told: neither {PLAIN_BASELINE} nor a variant of it has results here."
     unknown = f"The calibration saved against {baseline} cannot be told"
     if conclusion.scores.column is None:
         return f"{unknown}: this protocol has one training size."

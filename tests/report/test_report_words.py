@@ -34,24 +34,38 @@ def one_outlier():
         (duel(0.1, subjects="123"), ["too few subjects", "no corrected p can fall below 0.250"]),
         (duel(0.1, sizes=[10]), ["cannot be told", "Add larger training sizes"]),
         (duel(0.1, sizes=[10, 20]), ["saves more than 10 calibration trials"]),
-        (
-            results(skill={("mtml", None): 0.1, ("ts-lr", None): 0, ("ts-lr-pooled", None): 0.06}),
-            ["saves about 10 calibration trials a subject: ts-lr-pooled needs about 20"],
+        *(
+            (
+                results(skill={("mtml", None): 0.1, ("ts-lr", None): 0, (peer, None): 0.06}),
+                [f"mtml saves about 10 calibration trials a subject: {peer} needs about 20"],
+            )
+            for peer in ("ts-lr-pooled", "ts-lr-bands", "ts-lr-transfer-bands", "ts-lr-transfer-public")
         ),
         (
-            results(skill={("mtml", None): 0.1, ("ts-lr", None): 0, ("ts-lr-bands", None): 0.06}),
-            ["saves about 10 calibration trials a subject: ts-lr-bands needs about 20"],
+            results(skill={("ts-lr-transfer", None): 0.1, ("ts-lr", None): 0}),
+            ["ts-lr-transfer saves about 25 calibration trials a subject: ts-lr needs"],
         ),
         (
             duel(0.1).assign(code=lambda rows: rows.method, method=lambda rows: "my " + rows.method),
             ["my mtml saves about 25 calibration trials a subject: my ts-lr needs"],
         ),
-        (results(skill={("mdm", None): 0}), ["nothing to compare", "none of ts-lr, ts-lr-run-centred"]),
+        (results(skill={("mdm", None): 0}), ["nothing to compare", "neither ts-lr nor a variant of it"]),
     ],
 )
 def test_the_answer_says_what_the_data_allows(table, phrases):
     text = said(table)
     assert [phrase for phrase in phrases if phrase not in text] == []
+
+
+@pytest.mark.parametrize(("decoder", "peer"), [("mtml", "ts-lr-pooled"), ("mtml-public", "ts-lr-transfer-public")])
+def test_the_decoder_is_tested_against_the_others_and_a_baseline_with_its_cohort_is_advised(decoder, peer):
+    def advice(*others):
+        sizes = scores_by_size(results(skill={(name, None): 0 for name in others} | {(decoder, None): 0.1}))
+        assert answer.reference_variant(sizes, [*others, decoder]) == decoder
+        return answer.missing_baselines(answer.conclude(sizes, sizes[0], decoder))
+
+    assert f"run ts-lr-run-centred and {peer} too" in advice("ts-lr")
+    assert advice("ts-lr", "ts-lr-run-centred", peer) == advice("csp") == ""
 
 
 def test_the_answer_is_for_the_smallest_size_that_every_method_has():
