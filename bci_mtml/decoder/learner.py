@@ -33,7 +33,8 @@ class Learner:
     """
 
     def __init__(self, model: Model, subject: str | None) -> None:
-        self._shared, self._hyper = model.shared, model.hyper
+        self._shared = model.shared
+        self._hyper = model.hyper
         self._known = None if subject is None else model.subjects[subject]
         self._start = self._known or model.population_model
         self.base = self._start  # what the session's head builds on; a session puts a refit here while channels are bad
@@ -160,15 +161,13 @@ class Learner:
         scores = head.scores(self._gram, self._votes)
         # The kernel term's own level always goes. The votes' level is near zero already, and is corrected by degrees.
         doubt = _LEVEL_TRIALS / (len(window.labels) + _LEVEL_TRIALS) * (self._votes @ head.weights).mean(axis=1)
-        self._weights, self._window = (
-            head.weights,
-            replace(
-                window,
-                dual=head.dual,
-                linear=np.zeros_like(window.linear),
-                intercept=intercept_of(scores, head.memberships, self._shared.expected) + doubt,
-                inverse_temperature=self._inverse_temperature(supervised),
-            ),
+        self._weights = head.weights
+        self._window = replace(
+            window,
+            dual=head.dual,
+            linear=np.zeros_like(window.linear),
+            intercept=intercept_of(scores, head.memberships, self._shared.expected) + doubt,
+            inverse_temperature=self._inverse_temperature(supervised),
         )
         self._labels_changed = False
         self._unfitted = 0
@@ -210,7 +209,8 @@ class Learner:
             self._source_spread = spread_under(self._shared.root, vectors, hyper)[:, None, None]
             root = scaled(self._shared.root, self._source_spread.ravel())
         points = Embedding(root, hyper.diagonal_weight).embed(vectors)
-        self._gram, self._votes = gram_matrix(points, hyper), self._votes_on(vectors)
+        self._gram = gram_matrix(points, hyper)
+        self._votes = self._votes_on(vectors)
         self._window = replace(self._window, root=root, support=vectors, support_norms=np.vecdot(points, points))
 
     def _drop_oldest(self) -> None:

@@ -76,7 +76,8 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
     def snapshot(self) -> Self:
         """A cheap copy, on which another thread may call `to_decoder` while this session goes on."""
         frozen = copy.copy(self)
-        frozen._learner, frozen._monitor = self._learner.snapshot(), copy.copy(self._monitor)
+        frozen._learner = self._learner.snapshot()
+        frozen._monitor = copy.copy(self._monitor)
         return frozen
 
     def decode(self, covariance: Array, follow: bool = False, without: Sequence[int] = ()) -> tuple[Array, Findings]:
@@ -109,7 +110,8 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
     def _classify(self, trials: Trials, adapt: bool) -> Predictions:
         if self._subject is None and self._model.members:
             self._model.members.warn_if_among(trials)
-        probabilities, findings = list[Array](), list[Findings]()
+        probabilities = list[Array]()
+        findings = list[Findings]()
         for batch, covariances in self._batches(trials):
             if adapt:
                 steps = [self._step(*pair) for pair in zip(covariances, batch.codes(self.classes_), strict=True)]
@@ -165,7 +167,8 @@ class DecoderSession(ClassifierSession, Generic[Decoder]):
         )
 
     def _step(self, covariance: Array, label: int) -> tuple[Array, Findings]:
-        checked, settled = self._check(covariance, True), self._running.settled
+        checked = self._check(covariance, True)
+        settled = self._running.settled
         logs = self._logs(checked, True)
         probabilities = self._learner.probabilities(logs, settled)[0]
         levelled = self._levelled(probabilities)
