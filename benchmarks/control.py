@@ -28,7 +28,8 @@ DESIGN_RUNS = (6, 10, 14), (3, 7, 11)  # imagined hands and feet; executed left 
 ACCEPTED = (0.5, 1, FALSE_ACTIVATIONS, 3, 5)
 SITTING = 30  # seconds
 CLEAR = 2.0  # seconds into a stretch, from which a window lies wholly in it
-FIRST_ANSWER, CUE_END = 1.5, 4.1  # seconds after a cue
+FIRST_ANSWER = 1.5  # seconds after a cue
+CUE_END = 4.1
 
 
 class Stretch(NamedTuple):
@@ -89,7 +90,10 @@ class Stream:
     @classmethod
     def of(cls, model: MultitaskDecoder, parts: Iterable[Part], **settings: Any) -> "Stream":
         online = OnlineDecoder(model, **settings)
-        times, labels, readings, stretches = [], [], [], []
+        times = []
+        labels = []
+        readings = []
+        stretches = []
         for data, scored in parts:
             online.mark_gap()
             stretches += [
@@ -125,7 +129,8 @@ def outcomes(times: Array, labels: Array, stretches: Iterable[Stretch]) -> pd.Da
     rows = []
     for kind, start, end, label in stretches:
         inside = (times >= start + {"pause": CLEAR, "cue": FIRST_ANSWER}.get(kind, 0)) & (times <= end)
-        said, row = labels[inside], {"kind": kind, "minutes": inside.sum() * STEP / 60}
+        said = labels[inside]
+        row = {"kind": kind, "minutes": inside.sum() * STEP / 60}
         row |= {"starts": ((said != "") & (said != np.r_[[""], said[:-1]])).sum(), "busy": (said != "").sum()}
         if kind == "cue":
             row["wrong"] = bool(row["busy"]) and said[said != ""][0] != label
@@ -162,7 +167,8 @@ def streams(folder: Path, runs: Sequence[int], is_design: bool = False) -> list[
     """For each unseen run: true rest, the run and its long holds; and the run followed by true rest."""
     pairs = []
     for subject, run, model, _ in rotations(load_runs(folder, runs, WITH_REST)):
-        cued, resting = cued_run(folder, subject, run), true_rest(folder, subject, is_design)
+        cued = cued_run(folder, subject, run)
+        resting = true_rest(folder, subject, is_design)
         seated = Stream.of(model, [resting, cued, long_holds(cued)], rest_seconds=SITTING)
         unseen_half = resting[0][:, SITTING * SFREQ :], [Stretch("rest", CLEAR, SITTING)]
         pairs.append((seated, Stream.of(model, [cued, unseen_half], rest="rest")))
@@ -251,10 +257,14 @@ def models(folder: Path, _: Path | None) -> None:
 def simulated_holds(model: MultitaskDecoder, seed: int, **settings: Any) -> pd.DataFrame:
     """Eight trials as the live page cues them, and then each command twice for 8 s, with 6 s of rest between."""
     online = OnlineDecoder(model, rest="rest", **settings)
-    person, order, decisions, stretches = SimulatedSubject(seed=seed), np.random.default_rng(seed), [], []
+    person = SimulatedSubject(seed=seed)
+    order = np.random.default_rng(seed)
+    decisions = []
+    stretches = []
 
     def imagine(label: str | None, seconds: float) -> float:
-        person.imagining, start = label, online.seconds
+        person.imagining = label
+        start = online.seconds
         decisions.extend(online.push(person.signal(round(seconds * online.sfreq))))
         return start
 
@@ -272,7 +282,8 @@ def simulated_holds(model: MultitaskDecoder, seed: int, **settings: Any) -> pd.D
 
 def simulated(_: Path, __: Path | None, seeds: Sequence[int] = range(20)) -> None:
     """The live demo's simulated person. This says nothing about real EEG."""
-    start, rows = SimulatedCohort(), {}
+    start = SimulatedCohort()
+    rows = {}
     for classes in (start.classes, ("left_hand", "right_hand", "rest")):
         model = start.fit(None, classes)
         for accepted in (1, FALSE_ACTIVATIONS):

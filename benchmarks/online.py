@@ -34,7 +34,8 @@ from bci_mtml.decoder.refits import Refits
 from bci_mtml.online import Decision, OnlineDecoder
 from bci_mtml.online.defaults import STEP
 
-SUBJECTS, SFREQ = range(1, 9), 160
+SUBJECTS = range(1, 9)
+SFREQ = 160
 RUNS = (4, 8, 12)  # imagined left and right hand
 COMMANDS = {"T1": "first", "T2": "second"}
 WITH_REST = COMMANDS | {"T0": "rest"}
@@ -72,9 +73,14 @@ def cohorts(trials: Trials) -> Iterator[tuple[int, MultitaskDecoder]]:
 def rotations(trials: Trials) -> Iterator[tuple[int, int, MultitaskDecoder, Trials]]:
     """Each subject and run, the other subjects' cohort calibrated on the other two runs, and the run's trials."""
     for subject, cohort in cohorts(trials):
-        own = trials.select(trials.subject == str(subject))
-        for run in np.unique(own.session):
-            yield subject, int(run), cohort.calibrate(own.select(own.session != run)), own.select(own.session == run)
+        person = trials.select(trials.subject == str(subject))
+        for run in np.unique(person.session):
+            yield (
+                subject,
+                int(run),
+                cohort.calibrate(person.select(person.session != run)),
+                person.select(person.session == run),
+            )
 
 
 def cued_hits(
@@ -91,15 +97,16 @@ def cued_hits(
                 truths.append(COMMANDS[event])
         online.push(data * [[name != dead] for name in online.channel_states], newest_only=True)
     online.settle_cues()
-    return [own.predicted == truth for own, truth in zip(online.take_trials(), truths, strict=True)]
+    return [trial.predicted == truth for trial, truth in zip(online.take_trials(), truths, strict=True)]
 
 
 def print_against_first(hits: dict[str, list[list[bool]]]) -> None:
-    means = {name: np.reshape(own, (len(SUBJECTS), -1)).mean(axis=1) * 100 for name, own in hits.items()}
-    for name, own in means.items():
-        gains = own - next(iter(means.values()))
+    means = {name: np.reshape(rows, (len(SUBJECTS), -1)).mean(axis=1) * 100 for name, rows in hits.items()}
+    for name, percents in means.items():
+        gains = percents - next(iter(means.values()))
         error = gains.std(ddof=1) / len(gains) ** 0.5
-        print(f"{name}: {own.mean():.1f}% ({own.min():.0f} to {own.max():.0f}), {gains.mean():+.1f} ± {error:.1f}")
+        spread = f"{percents.min():.0f} to {percents.max():.0f}"
+        print(f"{name}: {percents.mean():.1f}% ({spread}), {gains.mean():+.1f} ± {error:.1f}")
 
 
 def accuracy(folder: Path) -> None:
@@ -138,14 +145,18 @@ class Loop:
         model = cohort.calibrate(self.calibration) if known else cohort
         self.online = OnlineDecoder(model, learn=True, rest=events.get("T0"), step=step)
         self._data, self._marks = recording(folder, 1, 12)
-        self._events, self._labelled, self.chunks = events, labelled, self._cued_chunks()
+        self._events = events
+        self._labelled = labelled
+        self.chunks = self._cued_chunks()
 
     def step(self) -> list[Decision]:
         return self.online.push(next(self.chunks))
 
     def _cued_chunks(self) -> Iterator[Array]:
-        online, noise, step = self.online, np.random.default_rng(0), self.online.step_samples
-        cues = {int(own["onset"] * SFREQ) // step: own for own in self._marks if own["description"] in self._events}
+        online = self.online
+        noise = np.random.default_rng(0)
+        step = self.online.step_samples
+        cues = {int(mark["onset"] * SFREQ) // step: mark for mark in self._marks if mark["description"] in self._events}
         while True:
             started = online.seconds
             for index, chunk in enumerate(np.split(self._data[:, : 120 * SFREQ], 120 * SFREQ // step, axis=1)):
@@ -160,10 +171,12 @@ def cost(folder: Path) -> None:
     for events, known in ((COMMANDS, False), (COMMANDS, True), (WITH_REST, True)):
         loop = Loop(folder, False, events, known)
         X, y = loop.calibration.X, loop.calibration.y
-        pipelines = [make_pipeline(Covariances(own), TangentSpace(), LogisticRegression()) for own in ("scm", "oas")]
+        pipelines = [
+            make_pipeline(Covariances(estimator), TangentSpace(), LogisticRegression()) for estimator in ("scm", "oas")
+        ]
         contenders = [
             (loop.online.push, loop.chunks),
-            *((own.fit(X, y).predict, cycle(X[:, None])) for own in pipelines),
+            *((peer.fit(X, y).predict, cycle(X[:, None])) for peer in pipelines),
         ]
         seconds: list[list[float]] = [[] for _ in contenders]
         for _ in range(60):
@@ -179,9 +192,11 @@ def cost(folder: Path) -> None:
 
 def delay(folder: Path) -> None:
     """The longest `push` and start of a save, in CPU time, until the labelled trials fill the learner."""
-    loop, longest = Loop(folder, labelled=True, step=2), 0.0
+    loop = Loop(folder, labelled=True, step=2)
+    longest = 0.0
     while loop.online.n_learned < 1100:
-        start, before = time.process_time(), loop.online.n_learned
+        start = time.process_time()
+        before = loop.online.n_learned
         loop.step()
         if loop.online.n_learned > max(before, 1):
             loop.online.snapshot()
@@ -196,17 +211,20 @@ def delay(folder: Path) -> None:
 
 def stall(folder: Path) -> None:
     """The longest `push` by the wall clock, at the signal's pace, in the 15 s after a calibrated person's C3 dies."""
-    loop, (data, _) = Loop(folder, labelled=True, step=2), recording(folder, 1, 12)
+    loop = Loop(folder, labelled=True, step=2)
+    data, _ = recording(folder, 1, 12)
     print("trials of the person | longest push, in steps | if it waited for the refit")
     for n_trials in (300, 1000):
         while loop.online.n_learned < n_trials:
             loop.step()
-        model, signal = loop.online.personal_model(), data[:, : 20 * SFREQ].copy()
+        model = loop.online.personal_model()
+        signal = data[:, : 20 * SFREQ].copy()
         signal[model.ch_names_.index("C3"), 5 * SFREQ :] = 0
         longest = []
         for refit in (Refits.when_ready, Refits.now):
             with patch.object(Refits, "when_ready", refit):
-                online, seconds = OnlineDecoder(model), []
+                online = OnlineDecoder(model)
+                seconds = []
                 for chunk in np.split(signal, signal.shape[1] // online.step_samples, axis=1):
                     start = time.perf_counter()
                     online.push(chunk)
@@ -218,7 +236,9 @@ def stall(folder: Path) -> None:
 
 def memory(folder: Path) -> None:
     """A day of signal, with a decision every 2 s and an unlabelled trial every 8 s."""
-    loop, process, sizes = Loop(folder, False, COMMANDS, step=2), psutil.Process(), []
+    loop = Loop(folder, False, COMMANDS, step=2)
+    process = psutil.Process()
+    sizes = []
     for hour in range(1, 25):
         for _ in range(1800):
             loop.step()
@@ -229,7 +249,7 @@ def memory(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {own.__name__: own for own in (accuracy, labels, cost, delay, stall, memory)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (accuracy, labels, cost, delay, stall, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("benchmark", choices=benchmarks)

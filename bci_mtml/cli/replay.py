@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> None:
     if is_demo and request.channel_names:
         raw = keep_eeg(raw, SOURCE, request.channel_names)
     player = Player(raw, args.name, simulated=raw.info["description"] == SOURCE)
-    sfreq, counts = raw.info["sfreq"], Counter(player.markers)
+    sfreq = raw.info["sfreq"]
+    counts = Counter(player.markers)
     length = raw.n_times / sfreq
     logger.info(
         "%s: %d channels at %g Hz, %.0f s, as the LSL stream %r.\nMarkers, as %r: %s.",

@@ -14,7 +14,7 @@ from bci_mtml.cli.stream_options import add_stream_options, pipeline_from, posit
 from bci_mtml.core.errors import InputError
 from bci_mtml.core.files import check_replaceable
 from bci_mtml.datasets.events import parse_events
-from bci_mtml.online.defaults import MAX_LAG, MEMORY, SMOOTHING, STEP
+from bci_mtml.online.defaults import MAX_LAG, MEMORY_SECONDS, SMOOTHING, STEP
 from bci_mtml.online.sink import Observer
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _UNLABELLED = "unlabelled"  # in --events, for a marker that starts a trial and 
 _SECONDS = {
     "step": (STEP, float, "seconds between decisions"),
     "smoothing": (SMOOTHING, float, "time constant of the probabilities' running mean; 0 for none"),
-    "memory": (MEMORY, float, "time constant of following drift; 0 for none"),
+    "memory_seconds": (MEMORY_SECONDS, float, "time constant of following drift; 0 for none"),
     "max_lag": (MAX_LAG, positive, "skip to the newest window when more signal than this is waiting"),
 }
 _OTHER_SETTINGS = ("subject", "learn", "rest_seconds", "duration", "give_up")
@@ -38,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("decisions").add_argument
     add("--subject", metavar="NAME", help="one of the model's (default: whom it was calibrated on, if anyone)")
     for name, (default, kind, summary) in _SECONDS.items():
-        option = f"--{name.replace('_', '-')}"
-        add(option, type=kind, default=default, metavar="S", help=f"{summary} (default: {default:g})")
+        options = f"--{name.replace('_', '-')}", *["--memory"] * (name == "memory_seconds")
+        add(*options, type=kind, default=default, metavar="S", help=f"{summary} (default: {default:g})")
     add("--rest-seconds", type=positive, metavar="S", help="begin by sitting still this long, to set the level of rest")
     add("--give-up", type=positive, metavar="S", help="stop when the signal is lost this long (default: never)")
     add("--duration", type=positive, metavar="S", help="stop after so many seconds of signal")

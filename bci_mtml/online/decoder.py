@@ -15,6 +15,7 @@ from bci_mtml.core.errors import InputError
 from bci_mtml.core.types import Array
 from bci_mtml.data.channels import match_channels, present_channels
 from bci_mtml.estimators.multitask import MultitaskDecoder
+from bci_mtml.online import defaults
 from bci_mtml.online.decoding.adaptive_model import AdaptiveModel, Reading
 from bci_mtml.online.decoding.commands import CommandRule, Selector
 from bci_mtml.online.decoding.cues import CuedTrials
@@ -23,7 +24,6 @@ from bci_mtml.online.decoding.events import CommandTracker
 from bci_mtml.online.decoding.gaps import GapFinder
 from bci_mtml.online.decoding.streak import Streak
 from bci_mtml.online.decoding.windows import Windows
-from bci_mtml.online.defaults import FALSE_ACTIVATIONS, LONGEST_WINDOW, MAX_GAP, MEMORY, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.sink import CommandEvent
 from bci_mtml.online.start_model import REST, check_rate, class_named, rest_class, start_model
 
@@ -46,18 +46,20 @@ class OnlineDecoder:
     ch_names, sfreq : those of the signal; by default the model's. Two of the model's channels are enough.
     scale : the microvolts in one unit of the signal, if that is neither microvolts nor volts.
     subject : one of the model's subjects; by default whom it was calibrated on, or else an unknown person.
-    window : the signal that a decision rests on; by default as long as the model's trials, but at most 2.
+    window : the signal that a decision rests on; by default as long as the model's trials.
+        That is cut to 2 unless the model is causal, and so promises the same probabilities as offline.
     step : the time between decisions, rounded to whole samples.
     smoothing : the time constant of the running mean of the probabilities; 0 turns it off.
     threshold : abstain while no class is this probable; 0 always answers. By default 0.6.
         With `rest` it applies among the commands, and is 0 by default.
-    memory : the time constant with which the centre follows drift; 0 leaves it to the trials that are learned.
+    memory_seconds : the time constant with which the centre follows drift; 0 leaves it to the learned trials.
     max_gap : time stamps that shift by more than this, and do not catch up, mark a gap.
     learn : learn from cued trials that have no label, too. A `SignalWarning` tells if no cue comes.
     rest : the model's class that means "no command".
     false_activations : with `rest`, how many commands are acceptable in a minute of rest.
     rest_seconds : the signal begins with this much rest, as after `sit_still`. `rest` is then "rest" by default,
         and the model need not have that class.
+    memory : another name for `memory_seconds`.
 
     Attributes
     ----------
@@ -76,16 +78,18 @@ class OnlineDecoder:
         scale: float = 1.0,
         subject: object = None,
         window: float | None = None,
-        step: float = STEP,
-        smoothing: float = SMOOTHING,
+        step: float = defaults.STEP,
+        smoothing: float = defaults.SMOOTHING,
         threshold: float | None = None,
-        memory: float = MEMORY,
-        max_gap: float = MAX_GAP,
+        memory_seconds: float = defaults.MEMORY_SECONDS,
+        max_gap: float = defaults.MAX_GAP,
         learn: bool = False,
         rest: object = None,
         false_activations: float | None = None,
         rest_seconds: float | None = None,
+        memory: float | None = None,
     ) -> None:
+        memory_seconds = memory_seconds if memory is None else memory
         start = start_model(model)
         in_model = rest_class(rest, rest_seconds, start.classes)
         self.rest = in_model or (REST if rest_seconds else None)
@@ -95,34 +99,35 @@ class OnlineDecoder:
         self.sfreq = float(self.start.sfreq_ or 0)
         self.classes_ = tuple(map(str, self.start.classes_))
         self.commands = tuple(name for name in self.classes_ if name != self.rest)
-        self.threshold = THRESHOLD * (self.rest is None) if threshold is None else threshold
+        self.threshold = defaults.THRESHOLD * (self.rest is None) if threshold is None else threshold
         trial = float(np.ptp(self._preparation.window))
-        self._window = min(trial, LONGEST_WINDOW) if window is None else window
+        usual = trial if self._preparation.causal else min(trial, defaults.LONGEST_WINDOW)
+        self._window = usual if window is None else window
         _check_range("window", self._window, min(trial, _SHORTEST_WINDOW), trial + 1e-9)
         _check_range("scale", scale, 1e-12, 1e12)
         _check_range("step", step, 0.5 / self.sfreq, 60)
         _check_range("smoothing", smoothing, 0, 60)
         _check_range("threshold", self.threshold, 0, 1)
         _check_range("max_gap", max_gap, 1e-6, math.inf)
-        if memory:
-            _check_range("memory, unless 0,", memory, 2 * max(step, trial), math.inf)
+        if memory_seconds:
+            _check_range("memory_seconds, unless 0,", memory_seconds, 2 * max(step, trial), math.inf)
         if false_activations is not None:
             if self.rest is None:
                 raise InputError("`false_activations=` needs `rest=`, the class for no command, or `rest_seconds=`.")
             _check_range("false_activations", false_activations, 0.1, 60)
-        accepted = false_activations or FALSE_ACTIVATIONS
+        accepted = false_activations or defaults.FALSE_ACTIVATIONS
         self._rule: CommandRule | None = None
         if self.rest is not None:
             is_known = subject is not None or self.start.subject_ is not None
             self._rule = CommandRule(self.classes_, self.rest, accepted, self._window, is_known)
         self._selector = Selector(smoothing, self._rule)
-        self._cues = CuedTrials(self.classes_, self.rest, learn=learn, follow=not memory)
+        self._cues = CuedTrials(self.classes_, self.rest, learn=learn, follow=not memory_seconds)
         self._tracker = CommandTracker()
         self._streak = Streak(self.classes_, self.rest)
         self._new_model = partial(AdaptiveModel, subject=subject, learn=learn)
         self._scale = scale
         self._step = step
-        self._memory_seconds = memory
+        self._memory_seconds = memory_seconds
         self._max_gap = max_gap
         self._layout: tuple[tuple[str, ...], float] | None = None  # the channels and rate that the model began with
         self._last: Decision | None = None
@@ -167,7 +172,8 @@ class OnlineDecoder:
     @property
     def channel_states(self) -> dict[str, ChannelState]:
         """Each of the model's channels in the newest window. "unknown" is for when it cannot be judged."""
-        last, used = self._last, self._model.ch_names
+        last = self._last
+        used = self._model.ch_names
         usual: ChannelState = "good" if last and not last.fault else "unknown"
         troubles = last.troubles if last else {}
         return {name: troubles.get(name, usual) if name in used else "missing" for name in self._all_channels}
@@ -309,7 +315,8 @@ class OnlineDecoder:
         self.step_samples = self._windows.step
         # The centre learns from windows that do not overlap: the others would add cost and no information.
         self._adapt_every = math.ceil(self._windows.length / self.step_samples) * self.step_samples
-        self._gaps, self._next_end = GapFinder(sfreq, self._max_gap), first + self.window_samples
+        self._gaps = GapFinder(sfreq, self._max_gap)
+        self._next_end = first + self.window_samples
 
     def _checked(self, chunk: ArrayLike, times: ArrayLike | None) -> tuple[Array, Array]:
         samples = np.asarray(chunk)
@@ -318,7 +325,8 @@ class OnlineDecoder:
                 f"The chunk holds {samples.dtype} in the shape {samples.shape}. Give numbers in the shape "
                 f"({self._n_channels} channels, samples); if it is transposed, pass chunk.T."
             )
-        count, done = samples.shape[1], self.n_samples - self._windows.history.first
+        count = samples.shape[1]
+        done = self.n_samples - self._windows.history.first
         if times is None:
             stamps = self._earlier_seconds + np.arange(done, done + count) / self.sfreq
         elif (stamps := np.asarray(times, float)).shape != (count,) or not np.isfinite(stamps).all():

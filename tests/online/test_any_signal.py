@@ -9,7 +9,7 @@ from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import load_trials
 from bci_mtml.online import OnlineDecoder
 
-PLAIN = {"step": 0.5, "smoothing": 0, "memory": 0, "threshold": 0}
+PLAIN = {"step": 0.5, "smoothing": 0, "memory_seconds": 0, "threshold": 0}
 
 
 def probabilities(decisions):
@@ -28,10 +28,10 @@ def at_cues(online, recording):
 @pytest.mark.parametrize("rate", [250, 1000])
 def test_a_faster_stream_gives_nearly_the_same_probabilities(features, rate, causal_trials, signal):
     model = MultitaskDecoder(features=features).fit(causal_trials.select(causal_trials.run == "1"))
-    own = OnlineDecoder(model, subject="3", **PLAIN).push(signal)
+    usual = OnlineDecoder(model, subject="3", **PLAIN).push(signal)
     faster = OnlineDecoder(model, subject="3", sfreq=rate, **PLAIN).push(resample_poly(signal, rate, 128, axis=1))
-    assert [decision.end / rate for decision in faster] == [decision.end / 128 for decision in own]
-    assert np.abs(probabilities(faster) - probabilities(own)).mean() < 0.02
+    assert [decision.end / rate for decision in faster] == [decision.end / 128 for decision in usual]
+    assert np.abs(probabilities(faster) - probabilities(usual)).mean() < 0.02
 
 
 def test_the_rate_may_change_with_the_source(personal, signal):
@@ -57,13 +57,14 @@ def test_a_stream_with_fewer_channels_gets_the_smaller_model(personal, signal, c
 
 
 def test_a_source_may_come_back_without_a_few_channels(personal, signal):
-    online, names = OnlineDecoder(personal, **PLAIN), personal.ch_names_
+    online = OnlineDecoder(personal, **PLAIN)
+    names = personal.ch_names_
     expected = online.push(signal)
     with pytest.raises(InputError, match="lacks the channels FC3"):
         online.connect(names[4:], 128)
     online.connect(names[1:], 128)
     later = online.push(signal[1:])[-40:]
-    assert {(own.status, *own.troubles.items()) for own in later} == {("ok", ("FC3", "missing"))}
+    assert {(decision.status, *decision.troubles.items()) for decision in later} == {("ok", ("FC3", "missing"))}
     assert np.abs(probabilities(later) - probabilities(expected[-40:])).mean() < 0.05
     online.connect(names, 128)
     np.testing.assert_allclose(online.push(signal)[-1].probabilities, expected[-1].probabilities, atol=1e-6)

@@ -16,7 +16,9 @@ from bci_mtml.online.start_model import PublicCohort
 
 def test_decisions_go_on_during_the_refit_for_a_bad_channel_and_end_as_without_delay(personal, signal, monkeypatch):
     signal[4, 500:] = 0
-    settings, may_finish, refit = {"smoothing": 0}, threading.Event(), Refits._refit
+    settings = {"smoothing": 0}
+    may_finish = threading.Event()
+    refit = Refits._refit
     monkeypatch.setattr("bci_mtml.decoder.refits._SECONDS_A_WINDOW", 0)
     monkeypatch.setattr(Refits, "_refit", lambda *given: may_finish.wait(30) and refit(*given))
     online = OnlineDecoder(personal, **settings)
@@ -35,7 +37,8 @@ def test_decisions_go_on_during_the_refit_for_a_bad_channel_and_end_as_without_d
 @pytest.mark.parametrize("is_main_program", [True, False])
 def test_the_command_leaves_without_a_fit_that_goes_on(is_main_program, monkeypatch):
     """A daemon thread inside a C++ library would abort the process, and any other would keep it waiting."""
-    exits, may_finish = [], threading.Event()
+    exits = []
+    may_finish = threading.Event()
     monkeypatch.setattr("bci_mtml.cli.interrupts._CLEAN_UP_SECONDS", 0.01)
     monkeypatch.setattr("os._exit", exits.append)
     monkeypatch.setattr("signal.getsignal", lambda _: None)  # so that no handler is installed
@@ -50,7 +53,8 @@ def test_a_background_fit_of_the_public_cohort_leaves_the_warning_filters_alone(
         return PublicCohort(2).fit(["C3", "C4"], ["left_hand", "right_hand"])
 
     fit()  # libraries add filters as they are imported
-    callers, enter = [], warnings.catch_warnings.__enter__
+    callers = []
+    enter = warnings.catch_warnings.__enter__
     monkeypatch.setenv("BCI_MTML_CACHE", str(tmp_path))
     monkeypatch.setattr(
         warnings.catch_warnings,

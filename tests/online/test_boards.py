@@ -30,7 +30,8 @@ def board(name, **options):
 
 def chunks_of(source, n_samples=np.inf):
     """Until there are so many samples, or the file ends."""
-    chunks, deadline = [], time.monotonic() + 60
+    chunks = []
+    deadline = time.monotonic() + 60
     try:
         while sum(len(chunk.times) for chunk in chunks) < n_samples:
             assert time.monotonic() < deadline
@@ -47,7 +48,8 @@ def joined(chunks, field):
 
 def write_playback(path, master, eeg, numbers=None, markers=(), rate=50_000):
     """The board paces itself by the stamps, so a high `rate` plays the file at once."""
-    layout, count = find_board(master), eeg.shape[1]
+    layout = find_board(master)
+    count = eeg.shape[1]
     table = np.zeros((layout.n_rows, count))
     table[list(layout.eeg_rows)] = eeg
     table[layout.counter_row] = np.arange(count) % 256 if numbers is None else numbers
@@ -102,7 +104,8 @@ def test_a_wrong_board_or_option_is_refused_before_anything_opens(name, pairs, m
 
 
 def test_the_synthetic_board_is_quiet_on_time_and_called_simulated(capfd):
-    source, start = board("synthetic"), time.perf_counter()
+    source = board("synthetic")
+    start = time.perf_counter()
     info = source.open()
     assert (info.sfreq, info.n_channels, info.ch_names[:2]) == (250, 16, ("Fz", "C3"))
     assert info.simulated and info.names_are_defaults and info.has_markers
@@ -195,7 +198,10 @@ class Cyton(threading.Thread):
 
     def __init__(self, link, numbers=(), is_on=True):
         super().__init__()
-        self.link, self.numbers, self.is_on, self.commands = link, numbers, is_on, b""
+        self.link = link
+        self.numbers = numbers
+        self.is_on = is_on
+        self.commands = b""
         self.end, self.port = os.openpty()
         link.symlink_to(os.ttyname(self.port))
         self.start()
@@ -254,7 +260,8 @@ def test_a_file_that_is_no_port_is_not_written_to(tmp_path):
 
 
 def evened(arrivals, read_every=0.02):
-    stamps, reads = EvenStamps(125), np.flatnonzero(np.diff(arrivals // read_every)) + 1
+    stamps = EvenStamps(125)
+    reads = np.flatnonzero(np.diff(arrivals // read_every)) + 1
     return np.concatenate([stamps(part, np.zeros(len(part), int)) for part in np.split(arrivals, reads)])
 
 

@@ -48,18 +48,22 @@ def strongest_change(deviations, before, after):
 
 @pytest.mark.parametrize("accepted", [0.5, 2, 10])
 def test_the_recursion_is_a_likelihood_ratio_test_over_all_moments_of_change(accepted):
-    test, since, n_changes = SequentialTest(1, accepted), 0, 0
+    test = SequentialTest(1, accepted)
+    since = 0
+    n_changes = 0
     meant, held = 2 * test.reference, 2 * 0.85 * test.reference
     deviations = test.reference + wandering(40, spread=1.5, length=4)[:, 0]
     for index, deviation in enumerate(deviations):
-        was_running, recent = test.running is not None, deviations[since : index + 1]
+        was_running = test.running is not None
+        recent = deviations[since : index + 1]
         test.update(np.array([deviation]), STEP)
         if was_running:
             changes = strongest_change(recent, held, 0) >= 0.125 * held
         else:
             changes = strongest_change(recent, 0, meant) >= 0.5 * meant
         assert (test.running is not None) == (was_running != changes)
-        since, n_changes = index + 1 if changes else since, n_changes + changes
+        since = index + 1 if changes else since
+        n_changes = n_changes + changes
     assert n_changes > 10
 
 
@@ -166,7 +170,8 @@ def test_sitting_still_goes_on_until_it_has_seen_enough_sound_signal():
 
 
 def test_the_state_comes_back_through_json_in_any_order_of_commands():
-    level, restored = seated(wandering(30, spread=0.4) + LEFT).level, RestLevel(["R", "L"], True, 2)
+    level = seated(wandering(30, spread=0.4) + LEFT).level
+    restored = RestLevel(["R", "L"], True, 2)
     restored.restore(json.loads(json.dumps(level.state())))
     assert restored.state() == level.state()
     np.testing.assert_array_equal(restored.deviations(np.ones(2)), level.deviations(np.ones(2))[::-1])

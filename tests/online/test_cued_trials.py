@@ -26,7 +26,7 @@ def scores(online):
 def test_a_trial_is_scored_before_its_label_is_learned(cohort, recording, unseen):
     labels = list(unseen.y[:20])
     changed = [*labels[:10], next(name for name in cohort.classes_ if name != labels[10]), *labels[11:]]
-    first, second = (scores(streamed(cohort, recording, own)) for own in (labels, changed))
+    first, second = (scores(streamed(cohort, recording, given)) for given in (labels, changed))
     np.testing.assert_array_equal(first[:11], second[:11])
     assert np.abs(first - second)[11:].max(axis=1).min() > 1e-6
 
@@ -72,7 +72,8 @@ def test_a_trial_with_a_passing_fault_is_scored_and_not_learned(personal, signal
 
 def test_a_snapshot_is_of_its_moment(cohort, recording, signal, unseen):
     online = streamed(cohort, recording, unseen.y[:10])
-    expected, fit = online.personal_model().predict_proba(unseen.X), online.snapshot()
+    expected = online.personal_model().predict_proba(unseen.X)
+    fit = online.snapshot()
     online.cue("feet", online.seconds + 5)
     online.push(signal)
     assert online.n_learned == 11
@@ -82,7 +83,8 @@ def test_a_snapshot_is_of_its_moment(cohort, recording, signal, unseen):
 def test_decisions_do_not_wait_for_a_save_and_the_last_trial_is_saved_too(
     cohort, recording, signal, unseen, tmp_path, monkeypatch
 ):
-    may_write, save = threading.Event(), MultitaskDecoder.save
+    may_write = threading.Event()
+    save = MultitaskDecoder.save
     monkeypatch.setattr(MultitaskDecoder, "save", lambda *given: may_write.wait(30) and save(*given))
     online = streamed(cohort, recording, unseen.y[:10])
     saver = ModelSaver(tmp_path / "me")
@@ -101,7 +103,8 @@ def test_decisions_do_not_wait_for_a_save_and_the_last_trial_is_saved_too(
 @pytest.mark.slow
 def test_memory_stays_flat_while_learning(personal, signal, monkeypatch):
     monkeypatch.setattr("bci_mtml.decoder.learner.WINDOW_TRIALS", 70)
-    online, sizes = OnlineDecoder(personal, step=2, learn=True), []
+    online = OnlineDecoder(personal, step=2, learn=True)
+    sizes = []
     for lap in range(12):
         if lap == 5:
             tracemalloc.start()

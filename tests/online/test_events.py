@@ -68,7 +68,8 @@ def test_each_stretch_of_one_label_is_one_command_and_a_fault_ends_it(personal, 
 
 
 def test_a_path_and_a_scale_give_the_same_decisions_and_raw_counts_a_warning(cohort, model_file, signal):
-    counts, expected = signal[:, :640] / 0.02235, OnlineDecoder(cohort).push(signal[:, :640])[-1]
+    counts = signal[:, :640] / 0.02235
+    expected = OnlineDecoder(cohort).push(signal[:, :640])[-1]
     found = OnlineDecoder(Path(model_file), scale=0.02235).push(counts)[-1]
     np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=1e-6)
     with pytest.warns(SignalWarning, match="raw counts, give `scale=`"):
@@ -96,7 +97,9 @@ def test_listen_yields_the_events_of_push(personal, recording, signal, lab):
 
 @pytest.mark.parametrize("ending", ["unplugged", "silent", "ctrl-c", "error", "caller"])
 def test_whatever_happens_the_running_command_is_ended(ending, personal, recording, lab, receiver):
-    amplifier, (target, received), seen = lab.play(recording, 30), receiver, []
+    amplifier = lab.play(recording, 30)
+    target, received = receiver
+    seen = []
     mishaps = {
         "unplugged": lambda: setattr(amplifier, "is_present", False),
         "silent": lambda: setattr(amplifier, "is_silent", True),
@@ -125,7 +128,8 @@ def test_stream_sends_commands_and_a_heartbeat_with_the_running_one(model_file, 
     target, received = receiver
     lab.play(recording, 10)
     assert main(["stream", model_file, "--source", "amp", "--send", target]) == 0
-    events, running = received(), None
+    events = received()
+    running = None
     assert of_json(events) and {event["format"] for event in events} == {1}
     for event in events:
         assert event["kind"] != "heartbeat" or event["label"] == running
@@ -138,7 +142,8 @@ def test_stream_sends_commands_and_a_heartbeat_with_the_running_one(model_file, 
 def test_live_takes_a_board_and_sends_too(model_file, recording, lab, receiver, tmp_path, monkeypatch):
     from bci_mtml.cli.live import open_page
 
-    (target, received), asked = receiver, []
+    target, received = receiver
+    asked = []
     amplifier = lab.play(recording, 30)
     monkeypatch.setattr("bci_mtml.online.parts.BrainFlowSource", lambda *given: asked.append(given[:2]) or amplifier)
     words = [model_file, "--board", "cyton", "--board-option", "serial_port=COM3", "--threshold", "0"]
@@ -162,7 +167,7 @@ def test_a_window_of_a_whole_trial_is_decided_and_scored_as_offline(recording):
     settings = {"sessions": ["1"], "preparation": Preparation(window=(0, 4.5), causal=True)}
     trials = load_trials("demo", subjects=["3"], **settings)
     model = MultitaskDecoder().fit(trials.select(trials.run != "3"))
-    online = OnlineDecoder(model, memory=0, window=4.5)
+    online = OnlineDecoder(model, memory_seconds=0)
     for onset in recording.annotations.onset[:5]:  # four seconds apart, so that they overlap
         online.cue(None, onset)
     decisions = online.push(recording.get_data(stop=23 * 128))

@@ -14,7 +14,8 @@ def test_one_window_scores_as_it_does_in_a_batch_while_learning(features, n_clas
     model = MultitaskDecoder(features=features).fit(
         causal_trials.select((causal_trials.run == "1") & np.isin(causal_trials.y, classes))
     )
-    session, trials = model.start_session("3", unknown=unknown), unseen.select(np.isin(unseen.y, classes))
+    session = model.start_session("3", unknown=unknown)
+    trials = unseen.select(np.isin(unseen.y, classes))
     for index, covariance in enumerate(covariances_of(trials, model._model.features)[:12]):
         np.testing.assert_allclose(
             session.decode(covariance)[0], session.predict_proba(trials.X[[index]])[0], atol=1e-9

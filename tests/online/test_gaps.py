@@ -11,7 +11,8 @@ SFREQ = 128
 
 def late_packets(seconds=30, seed=0, back_dated=False):
     """Simulated stamps of packets of 8 samples. One in ten, the first too, is held up, and so are those behind it."""
-    rng, n_packets = np.random.default_rng(seed), seconds * SFREQ // 8
+    rng = np.random.default_rng(seed)
+    n_packets = seconds * SFREQ // 8
     held = rng.uniform(0.1, 0.2, n_packets) * np.r_[1, rng.random(n_packets - 1) < 0.1]
     arrivals = np.maximum.accumulate(np.arange(n_packets) * 8 / SFREQ + held)
     return 5000 + (arrivals[:, None] + back_dated * np.arange(-7, 1) / SFREQ).ravel()
@@ -29,7 +30,7 @@ def test_late_packets_and_a_drifting_clock_are_no_gap(back_dated, pace):
 
 def test_late_packets_change_no_decision(personal, signal):
     late, prompt = (OnlineDecoder(personal).push(signal, times) for times in (late_packets(), None))
-    assert [own.status for own in late] == [own.status for own in prompt]
+    assert [decision.status for decision in late] == [decision.status for decision in prompt]
 
 
 @pytest.mark.parametrize(("shift", "found"), [(0.08, []), (0.12, [1000 + SFREQ]), (0.4, [1000]), (-0.15, [1000])])

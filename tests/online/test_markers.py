@@ -23,7 +23,8 @@ MARKER_FORMS = {
 
 def cues_of(kind, rate, names, samples, events):
     """Each cue's label, and the number of its sample."""
-    is_text, clock = isinstance(samples[0][0], str), FakeClock()
+    is_text = isinstance(samples[0][0], str)
+    clock = FakeClock()
     info = SignalInfo(sfreq=rate, n_channels=len(samples[0]), ch_names=names, kind=kind, is_text=is_text)
     chunk = Chunk(samples=np.array(samples, str if is_text else float).T, times=np.arange(len(samples), dtype=float))
     cues = MarkerCues(["left", "right"], events and parse_events(events))

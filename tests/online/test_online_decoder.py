@@ -12,7 +12,9 @@ from scipy.signal import butter, sosfilt, sosfilt_zi
 from bci_mtml import InputError, MultitaskDecoder
 from bci_mtml.online import OnlineDecoder
 
-SFREQ, WINDOW, STEP = 128, 256, 16
+SFREQ = 128
+WINDOW = 256
+STEP = 16
 
 
 def in_chunks(online, signal, cuts):
@@ -31,7 +33,7 @@ def window_ends(recording):
 @pytest.mark.parametrize("features", ["covariance", "filter-bank", "time-delay"])
 def test_streaming_gives_the_offline_probabilities(features, causal_trials, unseen, recording):
     model = MultitaskDecoder(features=features).fit(causal_trials.select(causal_trials.run == "1"))
-    online = OnlineDecoder(model, subject="3", step=0.5, smoothing=0, memory=0)
+    online = OnlineDecoder(model, subject="3", step=0.5, smoothing=0, memory_seconds=0)
     cuts = np.sort(np.random.default_rng(0).integers(recording.n_times, size=300))
     by_end = {decision.end: decision for decision in in_chunks(online, recording.get_data(), cuts)}
     streamed = probabilities([by_end[end] for end in window_ends(recording)])
@@ -41,19 +43,21 @@ def test_streaming_gives_the_offline_probabilities(features, causal_trials, unse
 def test_recentring_smoothing_and_abstention_match_a_naive_loop(personal, signal):
     sections = butter(4, (8, 30), "bandpass", fs=SFREQ, output="sos")
     filtered = np.array([sosfilt(sections, row, zi=sosfilt_zi(sections) * row[0])[0] for row in signal])
-    session, mean, expected = personal.start_session(memory=10), None, []
+    session = personal.start_session(memory=10)
+    mean = None
+    expected = []
     shown = [None, None]
     for end in range(WINDOW, signal.shape[1] + 1, STEP):
-        own = session.predict_proba(window := filtered[None, :, end - WINDOW : end], adapt=False)[0]
+        newest = session.predict_proba(window := filtered[None, :, end - WINDOW : end], adapt=False)[0]
         if end % WINDOW == 0:
-            shown.append(own.argmax() if own.max() >= 0.5 else None)
+            shown.append(newest.argmax() if newest.max() >= 0.5 else None)
             if shown[-1] is None or len(set(shown[-3:])) > 1:  # a held command is kept out of the centre
                 session.predict_proba(window, adapt=True)
-        mean = own if mean is None else own + np.exp(-0.125 / 0.5) * (mean - own)
+        mean = newest if mean is None else newest + np.exp(-0.125 / 0.5) * (mean - newest)
         expected.append(mean)
     decisions = OnlineDecoder(personal, memory=20, smoothing=0.5, threshold=0.5).push(signal)
     np.testing.assert_allclose(probabilities(decisions), expected, atol=1e-9)
-    labels = [personal.classes_[own.argmax()] if own.max() >= 0.5 else None for own in expected]
+    labels = [personal.classes_[row.argmax()] if row.max() >= 0.5 else None for row in expected]
     assert [decision.label for decision in decisions] == labels
     assert {decision.status for decision in decisions} == {"ok", "unsure"}
 
@@ -63,8 +67,8 @@ def test_recentring_smoothing_and_abstention_match_a_naive_loop(personal, signal
 def test_chunk_sizes_change_nothing_even_around_a_fault(personal, recording, cuts, broken):
     signal = recording.get_data(stop=1500)
     signal[2, broken : broken + 3] = np.nan
-    whole, parts = (in_chunks(OnlineDecoder(personal, step=0.3), signal, own) for own in ([], sorted(cuts)))
-    assert [(own.end, own.status) for own in parts] == [(own.end, own.status) for own in whole]
+    whole, parts = (in_chunks(OnlineDecoder(personal, step=0.3), signal, places) for places in ([], sorted(cuts)))
+    assert [(one.end, one.status) for one in parts] == [(one.end, one.status) for one in whole]
     np.testing.assert_allclose(probabilities(parts), probabilities(whole), atol=1e-12)
 
 
@@ -94,10 +98,10 @@ def test_a_fault_on_many_channels_gives_abstention_then_recovery(personal, signa
     clean = OnlineDecoder(personal, threshold=0).push(signal)
     signal[:6, 1000:1400] = value
     decisions = OnlineDecoder(personal, threshold=0).push(signal)
-    during = [own for own in decisions if 1000 + 2 * STEP <= own.end <= 1000 + WINDOW]
-    assert during and all(own.label is None and (own.probabilities == 0.25).all() for own in during)
+    during = [one for one in decisions if 1000 + 2 * STEP <= one.end <= 1000 + WINDOW]
+    assert during and all(one.label is None and (one.probabilities == 0.25).all() for one in during)
     assert (during[-1].status, during[-1].channels) == (status, personal.ch_names_[:6])
-    assert all(own.status == "ok" for own in decisions if own.end > 1400 + 2 * WINDOW)
+    assert all(one.status == "ok" for one in decisions if one.end > 1400 + 2 * WINDOW)
     assert np.abs(probabilities(decisions) - probabilities(clean))[-60:].mean() < 0.06  # its centre missed a few
 
 
@@ -116,7 +120,8 @@ SPOILT = {
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", SPOILT)
 def test_a_bad_channel_is_named_left_out_and_taken_back(personal, recording, kind):
-    signal, (spoil, troubles) = recording.get_data(stop=60 * SFREQ) * 1e6, SPOILT[kind]
+    signal = recording.get_data(stop=60 * SFREQ) * 1e6
+    spoil, troubles = SPOILT[kind]
     clean = OnlineDecoder(personal, step=0.5, threshold=0).push(signal)
     signal[0, 1000:5000] = spoil(signal[:, 1000:5000])
     online = OnlineDecoder(personal, step=0.5, threshold=0)
@@ -125,8 +130,8 @@ def test_a_bad_channel_is_named_left_out_and_taken_back(personal, recording, kin
     assert online.channel_states == dict.fromkeys(personal.ch_names_, "good") | troubles
     decisions += online.push(signal[:, 5000:])
     assert set(online.channel_states.values()) == {"good"}
-    during = [1500 < own.end <= 5000 for own in decisions]
-    assert all(own.status == "ok" and own.channels == tuple(troubles) for own in np.array(decisions)[during])
+    during = [1500 < one.end <= 5000 for one in decisions]
+    assert all(one.status == "ok" and one.channels == tuple(troubles) for one in np.array(decisions)[during])
     errors = np.abs(probabilities(decisions) - probabilities(clean))
     assert errors[during].mean() < 0.08 and errors[-20:].mean() < 0.05
 
@@ -142,15 +147,15 @@ def test_faulty_windows_leave_no_trace(personal, signal):
 
 @pytest.mark.parametrize(("gain", "status"), [(5e-3, "weak"), (200, "artefact"), (24, "ok"), (1e-3, "ok")])
 def test_another_gain_is_named_and_an_absurd_one_refused(personal, signal, gain, status):
-    clean, scaled = (OnlineDecoder(personal, step=2, threshold=0).push(own) for own in (signal, signal * gain))
-    assert {own.status for own in scaled} == {status}
+    clean, scaled = (OnlineDecoder(personal, step=2, threshold=0).push(data) for data in (signal, signal * gain))
+    assert {one.status for one in scaled} == {status}
     assert scaled[-1].gain == pytest.approx(gain, rel=0.3) and clean[-1].gain == 1
     assert status != "ok" or np.abs(probabilities(scaled) - probabilities(clean)).mean() < 0.05
 
 
 def test_a_reference_channel_that_was_flat_in_training_is_no_fault(causal_trials, signal):
     model = MultitaskDecoder().fit(replace(causal_trials, X=causal_trials.X - causal_trials.X[:, :1]))
-    assert {own.status for own in OnlineDecoder(model, step=2, threshold=0).push(signal - signal[0])} == {"ok"}
+    assert {one.status for one in OnlineDecoder(model, step=2, threshold=0).push(signal - signal[0])} == {"ok"}
 
 
 @pytest.mark.parametrize("jump", [0.5, -30.0, None])
@@ -161,8 +166,8 @@ def test_no_window_spans_a_gap(personal, signal, jump):
     if jump is None:
         online.mark_gap()
     decisions += online.push(signal[:, 1000:] + 5e4, times[1000:] + (jump or 0))
-    assert {own.status for own in decisions if 1000 < own.end <= 1000 + WINDOW} == {"gap"}
-    assert {own.status for own in decisions if not 1000 < own.end <= 1000 + WINDOW + SFREQ} == {"ok"}
+    assert {one.status for one in decisions if 1000 < one.end <= 1000 + WINDOW} == {"gap"}
+    assert {one.status for one in decisions if not 1000 < one.end <= 1000 + WINDOW + SFREQ} == {"ok"}
 
 
 def test_catching_up_gives_the_newest_window_and_counts_the_rest(personal, signal):
@@ -174,7 +179,8 @@ def test_catching_up_gives_the_newest_window_and_counts_the_rest(personal, signa
 
 @pytest.mark.slow
 def test_memory_stays_flat(personal, signal):
-    online, sizes = OnlineDecoder(personal, step=0.5), []
+    online = OnlineDecoder(personal, step=0.5)
+    sizes = []
     tracemalloc.start()
     for _ in range(10):
         online.push(signal)
@@ -186,7 +192,8 @@ def test_memory_stays_flat(personal, signal):
 
 @pytest.mark.slow
 def test_live_calibration_equals_offline_calibration_and_helps(cohort, recording, unseen, causal_trials):
-    live, fixed = OnlineDecoder(cohort, step=0.5, smoothing=0), OnlineDecoder(cohort, step=0.5, smoothing=0)
+    live = OnlineDecoder(cohort, step=0.5, smoothing=0)
+    fixed = OnlineDecoder(cohort, step=0.5, smoothing=0)
     # The cohort has never seen these classes swapped, so only learning can get them right.
     swap = dict(zip(cohort.classes_, np.roll(cohort.classes_, 1), strict=True))
     labels = np.array([swap[label] for label in unseen.y])
@@ -194,13 +201,14 @@ def test_live_calibration_equals_offline_calibration_and_helps(cohort, recording
         live.cue(label, onset)
 
     def late_confidence(online):
-        by_end = {own.end: own for own in online.push(recording.get_data() * 1e6)}
+        by_end = {one.end: one for one in online.push(recording.get_data() * 1e6)}
         at_ends = probabilities([by_end[end] for end in window_ends(recording)])
         return at_ends[np.arange(48), np.searchsorted(cohort.classes_, labels)][24:].mean()
 
     assert late_confidence(live) > late_confidence(fixed) + 0.1
     assert live.trial_counts == dict.fromkeys(cohort.classes_, 12)
-    others, offline = causal_trials.X[:20], cohort.calibrate(unseen.X, labels)
+    others = causal_trials.X[:20]
+    offline = cohort.calibrate(unseen.X, labels)
     np.testing.assert_allclose(live.personal_model().predict_proba(others), offline.predict_proba(others), atol=1e-5)
     assert cohort.subject_ is None
 

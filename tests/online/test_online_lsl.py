@@ -75,7 +75,8 @@ def until(attempt, seconds=30):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_saves_the_live_calibration_and_decisions_are_published(model_file, tmp_path, name, start):
-    new, out = tmp_path / "me.model", f"{name}-out"
+    new = tmp_path / "me.model"
+    out = f"{name}-out"
     stream = start("stream", model_file, "--source", name, "--name", out, "--calibrate", new, "--timeout", 60)
     start("replay", "demo", "--name", name, "--speed", 12, "--loop", "--wait")
     lines = [json.loads(stream.stdout.readline())]
@@ -101,8 +102,10 @@ def test_ctrl_c_saves_the_live_calibration_and_decisions_are_published(model_fil
 
 def test_a_marker_that_is_not_utf_8_is_read_and_costs_no_other(name):
     """This rests on mne-lsl's private buffers, and is what the upper bound on its version protects."""
-    outlet, now = marker_outlet(name), lsl.local_clock()
-    source, cues = MarkerCues(["left", "Füße"], None), []
+    outlet = marker_outlet(name)
+    now = lsl.local_clock()
+    source = MarkerCues(["left", "Füße"], None)
+    cues = []
     source.follow(parts.lsl_source(name, is_markers=True), parts.default_clock(), timeout=30)
     until(source.connect)
     for index, marker in enumerate(["left", Latin("Füße"), "Fu\u0308ße"]):
@@ -119,7 +122,8 @@ def test_cues_find_a_signal_that_is_stamped_with_unix_time(cohort, signal, name,
     sources, _ = opening(*(f"{name}{n}{end}" for end in ("", "markers") for n in range(4)))
     counts = []
     for (eeg, markers), source, cues, (ours, theirs) in zip(outlets, sources, sources[4:], clocks, strict=False):
-        start, decoder = lsl.local_clock() - 5, OnlineDecoder(cohort, step=1)
+        start = lsl.local_clock() - 5
+        decoder = OnlineDecoder(cohort, step=1)
         eeg.push_chunk(signal[:, :640].T.astype("float32", order="C"), start + ours + np.arange(640) / 128)
         markers.push_sample(["feet"], start + theirs + 1)
         decoder.cue("feet", until(cues.read).times[0])

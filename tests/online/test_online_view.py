@@ -20,7 +20,9 @@ def view_of(terminal, title, decoder):
 
 
 def test_the_view_shows_bars_and_hands_messages_on(personal, monkeypatch):
-    terminal, log, logger = io.StringIO(), io.StringIO(), logging.getLogger("bci_mtml")
+    terminal = io.StringIO()
+    log = io.StringIO()
+    logger = logging.getLogger("bci_mtml")
     monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(log)])
     sure = Decision(end=9, time=0, label="feet", status="ok", probabilities=np.array([0.7, 0.1, 0.1, 0.1]))
     with view_of(terminal, "A \x1b[2J title", OnlineDecoder(personal)) as view:
@@ -34,6 +36,16 @@ def test_the_view_shows_bars_and_hands_messages_on(personal, monkeypatch):
     assert shown.endswith("\x1b[?1049l") and log.getvalue() == "Careful\n"
 
 
+def test_with_rest_the_bars_show_the_evidence_and_not_the_probabilities(personal):
+    online = OnlineDecoder(personal, rest_seconds=10)
+    online.sit_still(0)
+    evidence = dict.fromkeys(online.commands, 0.0) | {"feet": 0.4}
+    resting = Decision(end=9, time=0, label=None, status="rest", probabilities=np.eye(4)[0], evidence=evidence)
+    with view_of(terminal := io.StringIO(), "", online) as view:
+        view.on_decision(resting)
+    assert f"feet        {'#' * 20}{'.' * 30}  40%" in terminal.getvalue() and "At rest" in terminal.getvalue()
+
+
 def test_the_view_names_a_fault_and_shows_no_figures(personal):
     with view_of(terminal := io.StringIO(), "", OnlineDecoder(personal)) as view:
         view.on_decision(Decision.at_fault(Fault("saturated", ("C3",)), 0, 0, 4))
@@ -43,7 +55,8 @@ def test_the_view_names_a_fault_and_shows_no_figures(personal):
 
 def test_a_flickering_channel_and_a_changed_gain_are_told_once(personal, caplog):
     caplog.set_level(logging.INFO, "bci_mtml")
-    status, even = StatusLog(), np.full(4, 0.25)
+    status = StatusLog()
+    even = np.full(4, 0.25)
     for second in range(30):
         bad = {"channels": ("C3",), "troubles": {"C3": "noisy"}, "gain": 24} if second in (1, 3, 5) else {}
         decision = Decision(end=second, time=second, label=None, status="rest", probabilities=even, **bad)
@@ -62,7 +75,8 @@ def test_a_flickering_channel_and_a_changed_gain_are_told_once(personal, caplog)
 
 
 def test_a_users_lsl_configuration_is_never_replaced(monkeypatch, tmp_path):
-    lsl, environment = Mock(), {"LSLAPICFG": "mine.cfg"}
+    lsl = Mock()
+    environment = {"LSLAPICFG": "mine.cfg"}
     quieten = pytest.importorskip("bci_mtml.online.lsl").quieten
     monkeypatch.setattr("bci_mtml.online.lsl.lsl", lsl)
     monkeypatch.setattr("bci_mtml.online.lsl.os", Mock(environ=environment, path=Mock(expanduser=str)))

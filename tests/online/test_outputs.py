@@ -103,7 +103,8 @@ def test_a_bad_target_is_refused_at_once(target, message):
 
 class Receiver:
     def __init__(self):
-        self.events, self.n_tries = [], 0
+        self.events = []
+        self.n_tries = 0
         self.is_away = self.is_closed = False
         self.may_go_on = threading.Event()
 

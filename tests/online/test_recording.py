@@ -29,7 +29,8 @@ def recording_in(folder, simulated=False):
 
 def record(recorder, raw, seconds=None, lost=(0, 0), chunk=37):
     """Push `raw` with each cue ahead of its signal. The samples between the `lost` seconds never arrive."""
-    data, sfreq = raw.get_data(stop=seconds and seconds * 128) * 1e6, raw.info["sfreq"]
+    data = raw.get_data(stop=seconds and seconds * 128) * 1e6
+    sfreq = raw.info["sfreq"]
     times = np.arange(data.shape[1]) / sfreq
     arrives = (times < lost[0]) | (times >= lost[1])
     data, times = data[:, arrives], START + times[arrives]
@@ -84,7 +85,8 @@ def test_a_gap_costs_only_the_trials_that_it_touches(tmp_path, recording, caplog
     with recording_in(tmp_path) as recorder:
         record(recorder, recording, seconds=41, lost=(11, 15))  # cues come at 2, 6, 10, 14, ... s
     assert "is not recorded" in caplog.text
-    trials, whole = load_trials(tmp_path), load_trials("demo", subjects=3, sessions=1)
+    trials = load_trials(tmp_path)
+    whole = load_trials("demo", subjects=3, sessions=1)
     kept = 96 + np.array([0, 1, 4, 5, 6, 7, 8, 9])
     assert trials.y.tolist() == whole.y[kept].tolist()
     np.testing.assert_allclose(trials.X[:-1], whole.X[kept[:-1]], atol=0.01)
@@ -113,7 +115,8 @@ def test_it_is_readable_before_every_write(tmp_path, recording, monkeypatch):
 
     with recording_in(tmp_path) as recorder:
         record(recorder, recording, seconds=9)
-    counts, append = [], module._append
+    counts = []
+    append = module._append
 
     def read_and_append(file, content):
         torn = len(content) // 2 + 1 if file.name.endswith(".eeg") else 0

@@ -11,14 +11,15 @@ from bci_mtml.data.preparation import Preparation
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import OnlineDecoder, listen
+from bci_mtml.online.decoding.streak import Streak
 from bci_mtml.online.sources.simulated import SimulatedSubject, simulated_trials
 
 HANDS = ("left_hand", "right_hand")
 
 
-def fitted(classes, window=(0.5, 2.5)):
+def fitted(classes, window=(0.5, 2.5), causal=True):
     """On the simulated person's own trials."""
-    trials = simulated_trials(6, classes, Preparation(window=window, causal=True))
+    trials = simulated_trials(6, classes, Preparation(window=window, causal=causal))
     return MultitaskDecoder(features="covariance").fit(trials)
 
 
@@ -34,7 +35,8 @@ def hands_only():
 
 def imagine(online, *stretches):
     """The decisions of each (class or None, seconds)."""
-    person, found = SimulatedSubject(seed=0), []
+    person = SimulatedSubject(seed=0)
+    found = []
     for person.imagining, seconds in stretches:
         found.append(online.push(person.signal(round(seconds * online.sfreq))))
     return found
@@ -90,7 +92,8 @@ def test_a_restored_state_takes_the_place_of_sitting_still(with_rest):
 
 
 def test_the_centre_follows_a_held_command_only_briefly_unless_it_never_ends(hands_only, monkeypatch):
-    online, followed = OnlineDecoder(hands_only, subject="6", step=0.5), []
+    online = OnlineDecoder(hands_only, subject="6", step=0.5)
+    followed = []
     read = online._model.read
 
     def noting(window, follow=False):
@@ -102,8 +105,29 @@ def test_the_centre_follows_a_held_command_only_briefly_unless_it_never_ends(han
     assert followed == [2, 4, 14, 16, 18, 20, 22, 24]
 
 
+@pytest.mark.parametrize("subject", ["6", None])
+def test_the_centre_does_not_absorb_a_command_that_is_held_for_ten_seconds(subject, with_rest, monkeypatch):
+    def log_odds():
+        """Of the command against rest, 6 and 12 s into the hold."""
+        online = OnlineDecoder(with_rest, subject=subject, rest_seconds=20, step=1)
+        person = SimulatedSubject(seed=0)
+        online.push(person.signal(20 * 128))
+        person.imagining = "right_hand"
+        # The same two seconds over and over, so that only the centre can change the answer.
+        decisions = online.push(np.tile(person.signal(2 * 128), 6))
+        assert labels(decisions[1:10]) == {"right_hand"}
+        _, rest, right = np.log([decision.window_probabilities for decision in decisions]).T
+        return (right - rest)[[5, 11]]
+
+    early, late = log_odds()
+    assert late == pytest.approx(early, rel=0.01)
+    monkeypatch.setattr(Streak, "is_held", False)
+    early, late = log_odds()
+    assert late < 0.95 * early
+
+
 def test_a_model_of_whole_trials_decides_on_two_seconds_and_scores_trials_whole():
-    model = fitted(HANDS, (0.5, 4.5))
+    model = fitted(HANDS, (0.5, 4.5), causal=False)
     short, whole = (OnlineDecoder(model, subject="6", step=0.5, window=window) for window in (None, 4))
     answers = []
     for online in (short, whole):
@@ -137,7 +161,8 @@ def test_stream_and_listen_begin_by_sitting_still(model_file, recording, lab, ca
 
 @pytest.mark.filterwarnings("ignore::bci_mtml.SignalWarning")
 def test_a_real_person_is_answered_at_cues_and_left_alone_in_pauses(physionet):
-    classes, preparation = {"T0": "rest", "T1": "left", "T2": "right"}, Preparation(causal=True)
+    classes = {"T0": "rest", "T1": "left", "T2": "right"}
+    preparation = Preparation(causal=True)
     runs = [load_trials(physionet / f"S007/S007R0{run}.edf", events=classes, preparation=preparation) for run in (4, 8)]
     raw = read_recording(physionet / "S007/S007R12.edf")
     model = MultitaskDecoder().fit(runs[0].joined(runs), subjects=["7"] * 60)
@@ -145,6 +170,6 @@ def test_a_real_person_is_answered_at_cues_and_left_alone_in_pauses(physionet):
     hits = {"rest": [], "left": [], "right": []}
     for mark in raw.annotations:
         name = classes[mark["description"]]
-        labels = [own.label for own in decisions if 2 <= own.time - mark["onset"] <= mark["duration"] and own.label]
+        labels = [one.label for one in decisions if 2 <= one.time - mark["onset"] <= mark["duration"] and one.label]
         hits[name].append(labels[:1] == ([] if name == "rest" else [name]))
     assert np.mean(hits["rest"]) > 0.7 and np.mean(hits["left"] + hits["right"]) > 0.6

@@ -41,7 +41,8 @@ def test_a_physionet_run_is_decoded_as_offline(physionet, tmp_path, lab, stream)
     settings = {"events": "T1=left_hand T2=right_hand", "preparation": CAUSAL}
     model = MultitaskDecoder().fit(load_trials(physionet / "S007/S007R04.edf", **settings))
     model.save(tmp_path / "model")
-    run, out = physionet / "S007/S007R08.edf", tmp_path / "decisions.jsonl"
+    run = physionet / "S007/S007R08.edf"
+    out = tmp_path / "decisions.jsonl"
     lab.play(raw := read_recording(run), 70)
     stream(tmp_path / "model", "--out", out, *["--step", 0.1, "--smoothing", 0, "--memory", 0, "--duration", 60])
 
@@ -71,7 +72,8 @@ def test_at_any_moment_the_model_and_the_recording_hold_the_trials_so_far(
     model_file, cohort, recording, unseen, tmp_path, lab, stream
 ):
     """The copy is what a kill would leave."""
-    folder, left = tmp_path / "running", tmp_path / "left"
+    folder = tmp_path / "running"
+    left = tmp_path / "left"
     lab.play(recording, 27)
     lab.clock.at(26, lambda: shutil.copytree(folder, left))
     stream(model_file, "--calibrate", folder / "me.model", "--record", folder / "me")
@@ -83,7 +85,8 @@ def test_at_any_moment_the_model_and_the_recording_hold_the_trials_so_far(
 
 
 def test_each_day_is_added_from_its_first_trial_on(model_file, recording, tmp_path, lab, stream):
-    me, counts = tmp_path / "me.model", []
+    me = tmp_path / "me.model"
+    counts = []
     (unfinished := tmp_path / ".me.model.0123abcd.part").touch()
     for model, seconds in ((model_file, 17), (model_file, 9), (me, 9), (me, 5.5)):
         lab.play(recording, seconds)
@@ -103,7 +106,8 @@ def test_one_trial_makes_no_first_model_and_another_file_is_not_replaced(model_f
 
 
 def test_a_failed_save_is_told_once_and_tried_again(model_file, recording, tmp_path, lab, stream):
-    me, counts = tmp_path / "me.model", []
+    me = tmp_path / "me.model"
+    counts = []
     lab.play(recording, 29)
     lab.clock.at(1, me.mkdir)
     lab.clock.at(19, me.rmdir)
@@ -135,7 +139,9 @@ def test_what_comes_while_the_model_is_fitted_is_recorded(
 
 def test_a_backlog_is_skipped_and_a_lost_stream_is_matched_anew(personal, signal, tmp_path, lab, stream):
     personal.save(tmp_path / "me")
-    settings, names, clock = {"threshold": 0, "smoothing": 0, "memory": 0, "step": 0.5}, personal.ch_names_, lab.clock
+    settings = {"threshold": 0, "smoothing": 0, "memory_seconds": 0, "step": 0.5}
+    names = personal.ch_names_
+    clock = lab.clock
     expected = OnlineDecoder(personal, **settings).push(signal)
     amplifier = lab.plug(signal, names)
     clock.at(4, lambda: setattr(clock, "time", clock.time + 4))

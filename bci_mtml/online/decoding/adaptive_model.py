@@ -59,7 +59,8 @@ class AdaptiveModel:
         # The session would get used to an absurd gain, so after one a window is looked at before it is followed.
         at_once = follow and self._gain_is_plausible
         probabilities, findings = self._session.decode(window.covariance, at_once, list(bad))
-        gain, spoilt = 1.0, False
+        gain = 1.0
+        spoilt = False
         for finding in findings:
             if finding.trouble == "gain":
                 gain = finding.factor

@@ -19,9 +19,13 @@ class GapFinder:
     """
 
     def __init__(self, sfreq: float, max_gap: float) -> None:
-        self._sfreq, self._max_gap, self._patience = sfreq, max_gap, math.ceil(_CATCH_UP_SECONDS * sfreq)
-        self._count, self._start = 0, 0  # of all samples, and of those before the last gap
-        self._least, self._late = math.nan, 0
+        self._sfreq = sfreq
+        self._max_gap = max_gap
+        self._patience = math.ceil(_CATCH_UP_SECONDS * sfreq)
+        self._count = 0
+        self._start = 0  # the count at the last gap
+        self._least = math.nan
+        self._late = 0
         self._gap_is_next = False
 
     def mark(self) -> None:
@@ -34,13 +38,17 @@ class GapFinder:
 
     def _follows_gap(self, stamp: float) -> bool:
         delay = stamp - self._count / self._sfreq
-        shift, longest = delay - self._least, self._max_gap + _LATE_SECONDS
+        shift = delay - self._least
+        longest = self._max_gap + _LATE_SECONDS
         self._late = self._late + 1 if shift > self._max_gap else 0
         # The first packets may be late ones, so at first the delay may also fall.
         lowest = -longest if self._count - self._start <= self._patience else -self._max_gap
         is_gap = self._gap_is_next or shift > longest or shift < lowest or self._late > self._patience
         if is_gap or not self._count:
-            self._least, self._late, self._start, self._gap_is_next = delay, 0, self._count, False
+            self._least = delay
+            self._late = 0
+            self._start = self._count
+            self._gap_is_next = False
         elif not self._late:
             self._least = min(delay, self._least + _DRIFT / self._sfreq)
         self._count += 1

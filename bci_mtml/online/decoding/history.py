@@ -33,7 +33,9 @@ class History:
         check_memory(32 * n_channels * length, "The signal's buffer", "Use fewer channels or a lower rate.")
         self.count = self.first = self._filtered = first
         self._held: Array = np.zeros((n_channels, 1))
-        self._length, self._offset, self._filter = length, first, _Filter(sections)
+        self._length = length
+        self._offset = first
+        self._filter = _Filter(sections)
         raw, filtered = np.zeros((2, n_channels, 2 * length))
         self._store = Span(raw, filtered, np.zeros(2 * length), np.zeros(2 * length, bool))
 
@@ -52,8 +54,11 @@ class History:
             for column, kept in zip(self._store, self.span(self.oldest, self.count), strict=True):
                 column[..., : self._length] = kept
             self._offset = self.oldest
-        store, new = self._store, slice(self.count - self._offset, self.count - self._offset + len(times))
-        store.raw[:, new], store.times[new], store.after_gap[new] = samples, times, after_gap
+        store = self._store
+        new = slice(self.count - self._offset, self.count - self._offset + len(times))
+        store.raw[:, new] = samples
+        store.times[new] = times
+        store.after_gap[new] = after_gap
         self.count += len(times)
 
     def span(self, start: int, stop: int) -> Span:
@@ -64,11 +69,13 @@ class History:
         return self._views(start, stop)
 
     def _views(self, start: int, stop: int) -> Span:
-        store, where = self._store, slice(max(start, self._offset) - self._offset, stop - self._offset)
+        store = self._store
+        where = slice(max(start, self._offset) - self._offset, stop - self._offset)
         return Span(store.raw[:, where], store.filtered[:, where], store.times[where], store.after_gap[where])
 
     def _filter_in(self, new: Span) -> None:
-        samples, count = new.raw, len(new.times)
+        samples = new.raw
+        count = len(new.times)
         if not (valid := np.abs(samples) < _LARGEST).all():
             new.raw[~valid] = np.nan
             last_valid = np.maximum.accumulate(valid * np.arange(1, count + 1), axis=1)
@@ -87,12 +94,14 @@ class _Filter:
     """
 
     def __init__(self, sections: Array) -> None:
-        self._sections, self._settled = sections, sosfilt_zi(sections).ravel()
+        self._sections = sections
+        self._settled = sosfilt_zi(sections).ravel()
         self._matrix = lru_cache(4)(partial(_response_matrix, sections))
         self._state: Array | None = None  # (channels, 2 · sections)
 
     def __call__(self, chunk: Array) -> Array:
-        state, count = chunk[:, :1] * self._settled if self._state is None else self._state, chunk.shape[1]
+        state = chunk[:, :1] * self._settled if self._state is None else self._state
+        count = chunk.shape[1]
         given = np.concatenate([chunk, state], axis=1)
         result = given @ self._matrix(count) if count <= _LONGEST_BLOCK else _response(self._sections, given)
         self._state = result[:, count:]

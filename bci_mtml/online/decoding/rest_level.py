@@ -22,14 +22,17 @@ _BETWEEN_COMMANDS = 40.0
 _SHARE_WHILE_HELD = 0.16  # of the pace at which it rises at rest
 _FIRST_SECONDS = 1.0  # what a level that was not measured in this stream is worth
 
-_USUAL_NOISE, _USUAL_WINDOW = 0.4, 2.0  # of a score against rest, times the root of the number of classes
+_USUAL_NOISE = 0.4  # of a score against rest, times the root of the number of classes
+_USUAL_WINDOW = 2.0  # seconds
 _STRANGER_NOISE = 0.6  # of that: a cohort's scores are smaller
-_PRIOR_SECONDS, _STRANGER_PRIOR_SECONDS = 20.0, 10.0  # what these are worth
+_PRIOR_SECONDS = 20.0  # what the usual noise is worth
+_STRANGER_PRIOR_SECONDS = 10.0
 _NOISE_SECONDS = 60.0  # the time constant of the person's own
 _LAG = 1.0  # seconds between the scores whose difference shows the noise
 _LARGEST_CHANGE = 1.5  # times the noise; more is the start or the end of a command
 _LEAST_NOISE = 1e-3
-_USUAL_VARIANCE, _USUAL_VARIANCE_SECONDS = 1.2, 30.0  # of true rest, over the squared noise; and what that is worth
+_USUAL_VARIANCE = 1.2  # of true rest, over the squared noise
+_USUAL_VARIANCE_SECONDS = 30.0  # what that is worth
 _MOST_RESTLESS = 2.0
 
 

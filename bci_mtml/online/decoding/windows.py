@@ -36,7 +36,8 @@ class Windows:
         self._features = model._model.features
         self._ch_names = model.ch_names_
         self._preparation = preparation
-        self.length, self.step = preparation.n_samples(sfreq), round(step * sfreq) or 1
+        self.length = preparation.n_samples(sfreq)
+        self.step = round(step * sfreq) or 1
         # Twice forwards has the gain of forwards and backwards at every frequency, and only comes later.
         passes = 1 if preparation.causal else 2
         sections = np.tile(preparation.sections(sfreq, where), (passes, 1))
@@ -65,7 +66,8 @@ class Windows:
 
     def end_of_trial(self, cue: float, tolerance: float) -> int | str | None:
         """Where the window of the trial cued at this time ends; None until it has; or why there is no such window."""
-        history, opens = self.history, cue + self._cue_offset
+        history = self.history
+        opens = cue + self._cue_offset
         if not len(times := history.times) or times[-1] < opens:
             return None
         start = history.oldest + (nearest := int(np.abs(times - opens).argmin()))

@@ -38,7 +38,8 @@ class Player:
         signal.set_channel_units("microvolts")
         signal.desc.append_child_value("simulated", json.dumps(simulated))
         markers = lsl.StreamInfo(markers_name(name), "Markers", 1, 0.0, "string", markers_name(source_id))
-        self._signal, self._markers = lsl.StreamOutlet(signal), lsl.StreamOutlet(markers)
+        self._signal = lsl.StreamOutlet(signal)
+        self._markers = lsl.StreamOutlet(markers)
 
     def wait_for_listener(self) -> None:
         while not self._signal.has_consumers:
@@ -47,8 +48,10 @@ class Player:
 
     def play(self, speed: float, seconds: float) -> None:
         """Play so many seconds of signal, starting over at the recording's end."""
-        total, length = np.round(seconds * self._sfreq), self._raw.n_times
-        started, sent = lsl.local_clock(), 0
+        total = np.round(seconds * self._sfreq)
+        length = self._raw.n_times
+        started = lsl.local_clock()
+        sent = 0
         while sent < total:
             time.sleep(_TICK_SECONDS)
             due = int(min(total, (lsl.local_clock() - started) * speed * self._sfreq))

@@ -21,7 +21,9 @@ from bci_mtml.online.decoding.gaps import GapFinder
 logger = logging.getLogger(__name__)
 
 TASK = "imagery"
-_GAP, _FILLED_IN = "boundary", "BAD_missing"  # the readers take neither for a cue
+# The readers take neither for a cue.
+_GAP = "boundary"
+_FILLED_IN = "BAD_missing"
 _LATE_CUE_SECONDS = 30
 
 
@@ -50,9 +52,11 @@ class BrainVisionWriter:
     def append(self, samples: Array, times: Array) -> None:
         with np.errstate(over="ignore"):
             frames = samples.T.astype("<f4", order="C")
-        first, missing = self._n_samples, self._hold_missing(frames)
+        first = self._n_samples
+        missing = self._hold_missing(frames)
         _append(self._signal, frames.tobytes())
-        self._n_samples, self.newest = first + len(times), times[-1]
+        self._n_samples = first + len(times)
+        self.newest = times[-1]
         self._stamps.append(times.copy())
         while self._stamps[0][-1] < self.newest - _LATE_CUE_SECONDS:
             self._stamps.popleft()
@@ -138,7 +142,8 @@ def write_json(path: Path, content: dict) -> None:
 
 def _append(file: io.FileIO, content: bytes) -> None:
     """All of it or, on a full disk, none: half a line could pass for another class."""
-    end, rest = file.tell(), memoryview(content)
+    end = file.tell()
+    rest = memoryview(content)
     try:
         while rest:
             rest = rest[file.write(rest) :]

@@ -39,7 +39,8 @@ class ModelSaver(Observer):
         """An earlier decoder's trials are in the model that this one started from."""
         if error := self._save_now():
             logger.warning("The model is not saved (%s).", error)
-        self._decoder, self.n_saved = decoder, 0
+        self._decoder = decoder
+        self.n_saved = 0
 
     def on_decision(self, decision: Decision) -> None:
         if self._writing and self._writing[0].done() and (error := self._finish()) and self._decoder:
@@ -74,5 +75,6 @@ class ModelSaver(Observer):
             return None
         (writing, n_trials), self._writing = self._writing, None
         if not (error := writing.exception()):
-            self.n_saved, self._retry_at = n_trials, 0.0
+            self.n_saved = n_trials
+            self._retry_at = 0.0
         return error

@@ -53,7 +53,8 @@ class Recorder(Observer):
             self.end_run()
         if self._run is None:
             self.n_runs += 1
-            person, day = f"sub-{self._subject}", f"ses-{self.session:02}"
+            person = f"sub-{self._subject}"
+            day = f"ses-{self.session:02}"
             stem = self.folder / person / day / "eeg" / f"{person}_{day}_task-{TASK}_run-{self.n_runs:02}"
             self._run = BrainVisionWriter(stem, signal.ch_names, signal.sfreq, self._max_gap)
         if signal.after_gap:  # jumps in the time stamps are found unaided
@@ -107,7 +108,8 @@ def _describe(folder: Path, simulated: bool) -> str:
         write_json(path, about | maker | {"RecordingFormat": FORMAT_VERSION, "Simulated": simulated})
     try:
         description = json.loads(path.read_bytes())
-        version, was_simulated = description["RecordingFormat"], description["Simulated"]
+        version = description["RecordingFormat"]
+        was_simulated = description["Simulated"]
     except ValueError as error:
         raise InputError(
             f"{path} is damaged ({error}), so it does not say who recorded this folder. "

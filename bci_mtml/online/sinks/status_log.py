@@ -68,7 +68,8 @@ class StatusLog(Observer):
 
     def _is_news(self, topic: str, time: float) -> bool:
         """What comes and goes is told once, until it has stayed away for a while."""
-        last, self._seen_at[topic] = self._seen_at.get(topic, -math.inf), time
+        last = self._seen_at.get(topic, -math.inf)
+        self._seen_at[topic] = time
         return abs(time - last) > _QUIET_SECONDS
 
     def _note_sitting(self, is_sitting: bool) -> None:

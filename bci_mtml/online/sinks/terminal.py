@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TextIO
 
@@ -13,15 +14,24 @@ from bci_mtml.online.sink import Observer
 from bci_mtml.online.source import Cue
 
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"  # the alternate screen, without a cursor
-_HOME, _CLEAR_LINE, _CLEAR_BELOW, _BOLD, _PLAIN = "\x1b[H", "\x1b[K", "\x1b[J", "\x1b[1m", "\x1b[0m"
+_HOME = "\x1b[H"
+_CLEAR_LINE = "\x1b[K"
+_CLEAR_BELOW = "\x1b[J"
+_BOLD = "\x1b[1m"
+_PLAIN = "\x1b[0m"
 _LOGGER = logging.getLogger("bci_mtml")
 _FRAME_SECONDS = 0.08
-_SHOWN_MESSAGES, _KEPT_MESSAGES = 5, 200
-_WIDEST_BAR, _WIDEST_NAME = 50, 20
+_SHOWN_MESSAGES = 5
+_KEPT_MESSAGES = 200
+_WIDEST_BAR = 50
+_WIDEST_NAME = 20
 
 
 class TerminalView(Observer, logging.Handler):
-    """Bars for the classes. While it is open it takes the log's messages, and hands them on when it closes."""
+    """Bars for the classes' probabilities or, with rest, for the commands' evidence.
+
+    While it is open it takes the log's messages, and hands them on when it closes.
+    """
 
     def __init__(self, terminal: TextIO, title: str) -> None:
         super().__init__()
@@ -71,12 +81,17 @@ class TerminalView(Observer, logging.Handler):
         self._write(_HOME + "".join(f"{line}{_CLEAR_LINE}\n" for line in frame) + _CLEAR_BELOW)
 
     def _bars(self, decision: Decision | None, columns: int) -> list[str]:
-        classes, (full, empty, mark) = self._decoder.classes_, self._blocks
+        classes = self._decoder.commands
+        full, empty, mark = self._blocks
         indent = min(_WIDEST_NAME, max(map(len, classes)))
-        width, lines = max(5, min(_WIDEST_BAR, columns - indent - 14)), []
+        width = max(5, min(_WIDEST_BAR, columns - indent - 14))
+        lines = []
         place = 0 if self._decoder.rest else round(self._decoder.threshold * width)
-        for index, name in enumerate(classes):
-            share = float(decision.probabilities[index]) if decision and not decision.fault else None
+        shares: Mapping[str, float] = {}
+        if decision and not decision.fault:
+            shares = decision.evidence or dict(zip(classes, decision.probabilities.tolist(), strict=True))
+        for name in classes:
+            share = shares.get(name)
             cells = list((full * round((share or 0) * width)).ljust(width, empty))
             if 0 < place < width and cells[place] == empty:
                 cells[place] = mark

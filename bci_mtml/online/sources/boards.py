@@ -10,7 +10,8 @@ from typing import Any
 
 from bci_mtml.core.errors import InputError, import_extra
 
-PLAYBACK, SYNTHETIC = "playback_file", "synthetic"
+PLAYBACK = "playback_file"
+SYNTHETIC = "synthetic"
 BRAINFLOW_MANUAL = "https://brainflow.readthedocs.io/en/stable/SupportedBoards.html"
 
 # BrainFlow's descriptions do not say which options a board needs. Boards that are not here find their device unaided.

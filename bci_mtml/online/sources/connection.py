@@ -49,7 +49,10 @@ class Connection:
                 return
             if self.problem and not self._is_quiet:
                 logger.info("%s is %s.", self.source.title, "there" if self.opened_at is None else "back")
-            self.is_open, self.problem, self.opened_at, self._is_quiet = True, None, self._clock.now(), False
+            self.is_open = True
+            self.problem = None
+            self.opened_at = self._clock.now()
+            self._is_quiet = False
         elif not (self.is_open or self._attempt) and self._clock.now() - self._tried_at >= _RETRY_SECONDS:
             self._tried_at = self._clock.now()
             self._attempt = in_background(self._reopen)

@@ -84,7 +84,9 @@ class SignalReader:
             if connection.is_open and min(self.silence, open_for) > _REOPEN_SECONDS:
                 connection.drop(SourceAbsent(f"{connection.source.title} sends nothing. Check its power and range."))
             return self.release() if self.is_lost else [], ()
-        names, sfreq, count = self.info.ch_names or (), self.info.sfreq, len(chunk.times)
+        names = self.info.ch_names or ()
+        sfreq = self.info.sfreq
+        count = len(chunk.times)
         samples = np.multiply(chunk.samples, self._scale or self.info.scale, dtype=float)
         after_gap = np.zeros(count, bool) if chunk.n_lost is None else chunk.n_lost > self._max_gap * sfreq
         after_gap[0] |= self._is_new

@@ -13,13 +13,17 @@ from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.online.source import Chunk, Clock, SignalInfo
 from bci_mtml.online.start_model import StartModel
 
-DECODER_SETTINGS = {"memory": 0, "false_activations": 1}  # nothing drifts here, and commands are clear
-_COHORT, _NEWCOMER = range(1, 6), 6
+DECODER_SETTINGS = {"memory_seconds": 0, "false_activations": 1}  # nothing drifts here, and commands are clear
+_COHORT = range(1, 6)
+_NEWCOMER = 6
 _TRIALS_A_CLASS = 12
 # The demo's recordings share this person's head, but are computed a whole run at once, and cannot be steered. Their
 # imagery also weakens a rhythm by only 0.4, with which a key held for 3 s or more gave its command 58% of the time.
 _DEPTH = 0.85  # gives 95%; far more than in real people
-_RHYTHM, _NOISE, _LOOSE = 16.0, 5.0, 500.0  # microvolts, before filtering
+# In microvolts, before filtering.
+_RHYTHM = 16.0
+_NOISE = 5.0
+_LOOSE = 500.0
 _PACKET_SAMPLES = 2
 
 
@@ -83,8 +87,10 @@ class SimulatedCohort(StartModel):
 
 def simulated_trials(number: int, classes: Sequence[str], preparation: Preparation) -> Trials:
     """The person rests during any class that is not a movement."""
-    person, band_pass = SimulatedSubject(number, seed=number), CausalFilter(preparation.sections(SFREQ))
-    labels, epochs = np.tile(classes, _TRIALS_A_CLASS), []
+    person = SimulatedSubject(number, seed=number)
+    band_pass = CausalFilter(preparation.sections(SFREQ))
+    labels = np.tile(classes, _TRIALS_A_CLASS)
+    epochs = []
     for label in labels:
         person.imagining = label
         epochs.append(band_pass(person.signal(round(preparation.window[1] * SFREQ))))

@@ -5,7 +5,8 @@ import numpy as np
 from bci_mtml.core.types import Array
 
 _LONGEST_BURST = 1.0  # seconds; OpenBCI's dongle may hold samples back for half of that
-_LATE, _CATCH_UP_SECONDS = 0.1, 1.5
+_LATE = 0.1
+_CATCH_UP_SECONDS = 1.5
 _DRIFT = 0.02  # the share by which the true rate may fall short of the declared one
 _FASTEST_FALL = 0.5  # of the time between samples, so that the times still rise
 
