@@ -1,8 +1,6 @@
 """Choosing a setting by cross-validation inside the training trials."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -11,13 +9,6 @@ from sklearn.model_selection import StratifiedKFold
 from bci_mtml.core.types import Array
 
 Setting = TypeVar("Setting")
-
-
-@contextmanager
-def step_limit_expected() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=UserWarning, module="pyriemann")
-        yield
 
 
 def choose(

@@ -12,8 +12,9 @@ from scipy.special import softmax
 
 from bci_mtml.baselines.base import Baseline, CohortFeatures, TargetModel
 from bci_mtml.baselines.logistic import BandLogistic, logistic
-from bci_mtml.baselines.selection import choose, step_limit_expected
+from bci_mtml.baselines.selection import choose
 from bci_mtml.baselines.session import RefitPolicy
+from bci_mtml.core import warning_filters
 from bci_mtml.core.spd import map_eigenvalues, to_vectors
 from bci_mtml.core.types import Array
 from bci_mtml.preprocessing.features import Features, Form
@@ -87,7 +88,7 @@ class Procrustes(WeightedTransfer):
         anchors = np.r_[stretched, [target_means[label] for label in classes]]
         domains = ["source", "target"]
         _, coded = encode_domains(anchors, np.tile(range(len(classes)), 2), np.repeat(domains, len(classes)))
-        with step_limit_expected():
+        with warning_filters.ignoring(category=UserWarning, module="pyriemann"):  # the step limit is meant
             rotation = TLRotate("target", maxiter=_ROTATION_STEPS).fit(anchors, coded).rotations_["source"]
         return stretch * to_vectors(rotation @ source.labelled("logs") @ rotation.T)
 

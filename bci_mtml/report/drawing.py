@@ -3,7 +3,6 @@
 import io
 import math
 import threading
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from bci_mtml.core import warning_filters
 from bci_mtml.core.files import atomic_path
 
 WIDTH = 9.0
@@ -44,9 +44,8 @@ def house_style() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        # Text stays text in the SVG, so the viewer's fonts draw what matplotlib's lack.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    # Text stays text in the SVG, so the viewer's fonts draw what matplotlib's lack.
+    with matplotlib.style.context(["default", _STYLE]), warning_filters.ignoring("Glyph .* missing from"):
         yield
 
 

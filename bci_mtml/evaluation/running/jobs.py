@@ -2,12 +2,12 @@
 
 import json
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from threadpoolctl import threadpool_limits
 
+from bci_mtml.core import warning_filters
 from bci_mtml.evaluation.study import COLUMNS, DETAILS, Row, Study
 from bci_mtml.evaluation.user_errors import explain
 from bci_mtml.preprocessing.findings import SignalWarning
@@ -53,10 +53,8 @@ def as_json(value: object) -> str:
 def _attempt(study: Study, unit: str, variant: str, predictions: bool) -> Attempt:
     rows = []
     error = None
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for category in (*_FOR_DEVELOPERS, SignalWarning):  # The signal is checked once for the whole run.
-            warnings.simplefilter("ignore", category)
+    # The signal is checked once for the whole run.
+    with warning_filters.recording(but=(*_FOR_DEVELOPERS, SignalWarning)) as caught:
         try:
             rows = [_checked(row, predictions) for row in study.run(unit, variant)]
         except (Exception, SystemExit) as problem:  # Whatever one method does, the others' results must survive it.

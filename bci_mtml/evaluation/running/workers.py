@@ -7,7 +7,6 @@ import pickle
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -17,6 +16,7 @@ import cloudpickle
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
 import bci_mtml
+from bci_mtml.core import warning_filters
 from bci_mtml.core.errors import InputError, import_extra
 from bci_mtml.evaluation.running.jobs import Attempt, Job, attempt_job, finish_job
 from bci_mtml.evaluation.study import Study
@@ -26,8 +26,6 @@ logger = logging.getLogger(__name__)
 Attempts = Generator[Attempt, None, None]
 CONNECT_SECONDS = 5.0
 _RESUME = "Finished work is stored, and the same command resumes."
-# Warning filters and BLAS limits belong to the process, so a worker's threads take turns.
-_ONE_JOB_A_PROCESS = threading.Lock()
 
 
 def on_cores(study: Study, jobs: Sequence[Job], n_jobs: int) -> Attempts:
@@ -48,7 +46,7 @@ def on_cores(study: Study, jobs: Sequence[Job], n_jobs: int) -> Attempts:
             f"A worker process died, most often for lack of memory. {_RESUME} Try fewer `jobs=`."
         ) from error
     finally:
-        with warnings.catch_warnings(action="ignore"):  # joblib warns of the jobs that Ctrl-C cancels.
+        with warning_filters.ignoring():  # joblib warns of the jobs that Ctrl-C cancels.
             finished.close()
 
 
@@ -72,8 +70,7 @@ def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
         _advise(client.nthreads(), address)
         pickled = cloudpickle.dumps(study)
         # A task, not scattered data: the scheduler can then restore it when the worker holding it dies.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
+        with warning_filters.ignoring("Sending large graph"):
             sent = client.submit(bytes, pickled, pure=False)
         waiting = {client.submit(_finish_remotely, sent, job, _release(), pure=False): job for job in jobs}
         for future in distributed.as_completed(waiting, loop=client.loop):
@@ -129,5 +126,6 @@ def _finish_remotely(pickled: bytes, job: Job, release: tuple[str, dict[str, int
             f"A Dask worker has another bci-mtml ({bci_mtml.__version__}) than this one ({release[0]}), or other "
             "revisions of its methods. Start the workers in the same environment."
         )
-    with _ONE_JOB_A_PROCESS:
+    # Warning filters and BLAS limits belong to the process, so a worker's threads take turns.
+    with warning_filters.in_charge_of_process():
         return finish_job(pickle.loads(pickled), job)

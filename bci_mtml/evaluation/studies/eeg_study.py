@@ -1,7 +1,6 @@
 """An evaluation of EEG methods under one protocol, as a grid of work for the runner."""
 
 import logging
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from bci_mtml.baselines.adapters import for_unseen_subject
 from bci_mtml.contract.classifier import Predictions, TrialClassifier
+from bci_mtml.core import warning_filters
 from bci_mtml.core.errors import InputError
 from bci_mtml.data.trials import Trials, in_order
 from bci_mtml.decoder.patterns import Patterns
@@ -141,7 +141,7 @@ class EEGStudy:
     def patterns(self) -> Patterns | None:
         """What `mtml` finds in all the trials. No score depends on this fit."""
         try:
-            with warnings.catch_warnings(action="ignore", category=SignalWarning):
+            with warning_filters.ignoring(category=SignalWarning):
                 return MultitaskDecoder().fit(self._trials).patterns()
         except InputError as error:
             logger.warning("The report has no scalp maps of %s: %s", self._trials.source, error)
