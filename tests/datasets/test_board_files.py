@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,6 +103,32 @@ def test_an_unfinished_last_line_is_left_out_and_other_damage_is_named(tmp_path)
     path.write_text("\n".join(lines[4:]))
     with pytest.raises(InputError, match="does not give its rate"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("write", "delimiter", "line"),
+    [
+        (write_brainflow, "\t", 1),
+        (partial(write_openbci, version=4), ",", 5),
+        (write_openbci, ",", 6),
+        (files.write_openvibe, ",", 2),
+    ],
+)
+def test_a_first_sample_with_a_cell_amiss_is_not_taken_for_the_header(tmp_path, write, delimiter, line):
+    lines = (path := write(tmp_path / "run.csv")).read_text().splitlines()
+    whole = read_recording(path)
+
+    def read_with(column, cell):
+        cells = lines[line - 1].split(delimiter)
+        cells[column] = cell
+        path.write_text("\n".join([*lines[: line - 1], delimiter.join(cells), *lines[line:]]))
+        return read_recording(path)
+
+    for column in (2, 5):  # pandas writes a missing value of the signal as a blank
+        raw = read_with(column, "")
+        assert raw.ch_names == whole.ch_names and raw.n_times == whole.n_times
+    with pytest.raises(InputError, match=f"line {line}: column 1 has '#DIV/0!'"):
+        read_with(0, "#DIV/0!")
 
 
 def test_openvibe_events_have_times_of_their_own(tmp_path):

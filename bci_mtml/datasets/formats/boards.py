@@ -73,7 +73,7 @@ class _Samples:
 
 def open_brainflow(path: Path, header: TextHeader) -> mne.io.BaseRaw:
     table = SampleTable(path, header)
-    first = [cell for cell in header.samples[0] if cell]
+    first = header.first_sample
     has_index = any(row[:2] == ["", "0"] for row in header.above)  # as pandas writes it
     has_markers = is_unix_time(as_number(first[-2]))  # early versions had none
     stamp_column = len(first) - 1 - has_markers - has_index
@@ -126,7 +126,7 @@ def open_openbci(path: Path, header: TextHeader) -> mne.io.BaseRaw:
     if titles := header.titles(_EXG):
         columns, stamps, markers = _by_titles(table, titles[: len(header.samples[0])])
     else:
-        columns, stamps, markers = _by_places(table, header.samples[0], notes, path)
+        columns, stamps, markers = _by_places(table, header.first_sample, notes, path)
     samples = _Samples(
         microvolts=np.array([table.numbers(column, may_be_blank=True) for column in columns]),
         sfreq=float(rate[1]),
@@ -158,7 +158,7 @@ def _by_places(
     table: SampleTable, first: list[str], notes: str, path: Path
 ) -> tuple[list[int], Array | None, list[tuple[int, str]]]:
     """Up to version 4: a counter, the EEG, three other values or a marker, the time of day, and perhaps a stamp."""
-    clock = next((column for column, cell in enumerate(first) if as_number(cell) is None), len(first))
+    clock = next((column for column, cell in enumerate(first) if ":" in cell), len(first))
     stated = re.search(r"Number of channels\s*=\s*([1-9]\d*)", notes, re.IGNORECASE)
     count = int(stated[1]) if stated else clock - 1 - _OPENBCI_AUX
     if count >= clock or not (stated or count in _OPENBCI_CHANNELS):

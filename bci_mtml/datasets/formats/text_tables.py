@@ -34,6 +34,12 @@ class TextHeader:
     samples: list[list[str]]
     first_line: int
 
+    @property
+    def first_sample(self) -> list[str]:
+        """Without the blank cells at its end, which a spreadsheet may add."""
+        row = self.samples[0]
+        return row[: max(column for column, cell in enumerate(row) if cell) + 1]
+
     def titles(self, sign: re.Pattern[str]) -> list[str]:
         """The last row above the samples in which `sign` is found; empty if there is none."""
         return next((row for row in reversed(self.above) if any(map(sign.search, row))), [])
@@ -70,7 +76,7 @@ def _header(rows: list[tuple[int, list[str]]], delimiter: str) -> TextHeader | N
         writer = "OpenViBE"
     elif samples and any(_OPENBCI_HEADER.match(cell) for row in above for cell in row):
         writer = "OpenBCI"
-    elif samples and _is_brainflow(samples[0]) and all(map(_names_no_columns, above)):
+    elif samples and any(map(_is_brainflow, samples[:2])) and all(map(_names_no_columns, above)):
         writer = "BrainFlow"
     else:
         return None
@@ -79,7 +85,9 @@ def _header(rows: list[tuple[int, list[str]]], delimiter: str) -> TextHeader | N
 
 
 def _is_sample(row: list[str]) -> bool:
-    return len(row) > 3 and all(as_number(cell) is not None for cell in row[:3]) and not _counts_columns(row)
+    """Also with one cell amiss. Taken for a part of the header, such a line would be lost without a word."""
+    n_numbers = sum(as_number(cell) is not None for cell in row[:3])
+    return len(row) > 3 and n_numbers >= 2 and not _counts_columns(row) and not OPENVIBE_RATE.fullmatch(row[0])
 
 
 def _counts_columns(row: list[str]) -> bool:

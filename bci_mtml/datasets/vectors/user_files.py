@@ -13,6 +13,7 @@ from bci_mtml.core.files import read_arrays
 from bci_mtml.core.groups import group_name
 from bci_mtml.core.types import Array
 from bci_mtml.datasets.csv_text import folded
+from bci_mtml.datasets.names import listing
 from bci_mtml.datasets.vectors.record import VectorTasks
 from bci_mtml.datasets.vectors.table import read_table
 
@@ -52,6 +53,13 @@ def read_csv(path: Path, label: str, task: str) -> VectorTasks:
             )
     if not features:
         raise InputError(f"{path} has no features. Add columns of numbers beside '{label}'.")
+    counts = Counter(words[label].tolist())
+    if lone := [
+        f"'{name}' on line {line}" for name, line in zip(words[label], lines, strict=True) if counts[name] == 1
+    ]:
+        logger.warning(
+            "%s: no other row has the class %s. Mend or delete a misspelt row or a total.", path, listing(lone)
+        )
     return _record(np.column_stack(features), words[label], words.get(task), task, path)
 
 

@@ -70,6 +70,14 @@ def test_column_names_and_a_single_task(tmp_path, caplog):
         load_vectors(path, label="kind", task="speaker")
 
 
+def test_a_row_of_totals_is_pointed_out(tmp_path, caplog):
+    text = "label,task,a\nx,1,1\ny,1,2\nx,2,3\ny,2,4\n"
+    load_vectors(saved(tmp_path, text))
+    assert not caplog.messages
+    load_vectors(saved(tmp_path, text + "Total,6,10\n"))
+    assert "no other row has the class 'Total' on line 6" in caplog.text
+
+
 def test_npz(tmp_path):
     np.savez(path := tmp_path / "own.npz", X=X, y=[[1.0], [2.0], [2.0]], task=[b"p", b"p", b"q"])
     data = load_vectors(path)
