@@ -79,7 +79,8 @@ def run(args: argparse.Namespace) -> None:
             if name := args.markers or (args.source and markers_name(args.source)):
                 timeout = pipeline.timeout if needs_cues else math.inf
                 cues.follow(parts.lsl_source(name, is_markers=True), pipeline.clock, timeout, is_quiet=False)
-        observers = [recorder, parts.lsl_outlets(args.name), StatusLog(), *_displays(args, stack), saver]
+        log = StatusLog(sits_first=bool(args.rest_seconds))
+        observers = [recorder, parts.lsl_outlets(args.name), log, *_displays(args, stack), saver]
         with deferred_signals(may_insist=False) as received, parts.running(pipeline, observers, args.send):
             try:
                 for _ in events_of(pipeline, received):

@@ -110,7 +110,7 @@ class OnlineDecoder:
         _check_range("threshold", self.threshold, 0, 1)
         _check_range("max_gap", max_gap, 1e-6, math.inf)
         if memory_seconds:
-            _check_range("memory_seconds, unless 0,", memory_seconds, 2 * max(step, trial), math.inf)
+            _check_range("`memory_seconds=`, unless 0,", memory_seconds, 2 * max(step, trial), math.inf)
         if false_activations is not None:
             if self.rest is None:
                 raise InputError("`false_activations=` needs `rest=`, the class for no command, or `rest_seconds=`.")
@@ -197,7 +197,9 @@ class OnlineDecoder:
             if self.n_samples == self._next_end:
                 self._next_end += self.step_samples
                 skip = newest_only and len(stamps) - done >= self.step_samples
-                decisions += self._on_window(float(stamps[done - 1]), skip)
+                self._on_window(float(stamps[done - 1]), skip)
+                if self._last and not skip:
+                    decisions.append(self._last)
         self._cues.check_for_cues(self.seconds)
         return decisions
 
@@ -333,25 +335,21 @@ class OnlineDecoder:
             raise InputError(f"times must hold one finite number for each of the chunk's {count} samples.")
         return np.multiply(samples[self._picks], self._scale, dtype=float), stamps
 
-    def _on_window(self, time: float, skip: bool) -> list[Decision]:
+    def _on_window(self, time: float, skip: bool) -> None:
         end = self.n_samples
         since_first = end - self._windows.history.first - self.window_samples
         is_due = bool(self._memory_seconds) and since_first % self._adapt_every == 0
+        is_read = not skip or self.rest_progress is not None  # rest that waited for the model still sets the level
         # The centre is that of windows as long as the trials', whose covariances are less noisy than shorter ones'.
-        at_once = is_due and not skip and self.window_samples == self._windows.length
-        decisions = []
-        if skip:
-            self._skipped += 1
-        else:
+        at_once = is_due and is_read and self.window_samples == self._windows.length
+        if is_read:
             reading = self._follow() if at_once else self._model.read(self._windows.ending_at(end, self.window_samples))
             self._last = self._decide(time, reading)
-            self._skipped = 0
-            decisions.append(self._last)
+        self._skipped = self._skipped + 1 if skip else 0
         if is_due and not at_once:
             self._follow()
         # Only now, so that the decision at the end of a trial has not seen that trial's label.
         self.settle_cues()
-        return decisions
 
     def _follow(self) -> Reading:
         """Read the newest window, and move the centre towards it unless it continues a held command."""

@@ -50,7 +50,8 @@ def listen(
     pipeline.use(parts.open_source(source, board, board_options, pipeline.clock), stream_channels)
     start.fetch(pipeline.classes)
     targets = [send] if isinstance(send, str) else send
-    with deferred_signals() as received, parts.running(pipeline, [StatusLog()], targets):
+    log = StatusLog(sits_first=bool(options.get("rest_seconds")))
+    with deferred_signals() as received, parts.running(pipeline, [log], targets):
         while not (pipeline.decoder or received):
             pipeline.poll()
             pipeline.clock.sleep(POLL_SECONDS)

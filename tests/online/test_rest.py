@@ -13,6 +13,7 @@ from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import OnlineDecoder, listen
 from bci_mtml.online.decoding.streak import Streak
 from bci_mtml.online.sources.simulated import SimulatedSubject, simulated_trials
+from bci_mtml.online.start_model import StoredModel
 
 HANDS = ("left_hand", "right_hand")
 
@@ -157,6 +158,30 @@ def test_stream_and_listen_begin_by_sitting_still(model_file, recording, lab, ca
     lab.play(recording, 20)
     with listen(model_file, source="amp", step=0.5, rest_seconds=20, duration=18) as events:
         assert not list(events)
+
+
+def test_rest_that_waited_for_the_model_sets_the_same_level(with_rest):
+    prompt, late = (OnlineDecoder(with_rest, rest_seconds=10) for _ in range(2))
+    signal = SimulatedSubject(seed=0).signal(10 * 128)
+    decisions = prompt.push(signal)
+    (newest,) = late.push(signal, newest_only=True)
+    assert late.rested_seconds == 10 and late.rest_state() == prompt.rest_state()
+    assert newest.skipped == len(decisions) - 1
+
+
+def test_the_person_is_asked_to_sit_still_before_the_model_is_ready(model_file, recording, lab, monkeypatch, caplog):
+    def slow_fit(self, names, classes):
+        if names:
+            lab.clock.hold()
+        return self.stored
+
+    asked = []
+    monkeypatch.setattr(StoredModel, "fit", slow_fit)
+    lab.play(recording, 14)
+    lab.clock.at(2, lambda: asked.append("Sit still" in caplog.text))
+    lab.clock.at(12, lab.clock.release)
+    assert main(["stream", model_file, "--source", "amp", "--rest-seconds", "10"]) == 0
+    assert asked == [True] and caplog.text.count("Sit still") == caplog.text.count("Sitting still is over") == 1
 
 
 @pytest.mark.filterwarnings("ignore::bci_mtml.SignalWarning")

@@ -8,7 +8,7 @@ from bci_mtml.data.units import UNIT_HINT
 from bci_mtml.online.decoder import OnlineDecoder
 from bci_mtml.online.decoding.decision import Decision, ScoredTrial
 from bci_mtml.online.sink import Observer
-from bci_mtml.online.source import Cue
+from bci_mtml.online.source import Cue, SignalInfo
 from bci_mtml.preprocessing.findings import Finding
 
 logger = logging.getLogger(__name__)
@@ -19,7 +19,10 @@ _HINTS = {"artefact": _CHECK, "weak": _CHECK, "gap": " If the time stamps only j
 
 
 class StatusLog(Observer):
-    def __init__(self) -> None:
+    """With `sits_first`, the person is asked to sit still from the first sample on, and not once the model is ready."""
+
+    def __init__(self, sits_first: bool = False) -> None:
+        self._sits_first = sits_first
         self._statuses: Counter[str] = Counter()
         self._without: Counter[str] = Counter()
         self._hits: Counter[bool] = Counter()
@@ -29,6 +32,10 @@ class StatusLog(Observer):
         self._fault: str | None = None
         self._troubled_at: dict[str, float] = {}
         self._seen_at: dict[str, float] = {}
+
+    def on_connect(self, info: SignalInfo) -> None:
+        if not self._decoder:
+            self._note_sitting(self._sits_first)
 
     def on_start(self, decoder: OnlineDecoder, simulated: bool) -> None:
         self._decoder = decoder
