@@ -73,7 +73,7 @@ def measure(address: str, name: str) -> None:
     stopped.set()
 
     samples, shown = np.transpose(frames["decisions"])
-    on_screen, on_lsl = shown + wall_to_lsl - samples, np.array([arrivals[own] - own for own in samples])
+    on_screen, on_lsl = shown + wall_to_lsl - samples, np.array([arrivals[stamp] - stamp for stamp in samples])
     stamps = [stamp for (text,), stamp in zip(*cues.pull_chunk(), strict=True) if text != "rest"]
     print(f"{len(samples)} decisions and {len(stamps)} cues; median and 95th percentile")
     for title, seconds in {
@@ -81,7 +81,7 @@ def measure(address: str, name: str) -> None:
         "sample to screen": on_screen,
         "cue's stamp to its frame": np.abs(np.array(frames["cues"]) + wall_to_lsl - stamps),
     }.items():
-        print(f"{title:26}", *(f"{1000 * own:6.1f} ms" for own in np.percentile(seconds, [50, 95])))
+        print(f"{title:26}", *(f"{1000 * value:6.1f} ms" for value in np.percentile(seconds, [50, 95])))
     median = np.median(on_screen)
     print(f"the screen takes {median / np.median(on_lsl):.1f} times as long as LSL, and {median / STEP:.2f} of a step")
 

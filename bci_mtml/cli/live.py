@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bci_mtml.cli.models import MODEL_HELP
-from bci_mtml.cli.stream_options import add_stream_options, pipeline_from, source_from
+from bci_mtml.cli.stream_options import add_stream_options, pipeline_from, positive
 from bci_mtml.cli.wording import with_flags
 from bci_mtml.core.errors import InputError, import_extra
 from bci_mtml.datasets.events import parse_events
@@ -36,6 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="one person's recording and model; a new day is added")
     add_stream_options(parser, has_page=True)
     add = parser.add_argument_group("page").add_argument
+    still = (
+        "begin by sitting still this long, to set the level of rest (default: 30, when the page's button is pressed)"
+    )
+    add("--rest-seconds", type=positive, metavar="S", help=still)
     add("--port", type=port, default=0, metavar="N", help="on 127.0.0.1 (default: any free one)")
     add("--no-browser", action="store_true", help="only print the page's address")
 
@@ -56,9 +60,10 @@ def run(args: argparse.Namespace) -> None:
 @contextmanager
 def open_page(args: argparse.Namespace) -> Iterator["Page"]:
     """All but the server. The folder is locked before its model is loaded, so that nobody adds to that meanwhile."""
+    from bci_mtml.live.amplifier import Amplifier
     from bci_mtml.live.page import Page
     from bci_mtml.live.scheduler import CueScheduler
-    from bci_mtml.live.session_log import MODEL, SessionLog
+    from bci_mtml.live.session_log import MODEL, POSITIONS, SessionLog
     from bci_mtml.online import parts
     from bci_mtml.online.sinks.model_saver import ModelSaver
     from bci_mtml.online.sinks.recorder import Recorder
@@ -71,39 +76,39 @@ def open_page(args: argparse.Namespace) -> Iterator["Page"]:
         folder = args.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         recorder = stack.enter_context(closing(Recorder(folder, args.max_gap or MAX_GAP)))
         saver = stack.enter_context(closing(ModelSaver(folder / MODEL)))
-        pipeline = _pipeline(args, folder / MODEL, events)
-        source = source_from(args, pipeline.clock)
+        log = SessionLog(recorder)
+        rest_seconds = args.rest_seconds or log.sitting.rest.get("rested_seconds") or None
+        pipeline = _pipeline(args, folder / MODEL, events, rest_seconds)
         subject = SimulatedSubject() if args.demo else None
         outlets = parts.lsl_outlets(args.name, has_cues=True)
         markers = MarkerCues(pipeline.start.classes, events)
-        scheduler = CueScheduler(pipeline, SessionLog(recorder), markers, outlets.mark if outlets else lambda *_: None)
-        pipeline.cues = scheduler
-        page = Page(
-            pipeline,
-            scheduler,
-            is_kept=bool(args.out),
-            subject=subject,
-            stream_channels=args.stream_channels,
-            markers=args.markers,
-            reword=with_flags,
-        )
-        with parts.running(
-            pipeline, [recorder, outlets, scheduler.log, StatusLog(), scheduler, page, saver], args.send
-        ):
-            page.use(SimulatedSource(subject, pipeline.clock) if subject else source, args.source)
+        pipeline.cues = scheduler = CueScheduler(pipeline, log, markers, outlets.mark if outlets else lambda *_: None)
+        amplifier = Amplifier(pipeline, markers, folder / POSITIONS, args.stream_channels, args.markers)
+        page = Page(pipeline, scheduler, amplifier, is_kept=bool(args.out), subject=subject, reword=with_flags)
+        with parts.running(pipeline, [recorder, outlets, log, StatusLog(), scheduler, page, saver], args.send):
+            if args.source or args.board or args.board_option:
+                amplifier.choose({"source": args.source, "board": args.board, "options": args.board_option}, False)
+            elif subject:
+                amplifier.use(SimulatedSource(subject, pipeline.clock))
+            else:
+                page.choose(log.sitting.amplifier)
             yield page
+            log.end_sitting()
     if args.out and recorder.n_runs:
         logger.info("The recording is in %s.", folder)
 
 
-def _pipeline(args: argparse.Namespace, personal: Path, events: dict[str, str] | None) -> "Pipeline":
+def _pipeline(
+    args: argparse.Namespace, personal: Path, events: dict[str, str] | None, rest_seconds: float | None
+) -> "Pipeline":
     from bci_mtml.online.sources.simulated import DECODER_SETTINGS, SimulatedCohort
     from bci_mtml.online.start_model import start_model
 
     is_simulated = args.demo and not args.model
     start = start_model(SimulatedCohort() if is_simulated else args.model or "public", args.public_subjects, personal)
     settings = DECODER_SETTINGS if is_simulated else {}
-    pipeline = pipeline_from(args, start, events, rest="rest" if "rest" in start.classes else None, **settings)
+    rest = "rest" if "rest" in start.classes else None
+    pipeline = pipeline_from(args, start, events, rest=rest, rest_seconds=rest_seconds, **settings)
     if len(pipeline.offered) < 2:
         raise InputError(f"The page needs two classes besides rest, and the model has {', '.join(start.classes)}.")
     return pipeline

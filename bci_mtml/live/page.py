@@ -3,22 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from bci_mtml.core.background import in_background
 from bci_mtml.core.errors import InputError
 from bci_mtml.live import views
-from bci_mtml.live.scalp import Traces, scalp_maps
+from bci_mtml.live.amplifier import Amplifier
+from bci_mtml.live.pictures import drawing
+from bci_mtml.live.scalp import Traces
 from bci_mtml.live.scheduler import CueScheduler
 from bci_mtml.live.server import Tab
-from bci_mtml.live.spectra import spectra_picture
-from bci_mtml.online import parts
+from bci_mtml.live.summary import Target
 from bci_mtml.online.pipeline import Pipeline
 from bci_mtml.online.sink import Observer
-from bci_mtml.online.source import Signal, Source
-from bci_mtml.online.sources.markers import markers_name
+from bci_mtml.online.source import Signal, SignalInfo
 from bci_mtml.online.sources.simulated import SimulatedSubject
 
 logger = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 _SCREENS = ("check", "cued", "free", "summary")
 _AWAY = "The page was hidden, closed or reloaded."
 _TRACE_SECONDS, _NOTICE_SECONDS = 0.04, 20.0
+_REST_SECONDS = 30.0
 
 
 class _Notices(logging.Handler):
@@ -42,33 +43,29 @@ class _Notices(logging.Handler):
 
 
 class Page(Observer):
-    """Call `poll` every few milliseconds, in place of the pipeline's. Until `use` is called, the page offers streams.
-
-    `subject` is the demo's. `stream_channels` and `markers` are for any source, and `reword` is for messages.
-    """
+    """Call `poll` every few milliseconds, in place of the pipeline's. `subject` is the demo's."""
 
     def __init__(
         self,
         pipeline: Pipeline,
         scheduler: CueScheduler,
+        amplifier: Amplifier,
         *,
         is_kept: bool,
         subject: SimulatedSubject | None,
-        stream_channels: Sequence[str] | None,
-        markers: str | None,
         reword: Callable[[str], str],
     ) -> None:
         self.pipeline = pipeline
         self._scheduler = scheduler
+        self._log = scheduler.log
+        self._amplifier = amplifier
         self._is_kept = is_kept
         self._subject = subject
-        self._stream_channels = stream_channels
-        self._given_markers = self._markers = markers
         self._reword = reword
-        self._is_chosen_here = False
-        self._streams: list[dict[str, Any]] = []
-        self._search: Future[list[dict[str, Any]]] | None = None
-        self._pictures: tuple[object, Future[dict[str, bytes | None]]] | None = None
+        self._resumed = views.resumed(self._log) if self._log.is_resumed else ""
+        if self._resumed:
+            logger.info("%s", self._resumed)
+        self._pictures: tuple[object, Future[dict[str, bytes]]] | None = None
         self._summary: tuple[object, dict[str, Any]] | None = None
         self._traces: Traces | None = None
         self._tab: Tab | None = None
@@ -77,17 +74,17 @@ class Page(Observer):
         self._notices = _Notices()
         logging.getLogger("bci_mtml").addHandler(self._notices)
 
-    def use(self, source: Source | None, stream: str | None = None) -> None:
-        """`stream` is the source's name, if it is an LSL stream."""
-        self._markers = self._given_markers or (stream and markers_name(stream))
-        markers = parts.lsl_source(self._markers, is_markers=True) if source and self._markers else None
-        self.pipeline.use(source, self._stream_channels)
-        self._scheduler.markers.follow(markers, self.pipeline.clock)
+    def choose(self, choice: dict[str, Any]) -> None:
+        """An amplifier as `Amplifier.choose` takes it, or none."""
+        self._scheduler.stop()
+        self._screen, self._problem = _SCREENS[0], ""
+        try:
+            self._amplifier.choose(choice)
+        except InputError as error:
+            self._problem = str(error)
 
     def poll(self) -> None:
         pipeline, shown = self.pipeline, self.pipeline.decision
-        if not pipeline.reader:
-            self._look_around()
         self._follow_run()
         try:
             pipeline.poll()
@@ -98,14 +95,19 @@ class Page(Observer):
         if self._traces and self._screen == "check" and (now := pipeline.clock.now()) - self._traced > _TRACE_SECONDS:
             self._traced = now
             if samples := self._traces.take():
-                self._send("traces", rate=self._traces.rate, samples=samples)
+                self._send("traces", names=self._traces.names, rate=self._traces.rate, samples=samples)
         if self._tab and (state := self._state()) != self._told:
             self._told = state
             self._send("state", **state)
 
+    def on_connect(self, info: SignalInfo) -> None:
+        if not (self.pipeline.reader and self.pipeline.reader.info):  # another amplifier, and not the same one again
+            self._traces = None
+            self._log.sitting.amplifier = self._amplifier.choice
+
     def on_signal(self, signal: Signal) -> None:
         if signal.after_gap or not self._traces:
-            self._traces = Traces(signal.ch_names, signal.sfreq)
+            self._traces = Traces(signal.ch_names, signal.sfreq, self._traces)
         self._traces.push(signal.samples)
 
     def close(self) -> None:
@@ -125,44 +127,50 @@ class Page(Observer):
             self._scheduler.halt_scheduled(_AWAY)
 
     def receive(self, tab: Tab, message: dict[str, Any]) -> None:
-        if tab is not self._tab:
-            return
         try:
-            match message:
-                case {"type": "clock", "sent": int(sent) | float(sent)} if abs(sent) < 1e15:
-                    tab.send("clock", sent=sent, time=self.pipeline.clock.now())
-                case {"type": "choose", "source": str(stream)} if not self.pipeline.reader:
-                    self._problem, self._is_chosen_here = "", True
-                    self.use(parts.lsl_source(stream), stream)
-                case _:
-                    self._obey(message, self._scheduler)
-        except InputError as error:
+            if tab is self._tab:
+                self._obey(message, self._scheduler, self._amplifier)
+        except (InputError, OSError) as error:
             self._problem = str(error)
 
     async def picture(self, name: str) -> bytes | None:
-        if not (self.pipeline.decoder and (key := views.maps_key(self.pipeline, self._scheduler))):
+        if not ((decoder := self.pipeline.decoder) and (summary := self._summarise())["maps"]):
             return None
-        if not self._pictures or self._pictures[0] != key:
-            classes, simulated, trials = self._scheduler.classes, self.pipeline.simulated, list(self._scheduler.learned)
-            fit, baseline = self.pipeline.decoder.snapshot(), views.baseline(self.pipeline, self._scheduler)
+        if not self._pictures or self._pictures[0] != summary["maps"]:
+            draw = drawing(decoder, self._scheduler, summary, self.pipeline.simulated)
+            self._pictures = summary["maps"], in_background(draw)
+        return (await asyncio.wrap_future(self._pictures[1])).get(name)
 
-            def draw() -> dict[str, bytes | None]:
-                model = fit()
-                patterns, subject = model.patterns(), str(model.subject_)
-                return {
-                    "maps.png": scalp_maps(patterns, subject, classes, baseline, simulated),
-                    "spectra.svg": spectra_picture(trials, patterns, subject, simulated),
-                }
-
-            self._pictures = key, in_background(draw)
-        return (await asyncio.wrap_future(self._pictures[1]))[name]
-
-    def _obey(self, message: dict[str, Any], scheduler: CueScheduler) -> None:
+    def _obey(self, message: dict[str, Any], scheduler: CueScheduler, amplifier: Amplifier) -> None:
+        pipeline = self.pipeline
+        if message.get("type") in ("start", "resume", "still", "place", "placing"):
+            self._problem = ""
         match message:
-            case {"type": "screen", "screen": screen} if screen in _SCREENS and screen != self._screen:
-                self._screen, self._problem, self._steering = screen, "", None
+            case {"type": "clock", "sent": int(sent) | float(sent)} if abs(sent) < 1e15:
+                self._send("clock", sent=sent, time=pipeline.clock.now())
+            case {"type": "choose", "source": str(stream)} if not pipeline.reader:
+                self.choose({"source": stream})
+            case {"type": "choose", "board": str(board), "options": list(options)} if not pipeline.reader:
+                self.choose({"board": board, "options": list(map(str, options))})
+            case {"type": "leave"} if not self._subject:
+                self.choose({})
+            case {"type": "placing", "is_on": bool(is_on)} if amplifier.can_place and pipeline.reader:
+                scheduler.stop()
+                amplifier.is_placing = is_on
+            case {"type": "place", "positions": list(positions)} if amplifier.is_placing:
+                amplifier.place(positions)
+            case {"type": "screen", "screen": screen} if screen in _SCREENS:
+                pipeline.sit_still(0)
+                if screen != self._screen:
+                    self._screen, self._problem, self._steering = screen, "", None
+            case {"type": "still"} if scheduler.is_ready:
+                scheduler.stop()
+                self._steering = None
+                pipeline.sit_still(self._rest_seconds)
+            case {"type": "target", "label": label, "hit": bool(hit), "seconds": int(seconds) | float(seconds)}:
+                if pipeline.decoder and label in pipeline.commands and 0 <= seconds < 1e6:
+                    self._log.add(Target(label, hit, round(seconds, 3)), pipeline.clock.now())
             case {"type": "start"}:
-                self._problem = ""
                 scheduler.start(message)
             case {"type": "drawn", "showing": int(showing), "time": int(stamp) | float(stamp)}:
                 scheduler.drawn(showing, stamp)
@@ -171,7 +179,6 @@ class Page(Observer):
             case {"type": "hidden"}:
                 scheduler.halt_scheduled(_AWAY)
             case {"type": "resume"}:
-                self._problem = ""
                 scheduler.resume()
             case {"type": "stop"}:
                 self._end_run()
@@ -180,21 +187,15 @@ class Page(Observer):
             case {"type": "loosen", "channel": str(channel)} if self._subject:
                 self._subject.loose ^= {channel}
 
-    def _look_around(self) -> None:
-        if self._search and self._search.done():
-            self._streams, self._search = self._search.result(), None
-        if self._tab and not self._search:
-            self._search = in_background(parts.streams_in_sight)
+    @property
+    def _rest_seconds(self) -> float:
+        return self.pipeline.decoder_options.get("rest_seconds") or _REST_SECONDS
 
     def _recover_from(self, error: InputError) -> None:
-        """What was given on the command line fails there. What was chosen on the page may be chosen again."""
-        if not (self._is_chosen_here or self.pipeline.decoder):
-            raise error
-        logger.warning("%s", error)
-        self._problem = str(error)
         self._scheduler.stop()
-        if not self.pipeline.decoder:
-            self.use(None)
+        if self.pipeline.decoder:  # another one could not be fitted
+            logger.warning("%s", error)
+        self._problem = str(error) if self.pipeline.decoder else self._amplifier.recover(error)
 
     def _follow_run(self) -> None:
         run = self._scheduler.run
@@ -214,28 +215,45 @@ class Page(Observer):
         if self._tab:
             self._tab.send(kind, **content)
 
+    def _summarise(self) -> dict[str, Any]:
+        log, day = self._log, self._log.sitting.day
+        key = (
+            self.pipeline.decoder,
+            log.sitting.n_pauses,
+            log.sitting.n_left_out,
+            len(log.scores[day]),
+            len(log.targets[day]),
+        )
+        if not self._summary or self._summary[0] != key:
+            self._summary = key, views.summary(self.pipeline, self._scheduler)
+        return self._summary[1]
+
     def _state(self) -> dict[str, Any]:
-        pipeline, scheduler = self.pipeline, self._scheduler
+        pipeline, scheduler, amplifier = self.pipeline, self._scheduler, self._amplifier
+        signal = views.signal(pipeline)
         state = {
             "screen": self._screen,
             "demo": bool(self._subject),
-            "simulated": bool(self._subject) or pipeline.simulated,
+            "simulated": bool(self._subject) or (pipeline.simulated and bool(pipeline.decoder)),
             "problem": self._reword(self._problem),
             "notice": self._reword(self._notices.text),
-            "where": views.where(scheduler.log.recorder, self._is_kept),
-            "signal": views.signal(pipeline),
+            "advice": self._reword(signal["advice"])
+            or self._resumed * (not scheduler.n_runs and self._screen != "free"),
+            "where": views.where(self._log, self._is_kept),
+            "signal": signal,
+            "classes": pipeline.commands if pipeline.decoder else (),
         }
+        if amplifier.is_placing:
+            return state | {"screen": "positions", "placing": amplifier.placing()}
         if not pipeline.reader:
-            return state | {"streams": self._streams}
-        state["classes"] = pipeline.commands if pipeline.decoder else ()
+            return state | {"screen": "amplifiers"} | amplifier.offer()
+        if pipeline.decoder and pipeline.decoder.rest_progress is not None:
+            return state | {"screen": "still", "behind": self._screen}
         if self._screen == "check":
-            return state | {"channels": views.channels(pipeline, self._traces)}
+            return state | views.check(pipeline, self._traces) | {"can_place": amplifier.can_place}
         if self._screen == "cued":
-            markers = self._markers if scheduler.markers.is_found else None
+            markers = amplifier.markers if scheduler.markers.is_found else None
             return state | {"run": views.run(pipeline, scheduler.run), "form": views.form(pipeline, scheduler, markers)}
         if self._screen == "free":
-            return state | {"rest": views.rest(pipeline)}
-        key = views.maps_key(pipeline, scheduler), scheduler.left_out, len(scheduler.log.scores)
-        if not self._summary or self._summary[0] != key:
-            self._summary = key, views.summary(pipeline, scheduler)
-        return state | {"summary": self._summary[1]}
+            return state | {"rest": views.rest(pipeline, self._log) | {"seconds": self._rest_seconds}}
+        return state | {"summary": self._summarise()}

@@ -15,10 +15,10 @@ Phase = Literal["pause", "fixation", "cue", "imagery", "done"]
 # For each setting: its name on the page, its least and its greatest value.
 # A trial reaches the decoder when it is over, and the decoder keeps only 10 s of signal.
 LIMITS = {
-    "trials": ("The number of trials a class", 1, 200),
-    "fixation": ("The fixation", 0, 10),
-    "cue": ("The cue", 0.1, 2),
-    "imagery": ("The imagery", 0.1, 8),
+    "trials": ("The number of trials of each movement", 1, 200),
+    "fixation": ("The time of the cross", 0, 10),
+    "cue": ("The time of the arrow", 0.1, 2),
+    "imagery": ("The time of imagining", 0.1, 8),
     "pause": ("The pause", 0.1, 30),
 }
 _JITTER = 0.25  # of the pause, so that the cue cannot be foreseen
@@ -54,7 +54,7 @@ class Plan:
         if settings["trials"] % 1:
             raise InputError("The number of trials must be whole.")
         if settings["cue"] + settings["imagery"] < window[1]:
-            raise InputError(f"The model reads until {window[1]:g} s after the cue. Lengthen the imagery.")
+            raise InputError(f"The model reads until {window[1]:g} s after the cue. Imagine for longer.")
         numbers = {key: settings[key] for key in LIMITS} | {"trials": int(settings["trials"])}
         return cls(chosen_classes(settings, offered), **numbers)
 
@@ -62,7 +62,7 @@ class Plan:
 def chosen_classes(settings: dict[str, Any], offered: Sequence[str]) -> tuple[str, ...]:
     wanted = settings.get("classes")
     if len(classes := tuple(name for name in offered if isinstance(wanted, list) and name in wanted)) < 2:
-        raise InputError("Choose two or more classes.")
+        raise InputError("Choose two or more movements.")
     return classes
 
 

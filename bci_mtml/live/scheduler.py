@@ -1,6 +1,7 @@
 """Carrying out cued runs: their cues go to the pipeline, and scores come back."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,6 @@ _SAME_CLOCK_SECONDS = 2.0
 class CueScheduler(Observer):
     """The pipeline's `CueSource`. It schedules cues, which it tells `publish`, or else follows those of `markers`.
 
-    `classes` are those of the latest run. `left_out` counts the day's trials that could not be scored.
     `learned` are the trials that the decoder has learned from, those of rest too.
     """
 
@@ -33,9 +33,7 @@ class CueScheduler(Observer):
         self.log = log
         self.markers = markers
         self.run: Run | None = None
-        self.plan: Plan | None = None
-        self.classes = pipeline.commands
-        self.left_out = self.n_runs = 0
+        self.n_runs = 0
         self.learned: list[ScoredTrial] = []
         self._pipeline = pipeline
         self._publish = publish
@@ -55,19 +53,24 @@ class CueScheduler(Observer):
 
     def start(self, settings: dict[str, Any]) -> None:
         pipeline = self._pipeline
-        if self.run or not (self.is_ready and pipeline.reader and (decoder := pipeline.decoder)):
+        if self.run:  # Start was pressed twice
+            return
+        if not (self.is_ready and pipeline.reader and (decoder := pipeline.decoder)):
             raise InputError("A run can start once the signal is being decoded.")
+        classes = chosen_classes(settings, self.offered)
         if settings.get("follow"):
-            self._begin(FollowedRun(chosen_classes(settings, self.offered), self._window))
+            self.log.sitting.plan["classes"] = classes
+            self._begin(FollowedRun(classes, self._window))
         else:
-            self.plan = Plan.read(settings, self.offered, self._window)
+            plan = Plan.read(settings, self.offered, self._window)
+            self.log.sitting.plan = asdict(plan)
             if abs(offset := pipeline.reader.newest - self._now()) > _SAME_CLOCK_SECONDS:
                 raise InputError(
                     f"The signal's time stamps are {offset:+.0f} s off LSL's clock, so cues would miss their signal. "
                     "Stamp it with local_clock(), or replay it at its own speed."
                 )
-            self._begin(ScheduledRun(self.plan, self._window, self._now(), np.random.default_rng()))
-        commands = pipeline.commands if pipeline.start.stored else self.classes
+            self._begin(ScheduledRun(plan, self._window, self._now(), np.random.default_rng()))
+        commands = pipeline.commands if pipeline.start.stored else classes
         # A stranger's centre so far is of a cap that was being fitted, and would take minutes to fade.
         if not decoder.n_learned and (decoder.start.subject_ is None or commands != pipeline.commands):
             pipeline.refit(commands)
@@ -117,14 +120,17 @@ class CueScheduler(Observer):
         return cues
 
     def on_trial(self, cue: Cue, trial: ScoredTrial, answer: str | None) -> None:
+        sitting, newest = self.log.sitting, self._pipeline.decision
         if trial.learned:
             self.learned.append(trial)
+            sitting.n_pauses += cue.label == self._pipeline.rest
         if cue.choices and answer:
+            sitting.bad |= {name: sitting.bad.get(name, 0) + 1 for name in (newest.channels if newest else ())}
             self.log.add(Score(cue.label, answer, cue.choices), trial.time)
             if self.run:
                 self.run.outcomes.append(cue.label == answer)
         elif cue.choices:
-            self.left_out += 1
+            sitting.n_left_out += 1
 
     def close(self) -> None:
         self.markers.close()
@@ -132,7 +138,7 @@ class CueScheduler(Observer):
     def _begin(self, run: Run) -> None:
         if self.n_runs:
             self.log.recorder.end_run()
-        self.run, self.classes = run, run.classes
+        self.run = run
         self.n_runs += 1
 
     def _follow(self, cue: Cue) -> None:

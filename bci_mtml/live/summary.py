@@ -1,7 +1,7 @@
-"""How a day's cued trials went, in figures and in plain words."""
+"""How a person's cued trials and targets went, in figures and in plain words."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +13,17 @@ from bci_mtml.report.wording import count
 _WORDS = {
     Verdict.TOO_FEW_TRIALS: (
         "Too few trials to tell",
-        f"It takes {FEWEST_FOR_CONTROL} trials, of two or more classes.",
+        f"It takes {FEWEST_FOR_CONTROL} trials, of two or more movements. Do another cued run.",
     ),
-    Verdict.GUESSING: ("No control yet", "Guessing could do that. Check the electrodes, rest, and try another run."),
+    Verdict.GUESSING: (
+        "No control yet",
+        "Luck could do that, and many people start here. Check your electrodes, take a break, and try another run.",
+    ),
     Verdict.UNRELIABLE: (
-        "Some control, not yet reliable",
-        f"That beats guessing, but steering needs {USABLE_ACCURACY:.0%}.",
+        "You have some control",
+        f"That is more than luck, but steering needs about {USABLE_ACCURACY:.0%}. Another run may help.",
     ),
-    Verdict.CONTROL: ("This person has control", "That beats guessing, and is enough to try free control."),
+    Verdict.CONTROL: ("You have control", "That is more than luck, and enough to try free control."),
 }
 
 
@@ -33,18 +36,30 @@ class Score:
     classes: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Target:
+    """A ring of free control, which the command `label` leads to. `seconds` is how long it was tried."""
+
+    label: str
+    hit: bool
+    seconds: float
+
+
 def summarise(scores: Sequence[Score], classes: Sequence[str]) -> dict[str, Any]:
     """Of the trials in which the choice was among `classes`: others have another chance level."""
     alike = [score for score in scores if set(score.classes) == set(classes)]
     pairs, cues = Counter((score.cue, score.answer) for score in alike), Counter(score.cue for score in alike)
     chance = chance_level(cues, len(classes))
     seen, right = np.arange(1, len(alike) + 1), np.cumsum([score.cue == score.answer for score in alike], dtype=int)
-    needed = needed_to_beat(chance, seen)
-    headline, advice = _in_words(cues, int(right[-1])) if alike else ("No trials yet", "")
+    headline, advice = "No trials yet", "Do a cued run to see how well your movements are recognised."
+    if alike:
+        headline, advice = _WORDS[verdict(cues, int(right[-1]))]
+        share = f"{right[-1]} of {count(len(alike), 'trial')} ({right[-1] / len(alike):.0%})"
+        advice = f"Your movement was recognised in {share}. {advice}"
     return {
         "classes": list(classes),
         "accuracy": (right / seen).tolist(),
-        "bound": (needed / seen).tolist(),
+        "bound": (needed_to_beat(chance, seen) / seen).tolist(),
         "chance": chance,
         "confusion": [[pairs[cue, answer] for answer in classes] for cue in classes],
         "others": len(scores) - len(alike),
@@ -53,6 +68,14 @@ def summarise(scores: Sequence[Score], classes: Sequence[str]) -> dict[str, Any]
     }
 
 
-def _in_words(cues: Counter[str], n_right: int) -> tuple[str, str]:
-    headline, advice = _WORDS[verdict(cues, n_right)]
-    return headline, f"{n_right} of {count(cues.total(), 'trial')} right ({n_right / cues.total():.0%}). {advice}"
+def progress(scores: Mapping[int, Sequence[Score]], targets: Mapping[int, Sequence[Target]]) -> list[dict[str, Any]]:
+    """For each day with any: the trials of each choice of classes, the targets, and the median time of the hits."""
+    days = []
+    for day in sorted({day for days in (scores, targets) for day, entries in days.items() if entries}):
+        totals = Counter(score.classes for score in scores.get(day, ()))
+        rights = Counter(score.classes for score in scores.get(day, ()) if score.cue == score.answer)
+        times = [target.seconds for target in targets.get(day, ()) if target.hit]
+        runs = [{"classes": classes, "right": rights[classes], "total": total} for classes, total in totals.items()]
+        rings = {"hits": len(times), "rings": len(targets.get(day, ())), "seconds": np.median(times or 0).item()}
+        days.append({"day": day, "runs": runs} | rings)
+    return days

@@ -1,36 +1,47 @@
-"""The parts of the page's state, as JSON."""
+"""The parts of the page's state, as JSON. Their words are for the participant."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from bci_mtml.data.channels import channel_key
 from bci_mtml.live.runs import LIMITS, Plan, Run
 from bci_mtml.live.scalp import Traces
 from bci_mtml.live.scheduler import LOST, CueScheduler
-from bci_mtml.live.summary import summarise
+from bci_mtml.live.session_log import SessionLog
+from bci_mtml.live.summary import progress, summarise
 from bci_mtml.online.decoding.decision import Decision, Fault
-from bci_mtml.online.defaults import FALSE_ACTIVATIONS
 from bci_mtml.online.pipeline import Pipeline, State
-from bci_mtml.online.sinks.recorder import Recorder
 from bci_mtml.report.wording import count
 
 _DEMO_TRIALS = 5
-_EARLIER_DAYS = 5
+_MOST_BAD_SHARE = 0.2  # of the day's trials, for a channel to be on the maps
+_LOST_ADVICE = (
+    "Check that the amplifier is on and in range, and that its program runs. This page goes on once it is back."
+)
 
 
-def where(recorder: Recorder, is_kept: bool) -> str:
+def where(log: SessionLog, is_kept: bool) -> str:
     if not is_kept:
         return "Nothing is kept: give --out for that."
-    return f"Recording day {recorder.session} in {recorder.folder}" if recorder.n_runs else ""
+    return f"Recording day {log.sitting.day} in {log.recorder.folder}" if log.recorder.n_runs else ""
+
+
+def resumed(log: SessionLog) -> str:
+    trials = count(len(log.scores[log.sitting.day]), "trial")
+    return (
+        f"Going on with day {log.sitting.day}, which was broken off after {trials}. Your settings and results are kept."
+    )
 
 
 def signal(pipeline: Pipeline) -> dict[str, Any]:
+    problem, advice = pipeline.reader and pipeline.reader.connection.problem, ""
     if pipeline.state is State.SEARCHING:
-        words = "Looking for the amplifier" if pipeline.reader else "No amplifier yet"
+        words, advice = "Looking for the amplifier" if pipeline.reader else "No amplifier yet", str(problem or "")
     elif pipeline.state is State.FITTING:
         words = "Preparing the model"
     elif pipeline.state is State.LOST:
         words = f"No decisions: {Fault('lost')}"
+        advice = f"{problem or LOST} {'' if pipeline.reader and pipeline.reader.has_ended else _LOST_ADVICE}"
     elif not pipeline.decision:
         words = "Waiting for signal"
     elif pipeline.decision.fault:
@@ -40,31 +51,41 @@ def signal(pipeline: Pipeline) -> dict[str, Any]:
             ", ".join(map(" is ".join, troubles.items())) if len(troubles) < 3 else f"{len(troubles)} bad electrodes"
         )
     else:
-        return {"words": "Good signal", "good": True}
-    return {"words": words, "good": False}
+        return {"words": "Good signal", "good": True, "advice": ""}
+    return {"words": words, "good": False, "advice": advice}
 
 
 def decision(newest: Decision, pipeline: Pipeline) -> dict[str, Any]:
     pairs = zip(pipeline.decoder.classes_ if pipeline.decoder else (), newest.probabilities.tolist(), strict=True)
-    return {"time": newest.time, "label": newest.label, "status": newest.status, "probabilities": list(pairs)}
+    return {name: getattr(newest, name) for name in ("time", "label", "status")} | {
+        "probabilities": list(pairs),
+        "evidence": list(newest.evidence.items()),
+        "stillness": pipeline.decoder and pipeline.decoder.rest_progress,
+    }
 
 
-def channels(pipeline: Pipeline, traces: Traces | None) -> list[dict[str, Any]]:
-    """The stream's, in the order of the traces."""
-    if not (pipeline.decoder and traces):
-        return []
-    judged, is_lost = pipeline.decoder.channel_states, pipeline.state is State.LOST
-    states = {channel_key(name): "unknown" if is_lost else state for name, state in judged.items()}
-    return [channel | {"state": states.get(channel["key"], "unused")} for channel in traces.channels]
+def check(pipeline: Pipeline, traces: Traces | None) -> dict[str, Any]:
+    """The stream's channels, in the order of the traces, and then those that it has lost."""
+    if not (traces and pipeline.reader and (info := pipeline.reader.info)):
+        return {"channels": [], "coverage": None, "are_defaults": False}
+    states, other = {}, "unknown"
+    if pipeline.decoder and pipeline.state is State.DECODING:
+        states, other = {channel_key(name): state for name, state in pipeline.decoder.channel_states.items()}, "unused"
+    return {
+        "channels": [channel | {"state": states.get(channel["key"], other)} for channel in traces.channels]
+        + [channel | {"state": "missing"} for channel in traces.missing],
+        "coverage": traces.coverage,
+        "are_defaults": info.names_are_defaults,
+    }
 
 
 def form(pipeline: Pipeline, scheduler: CueScheduler, markers: str | None) -> dict[str, Any]:
-    usual = Plan.usual(pipeline.start.preparation.window)
-    plan = asdict(scheduler.plan or (replace(usual, trials=_DEMO_TRIALS) if pipeline.simulated else usual))
+    plan = asdict(Plan.usual(pipeline.start.preparation.window))
+    plan |= ({"trials": _DEMO_TRIALS} if pipeline.simulated else {}) | scheduler.log.sitting.plan
     return {
         "numbers": {key: [plan[key], low, high] for key, (_, low, high) in LIMITS.items()},
         "offered": scheduler.offered,
-        "chosen": scheduler.classes,
+        "chosen": plan["classes"] or pipeline.commands,
         "markers": markers,
         "ready": scheduler.is_ready,
     }
@@ -80,44 +101,36 @@ def run(pipeline: Pipeline, current: Run | None) -> dict[str, Any] | None:
     }
 
 
-def rest(pipeline: Pipeline) -> dict[str, Any]:
-    if not pipeline.rest:
-        return {"words": "This model has no rest class, so the ball will not hold still at rest.", "good": False}
-    n_pauses = pipeline.decoder.trial_counts[pipeline.rest] if pipeline.decoder else 0
-    if not n_pauses and not pipeline.start.continues:
-        return {"words": "Do a cued run first: the decoder has yet to learn this person's rest.", "good": False}
-    rate = pipeline.decoder_options.get("false_activations") or FALSE_ACTIVATIONS
-    aim = f"Aiming at {rate:g} false activation{'s' * (rate != 1)} a minute."
-    return {"words": f"Rest was learned from {count(n_pauses, 'pause')} today. {aim}", "good": True}
-
-
-def baseline(pipeline: Pipeline, scheduler: CueScheduler) -> tuple[str, ...]:
-    """What the scalp maps compare each class with."""
-    decoder = pipeline.decoder
-    return (decoder.rest,) if decoder and decoder.rest and decoder.trial_counts[decoder.rest] else scheduler.classes
-
-
-def maps_key(pipeline: Pipeline, scheduler: CueScheduler) -> str:
-    """It changes when the maps and the spectra do, and is empty until each class has a trial."""
-    if not pipeline.decoder or not all(map(pipeline.decoder.trial_counts.get, scheduler.classes)):
-        return ""
-    return f"{scheduler.n_runs}-{pipeline.decoder.n_learned}-{len(scheduler.learned)}"
+def rest(pipeline: Pipeline, log: SessionLog) -> dict[str, Any]:
+    decoder, n_pauses = pipeline.decoder, log.sitting.n_pauses
+    rested = decoder.rested_seconds if decoder else 0
+    if not (decoder and decoder.rest):
+        return {"words": "Sit still first, or the ball will move while you rest.", "good": False}
+    sources = [f"{rested:g} s of sitting still"] * bool(rested) + [count(n_pauses, "pause")] * bool(n_pauses)
+    if not sources:
+        first = "Sit still first" if pipeline.start.continues else "Do a cued run first, and then sit still"
+        return {"words": f"{first}, so that your rest is known.", "good": False}
+    more = "" if rested else " If the ball moves while you rest, sit still."
+    return {"words": f"Your rest was learned from {' and '.join(sources)} today.{more}", "good": True}
 
 
 def summary(pipeline: Pipeline, scheduler: CueScheduler) -> dict[str, Any]:
-    figures, notes = summarise(scheduler.log.scores, scheduler.classes), []
+    """Of the classes of the day's latest trial. `maps` changes when the pictures do, and is empty if there are none."""
+    log, notes = scheduler.log, []
+    sitting, scores = log.sitting, log.scores[log.sitting.day]
+    figures = summarise(scores, classes := scores[-1].classes if scores else pipeline.commands)
     if pipeline.simulated:
         notes.append("This is simulated, and says nothing about real EEG.")
-    if scheduler.left_out:
-        notes.append(f"Left out for a bad signal: {count(scheduler.left_out, 'trial')}.")
+    if sitting.n_left_out:
+        notes.append(f"Left out for a bad signal: {count(sitting.n_left_out, 'trial')}.")
     if figures["others"]:
-        notes.append(f"Not shown: {count(figures['others'], 'trial')} with another choice of classes.")
-    for day, (right, total) in sorted(scheduler.log.earlier.items())[-_EARLIER_DAYS:]:
-        notes.append(f"Day {day}: {right} of {total} right.")
-    against = "rest" if len(baseline(pipeline, scheduler)) == 1 else "the mean of the classes"
+        notes.append(f"Counted apart: {count(figures['others'], 'trial')} with another choice of movements.")
+    has_maps = pipeline.decoder and set(classes) <= {score.cue for score in scores} & set(pipeline.commands)
     return figures | {
         "notes": " ".join(notes),
-        "maps": maps_key(pipeline, scheduler),
-        "against": against,
-        "spectra": any(trial.spectra for trial in scheduler.learned),
+        "today": sitting.day,
+        "days": progress(log.scores, log.targets),
+        "maps": f"{sitting.day}-{len(scores)}-{sitting.n_pauses}" if has_maps else "",
+        "baseline": [pipeline.rest] if sitting.n_pauses and pipeline.rest else classes,
+        "bad": [name for name, n_trials in sitting.bad.items() if n_trials > _MOST_BAD_SHARE * len(scores)],
     }

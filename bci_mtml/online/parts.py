@@ -50,6 +50,8 @@ def lsl_outlets(name: str, has_cues: bool = False) -> "Outlets | None":
 
 
 def streams_in_sight() -> list[dict[str, object]]:
+    if not has_lsl():
+        return []
     from bci_mtml.online.lsl.discovery import signal_streams
 
     return signal_streams()

@@ -91,9 +91,7 @@ class Pipeline:
     def use(self, source: Source | None, ch_names: Sequence[str] | None = None) -> None:
         """Start afresh on this source, or on none. `ch_names` override its names. What was learned is kept."""
         self.close()
-        if self.decoder and self.decoder.n_learned:
-            with suppress(InputError):  # a first day's first trial makes no model
-                self.start = StoredModel(self.decoder.personal_model(), continues=True)
+        self.keep_learned()
         self.reader = None
         if source:
             self.reader = SignalReader(source, self.clock, self._check, ch_names, self._scale, self.max_gap)
@@ -101,6 +99,22 @@ class Pipeline:
         self._backlog.clear()
         self._new_cues.clear()
         self.state = State.SEARCHING
+
+    def keep_learned(self) -> None:
+        """Let later decoders start from the person's model."""
+        if self.decoder and self.decoder.n_learned:
+            with suppress(InputError):  # a first day's first trial makes no model
+                self.start = StoredModel(self.decoder.personal_model(), continues=True)
+
+    def sit_still(self, seconds: float) -> None:
+        """As the decoder's. One that knows no rest is replaced by one that learns it in this way."""
+        if self.decoder and self.decoder.rest:
+            self.end_command()
+            self.decoder.sit_still(seconds)
+        elif self.decoder and seconds:
+            self.decoder_options["rest_seconds"] = seconds
+            self.keep_learned()
+            self.refit(self.commands)
 
     def refit(self, commands: Sequence[str]) -> None:
         """Make a new decoder, in the background. If that fails, `poll` raises the error, and the old one goes on."""
@@ -111,7 +125,8 @@ class Pipeline:
             "rest": self.rest,
         }
         classes = [*commands, *filter(None, [self.rest])]
-        fitted = self.decoder.start if self.decoder and tuple(commands) == self.commands else None
+        is_same = not self.start.stored and tuple(commands) == self.commands
+        fitted = self.decoder.start if self.decoder and is_same else None
         self._fitting = in_background(
             lambda: OnlineDecoder(fitted or self.start.fit(info.ch_names, classes), **options)
         )
@@ -202,7 +217,11 @@ class Pipeline:
 
     def _adopt(self, fitting: Future[OnlineDecoder], reader: SignalReader) -> None:
         self._fitting = None
-        self.decoder = fitting.result()
+        earlier, self.decoder = self.decoder, fitting.result()
+        if earlier and earlier.rest:  # the person does not sit still a second time
+            self.decoder.sit_still(0)
+            if earlier.rested_seconds and earlier.commands == self.decoder.commands:
+                self.decoder.restore_rest(earlier.rest_state())
         self.decision = None
         self.commands = tuple(name for name in self.start.classes if name in self.decoder.commands)
         self.simulated = bool(reader.info and reader.info.simulated) or self.decoder.start.simulated_

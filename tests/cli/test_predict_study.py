@@ -93,7 +93,7 @@ def test_the_report_has_a_row_for_each_person_session_and_cap(cohort, capsys):
         assert row.chance_bound == pytest.approx(least / 30)
         scores = [Score(cue, answer, CLASSES) for cue, answer in zip(own.label, own.predicted, strict=True)]
         headlines = [summarise(scores[:count], CLASSES)["headline"] for count in range(int(row.trials_to_control) + 1)]
-        assert headlines.index("This person has control") == row.trials_to_control
+        assert headlines.index("You have control") == row.trials_to_control
     out, err = capsys.readouterr()
     assert out.startswith("Found 2 people, 4 sessions, 8 runs, 240 trials")
     assert out.count("\nP10 ") == 4 and "Mean accuracy of the 2 people" in out

@@ -4,24 +4,51 @@ from pathlib import Path
 # Before liblsl loads, here and in every command that a test starts: it would otherwise search the network.
 os.environ["LSLAPICFG"] = str(Path(__file__).parents[1] / "online" / "loopback.cfg")
 
+import shutil  # noqa: E402
 import uuid  # noqa: E402
+from contextlib import contextmanager  # noqa: E402
 
 import pytest  # noqa: E402
 
-from bci_mtml.online.sources.simulated import simulated_trials  # noqa: E402
+from bci_mtml import MultitaskDecoder  # noqa: E402
+from bci_mtml.cli.live import open_page  # noqa: E402
+from bci_mtml.cli.main import _parser  # noqa: E402
+from bci_mtml.data.preparation import Preparation  # noqa: E402
+from bci_mtml.data.trials import Trials  # noqa: E402
+from bci_mtml.datasets.demo import ELECTRODES  # noqa: E402
+from bci_mtml.online.sources.simulated import SimulatedSubject, simulated_trials  # noqa: E402
 from tests.fakes import Lab  # noqa: E402
+from tests.live.stand_in import HANDS, StandIn  # noqa: E402
+
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture
 def lab(monkeypatch):
+    """Its amplifier has a simulated person at rest. The demo's person is seeded."""
     lab = Lab(monkeypatch)
+    lab.plug(SimulatedSubject(seed=0).signal, ELECTRODES)
+    monkeypatch.setattr(SimulatedSubject.__init__, "__defaults__", (SimulatedSubject.__init__.__defaults__[0], 0))
     yield lab
     lab.clock.release()
 
 
-from bci_mtml import MultitaskDecoder  # noqa: E402
-from bci_mtml.data.preparation import Preparation  # noqa: E402
-from bci_mtml.data.trials import Trials  # noqa: E402
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "ada"
+
+
+@pytest.fixture
+def live(lab, folder):
+    """`bci-mtml live` on the fake clock, without its server."""
+    pytest.importorskip("aiohttp")
+
+    @contextmanager
+    def start(*words, out=folder):
+        with open_page(_parser("live").parse_args(["live", *map(str, words), "--out", str(out)])) as page:
+            yield StandIn(page)
+
+    return start
 
 
 @pytest.fixture
@@ -29,10 +56,41 @@ def name():
     return f"test-{uuid.uuid4().hex[:8]}"
 
 
+def _fitted(classes, path):
+    preparation = Preparation(window=(0.1, 0.7), causal=True)
+    MultitaskDecoder().fit(Trials.joined([simulated_trials(n, classes, preparation) for n in (1, 2, 3)])).save(path)
+    return path
+
+
 @pytest.fixture(scope="session")
 def quick_model(tmp_path_factory):
     """A simulated cohort whose window is short, as some tests run in real time."""
-    classes, preparation = ["left_hand", "right_hand", "feet", "rest"], Preparation(window=(0.1, 0.7), causal=True)
-    path = tmp_path_factory.mktemp("model") / "cohort.bci"
-    MultitaskDecoder().fit(Trials.joined([simulated_trials(n, classes, preparation) for n in (1, 2, 3)])).save(path)
-    return path
+    return _fitted([*HANDS, "feet", "rest"], tmp_path_factory.mktemp("model") / "cohort.bci")
+
+
+@pytest.fixture(scope="session")
+def model_without_rest(tmp_path_factory):
+    return _fitted([*HANDS, "feet", "tongue"], tmp_path_factory.mktemp("model") / "cohort.bci")
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """For one file only: while Playwright runs, no other event loop can in this thread."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on the PATH")
+    playwright.expect.set_options(timeout=60_000)
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=OFFLINE)
+
+
+@pytest.fixture
+def window(chromium):
+    """No page may have an error, or ask for anything from elsewhere."""
+    faults, context = [], chromium.new_context()
+    context.set_default_timeout(60_000)
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+    yield context
+    context.close()
+    assert faults == []

@@ -1,88 +1,29 @@
 """`bci-mtml live` on the fake clock, behind a stand-in for the browser."""
 
+import asyncio
 import json
+import re
+import shutil
 from collections import Counter
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 from bci_mtml import InputError, MultitaskDecoder, load
-from bci_mtml.cli.main import _parser, main
+from bci_mtml.cli.main import main
 from bci_mtml.data.preparation import Preparation
 from bci_mtml.data.trials import Trials
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.demo import ELECTRODES
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.live.scalp import Traces
-from bci_mtml.online.sources.simulated import SimulatedCohort, SimulatedSubject, simulated_trials
+from bci_mtml.online.sources.simulated import SimulatedCohort, simulated_trials
 from bci_mtml.online.start_model import PublicCohort
-
-pytest.importorskip("aiohttp")
-
-from bci_mtml.cli.live import open_page  # noqa: E402
-
-HANDS = ["left_hand", "right_hand"]
-PLAN = {"classes": HANDS, "trials": 1, "fixation": 0.3, "cue": 0.2, "imagery": 0.6, "pause": 0.5}
-
-
-class Browser:
-    """It draws each cue as soon as it is told of it."""
-
-    def __init__(self, page):
-        self.page, self.pipeline, self.state = page, page.pipeline, {}
-        page.attach(self)
-        self.say("screen", screen="cued")
-
-    def send(self, kind, **content):
-        self.state = content if kind == "state" else self.state
-
-    def say(self, kind, **content):
-        self.page.receive(self, {"type": kind, **content})
-
-    def until(self, condition):
-        while True:
-            self.page.poll()
-            if (run := self.state.get("run")) and run["phase"] == "cue":
-                self.say("drawn", showing=run["showing"], time=self.pipeline.clock.now())
-            if condition(self.state):
-                return
-            self.pipeline.clock.sleep(0)
-
-    def wait(self, seconds):
-        end = self.pipeline.clock.now() + seconds
-        self.until(lambda _: self.pipeline.clock.now() > end)
-
-    def start(self, **plan):
-        self.say("screen", screen="cued")
-        self.until(lambda state: state["form"]["ready"])
-        self.say("start", **PLAN | plan)
-
-    def run(self, **plan):
-        self.start(**plan)
-        self.until(lambda state: state["screen"] == "summary" or state["problem"])
-        assert not self.state["problem"]
-
-
-@pytest.fixture
-def live(lab, tmp_path):
-    @contextmanager
-    def start(*words):
-        args = _parser("live").parse_args(["live", *map(str, words), "--out", str(tmp_path / "ada")])
-        with open_page(args) as page:
-            yield Browser(page)
-
-    lab.plug(SimulatedSubject(seed=0).signal, ELECTRODES)
-    return start
-
-
-def n_trials(folder):
-    model = load(folder / "model.bci")._model
-    return len(model.subjects[model.default_subject].labels)
+from tests.live.stand_in import HANDS, lines, n_trials
 
 
 def scores(folder):
-    return list(map(json.loads, (folder / "scores.jsonl").read_text().splitlines()))
+    return lines(folder / "scores.jsonl")
 
 
 @pytest.mark.slow
@@ -124,7 +65,7 @@ def test_a_line_that_a_crash_cut_short_costs_no_other(live, quick_model, tmp_pat
         file.write('{"format": 1, "da')
     with live(quick_model, "--demo") as browser:
         browser.run()
-        assert f"Day 1: {right} of 2 right" in browser.state["summary"]["notes"]
+        assert browser.state["summary"]["days"][0]["runs"] == [{"classes": HANDS, "right": right, "total": 2}]
     first_today = json.loads(path.read_text().splitlines()[-2])
     assert list(first_today) == ["format", "day", "time", "cue", "answer", "classes"]
     assert first_today.items() >= {"format": 1, "day": 2, "classes": HANDS}.items()
@@ -142,14 +83,30 @@ def test_the_folder_is_locked_while_the_amplifier_is_awaited(live, lab, quick_mo
     assert "The recording is in" not in caplog.text
 
 
-def test_another_source_keeps_what_was_learned(live, lab, quick_model, tmp_path):
-    with live(quick_model) as browser:
-        browser.until(lambda state: state["streams"])
-        browser.say("choose", source="amp")
-        browser.run()
-        browser.page.use(lab.amplifier)
-        browser.run()
-    assert n_trials(tmp_path / "ada") == 8  # each trial has its rest
+def test_what_the_command_line_gets_wrong_fails_there(lab, quick_model, tmp_path, capsys, monkeypatch):
+    def error(*words):
+        assert main(["live", *map(str, words), "--no-browser"]) == 2
+        return capsys.readouterr().err
+
+    pytest.importorskip("aiohttp")
+    monkeypatch.setattr(lab.clock, "now", lambda: lab.clock.sleep() or lab.clock.time)
+    assert "--out" in error(quick_model, "--source", "amp")
+    assert "is a file" in error("--demo", "--out", quick_model)
+    assert "--public-subjects is for" in error("--demo", "--public-subjects", 2)
+    assert "Unknown class sleep" in error(quick_model, "--demo", "--rest", "sleep")
+    assert "--board" in error(quick_model, "--board-option", "serial_port=COM3", "--out", tmp_path)
+    shutil.copy(quick_model, tmp_path / "model.bci")
+    lab.amplifier.change(n_channels=11, ch_names=tuple(ELECTRODES)[:-1])
+    assert "lacks Pz, which the earlier days have" in error("--source", "amp", "--out", tmp_path)
+    assert (tmp_path / "model.bci").read_bytes() == quick_model.read_bytes()
+
+
+@pytest.mark.slow
+def test_an_absent_stream_fails_on_the_command_line(name, quick_model, tmp_path, capsys):
+    pytest.importorskip("mne_lsl")
+    words = [quick_model, "--source", name, "--out", tmp_path, "--timeout", 0.1, "--no-browser"]
+    assert main(["live", *map(str, words)]) == 2
+    assert "No LSL stream named" in capsys.readouterr().err
 
 
 def test_a_failed_fit_stops_the_run_and_the_old_model_goes_on(live, monkeypatch):
@@ -168,13 +125,15 @@ def test_a_failed_fit_stops_the_run_and_the_old_model_goes_on(live, monkeypatch)
 
 
 @pytest.mark.slow
-def test_a_window_of_a_whole_trial_gets_a_form_and_trials_that_fit_it(live, tmp_path):
+def test_a_window_of_a_whole_trial_gets_a_form_and_trials_that_fit_it_and_the_summary_has_its_bands(live, tmp_path):
     preparation = Preparation(window=(0, 4.5), causal=True)
     trials = Trials.joined([simulated_trials(number, [*HANDS, "rest"], preparation) for number in (1, 2)])
     MultitaskDecoder().fit(trials).save(tmp_path / "long.bci")
     with live(tmp_path / "long.bci", "--demo") as browser:
         browser.until(lambda state: state["form"]["ready"])
         browser.run(**{key: usual for key, (usual, *_) in browser.state["form"]["numbers"].items()} | {"trials": 2})
+        spectra = asyncio.run(browser.page.picture("spectra.svg")).decode()
+    assert set(re.findall(r">([^<>]+)</text>", spectra)) >= {*HANDS, "rest", "C3", "Cz", "C4", "bands"}
     assert browser.pipeline.decoder.trial_counts == {"left_hand": 2, "right_hand": 2, "rest": 4}
     assert len(scores(tmp_path / "ada")) == 4
 
@@ -190,7 +149,7 @@ def test_the_public_cohort_is_the_default_and_learns_a_source_that_ends_during_i
     with live("--source", "amp", "--public-subjects", 2, "--events", "T1=left_hand,T2=right_hand") as browser:
         browser.wait(44)
         assert browser.state["signal"]["words"] == "Preparing the model"
-        assert browser.state["form"]["offered"] == ("left_hand", "right_hand", "feet", "hands")
+        assert browser.state["form"]["offered"] == ["left_hand", "right_hand", "feet", "hands"]
         browser.until(lambda state: "lost" in state["signal"]["words"])
     model = load(tmp_path / "ada/model.bci")
     assert (list(model.classes_), model.ch_names_) == (["left_hand", "rest", "right_hand"], ("C3", "Cz", "C4"))

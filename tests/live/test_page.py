@@ -1,8 +1,6 @@
 """The command and its page in a real browser, over real LSL. The people are simulated."""
 
-import json
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -15,51 +13,35 @@ import pandas as pd
 import pytest
 
 from bci_mtml import load
-from bci_mtml.cli.main import main
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.demo import ELECTRODES, simulate_recording
 from bci_mtml.online.sources.simulated import SimulatedSubject
+from tests.live.stand_in import lines
 
 lsl, playwright = pytest.importorskip("mne_lsl.lsl"), pytest.importorskip("playwright.sync_api")
 Player = pytest.importorskip("bci_mtml.online.lsl.player").Player
 expect = playwright.expect
-expect.set_options(timeout=60_000)
 pytestmark = pytest.mark.slow
 
 QUICK = {"fixation": 0.3, "cue": 0.2, "imagery": 0.6, "pause": 0.5}
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture
-def browser():
-    """For one test only: while Playwright runs, no other event loop can."""
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=OFFLINE)
-
-
-@pytest.fixture
-def live(browser, name):
-    """Start the command and open its page. No page may have an error, or ask for anything from elsewhere."""
-    processes, faults, context = [], [], browser.new_context()
-    context.set_default_timeout(60_000)
-    context.on("weberror", lambda error: faults.append(error.error))
-    context.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
+def live(window, name):
+    """Start the command, and open its page."""
+    processes = []
 
     def start(*words):
         command = [sys.executable, "-m", "bci_mtml", "live", *map(str, words), "--no-browser", "--name", f"{name}-out"]
         processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
-        page = context.new_page()
+        page = window.new_page()
         page.goto(re.search(r"http://127\.0\.0\.1:\d+/", processes[-1].stdout.readline())[0])
         return page, processes[-1]
 
     yield start
-    context.close()
     for process in processes:
         process.kill()
         assert "Traceback" not in process.communicate()[1]
-    assert faults == []
 
 
 @contextmanager
@@ -125,10 +107,6 @@ def events(folder):
     return table[table["trial_type"] != "boundary"]
 
 
-def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
 def test_the_demo_from_signal_check_to_free_control(live, name):
     page, process = live("--demo")
     expect(page.locator("#electrode-verdict")).to_have_text("All electrodes are good")
@@ -163,7 +141,7 @@ def test_the_demo_from_signal_check_to_free_control(live, name):
     page.keyboard.press("f")
 
     start_run(page, 1, timing=QUICK)
-    expect(page.locator("#problem")).to_contain_text("Lengthen the imagery")
+    expect(page.locator("#problem")).to_contain_text("Imagine for longer")
     start_run(page, 1, without=["Feet", "Tongue"], timing=QUICK | {"imagery": 2.4})
     phase(page, "imagery")
     expect(page.locator("#feedback.two-sided .bar.cued")).to_be_visible()
@@ -174,7 +152,7 @@ def test_the_demo_from_signal_check_to_free_control(live, name):
     expect(page.locator("#problem")).to_contain_text("The command has stopped")
 
 
-def test_a_run_survives_its_tab_and_a_crash_and_the_next_day_adds_to_it(live, name, quick_model, tmp_path):
+def test_a_run_survives_its_tab_and_a_kill(live, name, quick_model, tmp_path):
     folder = tmp_path / "ada"
     page, process = live(quick_model, "--demo", "--out", folder)
     expect(page.locator("#signal")).to_have_text("Good signal")
@@ -197,6 +175,7 @@ def test_a_run_survives_its_tab_and_a_crash_and_the_next_day_adds_to_it(live, na
     finish(page)
 
     expect(page.locator("#advice")).to_contain_text("of 4 trials")
+    page.get_by_text("Show the statistics").click()
     page.wait_for_function("() => maps.naturalWidth > 0 && spectra.naturalWidth > 0")
     scores, recorded = lines(folder / "scores.jsonl"), events(folder)
     pairs = Counter((entry["cue"], entry["answer"]) for entry in scores)
@@ -220,22 +199,23 @@ def test_a_run_survives_its_tab_and_a_crash_and_the_next_day_adds_to_it(live, na
     assert len(recorded) - 2 <= n_first <= len(recorded)  # a trial and its rest
 
     page, process = live(quick_model, "--demo", "--out", folder)
-    expect(page.locator("#where")).to_contain_text("day 2")
+    expect(page.locator("#where")).to_contain_text("day 1")
+    expect(page.locator("#hint")).to_contain_text("broken off after 4 trials")
     start_run(page, 1, without=["Feet"])
     finish(page)
-    expect(page.locator("#small-print")).to_contain_text(re.compile(r"Day 1: \d+ of 4 right"))
+    expect(page.locator("#days")).to_contain_text(re.compile(r"Day 1, today.*\d+ of 6 right"))
     stop(process)
     both = load(folder / "model.bci")._model
     assert len(both.subjects[first_day.default_subject].labels) == n_first + len(events(folder)) - len(recorded)
     trials = load_trials(folder, preparation=load(quick_model).preparation_)
-    assert set(trials.session) == {"01", "02"}
-    assert Counter(trials.y[trials.session == "01"]).items() >= dict.fromkeys(hands, 2).items()
+    assert set(trials.session) == {"01"}
+    assert Counter(trials.y).items() >= dict.fromkeys(hands, 3).items()
 
 
 def test_a_stream_is_chosen_on_the_page_and_its_loss_pauses_the_run(live, name, quick_model, tmp_path):
     source, channels = f"<b>{name} & co</b>", [*list(ELECTRODES)[:-1], "<i>x</i>"]
     page, process = live(quick_model, "--out", tmp_path)
-    with amplifier(f"{name}-other", ["A1", "A2"]):
+    with amplifier(f"{name}-other", ["O1", "O2"]):
         page.get_by_role("button", name=f"{name}-other").click()
         expect(page.locator("#problem")).to_contain_text("has none of the channels")
     with amplifier(source, channels, volts=True):
@@ -274,19 +254,3 @@ def test_a_replays_own_markers_are_the_cues(live, name, quick_model, tmp_path):
     stop(process)
     assert events(tmp_path)["trial_type"].tolist() == [entry["description"] for entry in cues]
     np.testing.assert_allclose(events(tmp_path)["onset"], [entry["onset"] for entry in cues], atol=0.01)
-
-
-def test_what_the_command_line_gets_wrong_fails_there(name, quick_model, tmp_path, capsys):
-    def error(*words):
-        assert main(["live", *map(str, words), "--no-browser", "--name", f"{name}-out"]) == 2
-        return capsys.readouterr().err
-
-    assert "--out" in error(quick_model, "--source", name)
-    assert "is a file" in error("--demo", "--out", quick_model)
-    assert "--public-subjects is for" in error("--demo", "--public-subjects", 2)
-    assert "Unknown class sleep" in error(quick_model, "--demo", "--rest", "sleep")
-    assert "No LSL stream named" in error(quick_model, "--source", name, "--out", tmp_path, "--timeout", 0.1)
-    shutil.copy(quick_model, tmp_path / "model.bci")
-    with amplifier(name, list(ELECTRODES)[:-1]):
-        assert "lacks Pz, which the earlier days have" in error("--source", name, "--out", tmp_path)
-    assert (tmp_path / "model.bci").read_bytes() == quick_model.read_bytes()

@@ -30,23 +30,23 @@ def play(run, halts=(), draws=True, signal_ends=np.inf, seconds=1000):
     return trials, phases
 
 
-def own_run(seed=0, **settings):
+def scheduled_run(seed=0, **settings):
     return ScheduledRun(Plan(CLASSES, **settings), WINDOW, 0, np.random.default_rng(seed))
 
 
 @given(st.integers(0, 99), st.sets(st.integers(0, 1500), max_size=20))
 def test_classes_stay_balanced_however_often_the_run_is_paused(seed, halts):
-    trials, _ = play(own_run(seed, trials=3), halts)
+    trials, _ = play(scheduled_run(seed, trials=3), halts)
     assert Counter(trial.label for trial in trials) == dict.fromkeys(CLASSES, 3)
     assert not [trial for trial in trials for tick in halts if trial.time < tick * TICK < trial.time + trial.duration]
 
 
 def test_the_order_is_shuffled():
-    assert len({tuple(trial.label for trial in play(own_run(seed, trials=3))[0]) for seed in range(5)}) == 5
+    assert len({tuple(trial.label for trial in play(scheduled_run(seed, trials=3))[0]) for seed in range(5)}) == 5
 
 
 def test_the_phases_last_as_planned_and_the_trial_starts_when_its_cue_is_drawn():
-    trials, phases = play(own_run(trials=2, fixation=1.5, cue=0.5, imagery=4, pause=2))
+    trials, phases = play(scheduled_run(trials=2, fixation=1.5, cue=0.5, imagery=4, pause=2))
     names, starts = zip(*phases, strict=True)
     assert names == ("pause", "fixation", "cue", "imagery") * 6 + ("pause", "done")
     lengths = np.diff(starts)[:-1].reshape(6, 4)
@@ -56,17 +56,17 @@ def test_the_phases_last_as_planned_and_the_trial_starts_when_its_cue_is_drawn()
 
 
 def test_a_cue_that_is_not_drawn_pauses_the_run():
-    run = own_run()
+    run = scheduled_run()
     assert play(run, draws=False, seconds=20)[0] == []
     assert "did not draw" in run.halted
 
 
 def test_a_trial_is_not_complete_without_its_signal():
-    assert play(own_run(), signal_ends=6, seconds=30)[0] == []
+    assert play(scheduled_run(), signal_ends=6, seconds=30)[0] == []
 
 
 def test_only_the_awaited_cue_is_stamped_and_only_once():
-    run = own_run(pause=1, fixation=1)
+    run = scheduled_run(pause=1, fixation=1)
     play(run, draws=False, seconds=2.5)
     stamps = [(0, 2.5), (1, 99), (1, np.nan), (1, 2.4), (1, 2.45)]
     assert [run.drawn(showing, time, 2.5) for showing, time in stamps] == [False, False, False, True, False]
@@ -84,13 +84,13 @@ def test_a_followed_run_goes_by_the_signals_time():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"trials": 0}, "trials a class must be from 1 to 200"),
+        ({"trials": 0}, "each movement must be from 1 to 200"),
         ({"trials": 2.5}, "must be whole"),
         ({"pause": None}, "pause must be from"),
-        ({"fixation": float("nan")}, "fixation must be from"),
+        ({"fixation": float("nan")}, "cross must be from"),
         ({"imagery": 1}, "reads until 2.5 s"),
-        ({"classes": ["feet", "feet", "tongue"]}, "two or more classes"),
-        ({"classes": 3}, "two or more classes"),
+        ({"classes": ["feet", "feet", "tongue"]}, "two or more movements"),
+        ({"classes": 3}, "two or more movements"),
     ],
 )
 def test_a_bad_plan_is_refused(change, message):

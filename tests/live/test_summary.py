@@ -22,9 +22,9 @@ def test_the_bound_is_the_least_accuracy_that_a_binomial_test_accepts():
         (0, 0, "No trials yet"),
         (19, 19, "Too few trials to tell"),
         (14, 20, "No control yet"),
-        (15, 20, "This person has control"),
-        (26, 40, "Some control, not yet reliable"),
-        (28, 40, "This person has control"),
+        (15, 20, "You have control"),
+        (26, 40, "You have some control"),
+        (28, 40, "You have control"),
     ],
 )
 def test_the_verdict(right, n_trials, headline):

@@ -1,71 +1,71 @@
 // The signal check: traces, and each electrode's state.
 
-import { $, count, html, onChange, svg, write } from "./dom.js";
+import { $, count, html, onChange, write } from "./dom.js";
+import { drawElectrode, drawOutline } from "./head.js";
 import { send } from "./link.js";
 
-const SECONDS = 8, HEAD = 100, DENSE_CAP = 24;
+const SECONDS = 8, SCALES = [10, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000, 2000, 5000]; // µV between traces
 const isBad = (channel) => !["good", "unused", "unknown"].includes(channel.state);
-let channels = [], traces = [], rate = 1, isDue = false;
+let channels = [], groups = [], traces = [], names = "", rate = 1, fitted = 0, isDue = false;
 
-const placeElectrodes = onChange((places, isDemo) => {
-  const gaps = places.flatMap(([x, y], index) => places.slice(index + 1).map(([u, v]) => Math.hypot(x - u, y - v)));
-  const radius = Math.max(3, Math.min(12, 0.48 * HEAD * Math.min(...gaps)));
-  $("head").replaceChildren(
-    svg("circle", { class: "outline", r: HEAD }),
-    svg("path", { class: "outline", d: "M-13-99 0-116 13-99M-99-16q-11-2-10 16t10 16M99-16q11-2 10 16t-10 16" }),
-    ...places.map(([x, y]) => svg("g", {
-      transform: `translate(${HEAD * x} ${-HEAD * y}) scale(${radius / 10})`,
-      ...(isDemo ? { role: "button", tabindex: 0 } : { role: "img" }),
-    })),
-  );
-});
+const placeElectrodes = onChange((places, isDemo) => (groups = drawOutline($("head"), places, isDemo)));
 
 const drawHead = onChange((all, isDemo) => {
   const placed = all.filter((channel) => channel.place);
   placeElectrodes(placed.map((channel) => channel.place), isDemo);
-  $("head").querySelectorAll("g").forEach((group, index) => {
-    const channel = placed[index], words = `${channel.name}: ${channel.state}`;
-    group.setAttribute("class", isBad(channel) ? "bad" : channel.state === "good" ? "good" : "unused");
-    group.setAttribute("aria-label", words);
-    group.replaceChildren(
-      svg("title", {}, words),
-      isBad(channel)
-        ? svg("rect", { class: "electrode", x: -10, y: -10, width: 20, height: 20, rx: 2 })
-        : svg("circle", { class: "electrode", r: 10 }),
-      svg("text", { "font-size": Math.min(8.5, 25 / channel.short.length) }, channel.short),
-    );
-    group.onclick = () => isDemo && send("loosen", { channel: channel.name });
-    group.onkeydown = (event) => ["Enter", " "].includes(event.key) && group.onclick();
-  });
+  placed.forEach((channel, index) => drawElectrode(groups[index], {
+    kind: isBad(channel) ? "bad" : channel.state === "good" ? "good" : "unused",
+    text: channel.short,
+    words: `${channel.name}: ${channel.state}`,
+    press: () => isDemo && send("loosen", { channel: channel.name }),
+  }));
 
-  const groups = Map.groupBy(all, (channel) => channel.state), bad = all.filter(isBad);
-  const names = (own) => own.map((channel) => channel.name).join(", ");
-  const good = groups.get("good") ?? [];
+  const byState = Map.groupBy(all, (channel) => channel.state), good = byState.get("good") ?? [];
+  const listed = (some) => some.map((channel) => channel.name).join(", ");
   $("electrode-list").replaceChildren(
-    ...[...groups].filter(([, own]) => isBad(own[0])).map(([state, own]) =>
-      html("li", { class: "bad" }, `■ ${names(own)}: ${state}`)),
+    ...[...byState].filter(([, some]) => isBad(some[0])).map(([state, some]) =>
+      html("li", { class: "bad" }, `■ ${listed(some)}: ${state}`)),
     ...(good.length ? [html("li", {}, `● ${count(good.length, "electrode")}: good`)] : []),
-    ...(groups.has("unused") ? [html("li", { class: "quiet" }, `○ ${names(groups.get("unused"))}: not used`)] : []),
+    ...(byState.has("unused") ? [html("li", { class: "quiet" }, `○ ${listed(byState.get("unused"))}: not used`)] : []),
   );
-  write($("electrode-verdict"), bad.length
-    ? `Check ${count(bad.length, "electrode")}`
-    : good.length ? "All electrodes are good" : "Waiting for a usable signal");
 });
-
-const chooseScale = onChange((isDense) => ($("scale").value = isDense ? "200" : "50"));
 
 export function render(state) {
   channels = state.channels;
   drawHead(channels, state.demo);
-  if (!channels.length) write($("electrode-verdict"), `${state.signal.words}…`);
-  chooseScale(channels.length > DENSE_CAP);
+  const nBad = channels.filter(isBad).length, isGood = channels.some((channel) => channel.state === "good");
+  const waiting = state.classes.length ? "Waiting for a usable signal" : `${state.signal.words}…`;
+  write($("electrode-verdict"), nBad ? `Check ${count(nBad, "electrode")}` : isGood ? "All electrodes are good" : waiting);
+  const defaults = "These positions are only the board's defaults. If yours differ, place your electrodes.";
+  write($("coverage"), [state.are_defaults && defaults, state.coverage].filter(Boolean).join(" "));
+  $("place").hidden = !state.can_place;
+}
+
+/** What comes after the person has looked away, or from another command, does not continue these traces. */
+export function leave() {
+  traces = [];
+  fitted = 0;
+  $("traces").width = 0;
 }
 
 export function onTraces(message) {
+  if (names !== (names = JSON.stringify([message.names, message.rate]))) leave();
   rate = message.rate;
-  traces = message.samples.map((own, index) => (traces[index] ?? []).concat(own).slice(-SECONDS * rate));
+  traces = message.samples.map((samples, index) => (traces[index] ?? []).concat(samples).slice(-SECONDS * rate));
   if (!isDue) requestAnimationFrame(drawTraces);
   isDue = true;
+}
+
+const quantile = (values, share) => Float32Array.from(values).sort()[Math.floor(share * (values.length - 1))];
+
+/** Most traces then keep to their rows, and a blink or a bad electrode still stands out. It changes only when far off. */
+function fittingScale() {
+  const sound = traces.filter((_, index) => channels[index] && !isBad(channels[index]));
+  const swings = sound.map((trace) => quantile(trace.filter((_, sample) => sample % 4 === 0).map(Math.abs), 0.95));
+  const needed = 2.8 * quantile(swings, 0.75);
+  if (needed > fitted || needed < fitted / 2) fitted = SCALES.find((scale) => scale >= 1.1 * needed) ?? SCALES.at(-1);
+  write($("scale").options[0], fitted ? `auto: ${fitted}` : "auto");
+  return fitted || SCALES.at(-1);
 }
 
 function drawTraces() {
@@ -76,7 +76,8 @@ function drawTraces() {
   canvas.height = height * devicePixelRatio;
   pen.scale(devicePixelRatio, devicePixelRatio);
   const em = parseFloat(style.fontSize), left = 3.2 * em, bottom = height - 1.2 * em;
-  const row = bottom / (traces.length + 0.5), gain = row / $("scale").value, second = (width - left) / SECONDS;
+  const row = bottom / (traces.length + 0.5), scale = fittingScale(), gain = row / ($("scale").value || scale);
+  const second = (width - left) / SECONDS;
 
   pen.font = `${0.8 * em}px ${style.fontFamily}`;
   pen.textAlign = "center";
@@ -103,3 +104,5 @@ function drawTraces() {
     pen.stroke();
   });
 }
+
+$("place").onclick = () => send("placing", { is_on: true });

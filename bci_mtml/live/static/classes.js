@@ -13,10 +13,10 @@ export function directions(classes) {
   const found = new Map();
   const isFree = (direction) => ![...found.values()].includes(direction);
   for (const [pattern, direction] of USUAL) {
-    const name = classes.find((own) => pattern.test(own) && !found.has(own));
+    const name = classes.find((one) => pattern.test(one) && !found.has(one));
     if (name !== undefined) found.set(name, direction);
   }
-  for (const name of classes.filter((own) => !found.has(own))) {
+  for (const name of classes.filter((one) => !found.has(one))) {
     const direction = [LEFT, RIGHT, UP, DOWN].find(isFree);
     if (direction) found.set(name, direction);
   }

@@ -108,5 +108,3 @@ form.onsubmit = (event) => {
 };
 $("hold").onclick = hold;
 $("stop").onclick = () => send("stop");
-// Space is to pause the run, also after a click on another of its buttons.
-for (const button of $$("#run button")) button.onmousedown = (event) => event.preventDefault();

@@ -1,43 +1,34 @@
-// Free control: a ball that moves only while the decoder gives a command.
+// Free control: a ball that moves only while the decoder gives a command, and rounds of rings to steer it into.
+// It all goes by the decisions' time, so a bad signal or a hidden tab costs the person no seconds.
 
 import { DOWN, LEFT, RIGHT, UP, directions, title } from "./classes.js";
-import { $, count, onChange, svg, write } from "./dom.js";
+import { $, count, html, onChange, svg, write } from "./dom.js";
 import { send } from "./link.js";
 
-const REACH = [310, 150], MARGIN = 40, CATCH = 30, SPEED = 70; // in the arena's units, and those a second
-const STALE_MS = 1000;
+const REACH = [310, 170], MARGIN = 48, SPEED = 70; // in the arena's units, and those a second
+const DISTANCE = 170, CATCH = 30; // so each ring takes 2 s of its command, and times can be compared
+const RINGS = 8, LIMIT = 15, BREAK = 3, LONGEST_STEP = 0.5; // a round's rings, and seconds
 const KEYS = { ArrowLeft: LEFT, ArrowRight: RIGHT, ArrowUp: UP, ArrowDown: DOWN };
 const ARROWS = new Map([[LEFT, "←"], [RIGHT, "→"], [UP, "↑"], [DOWN, "↓"]]);
-let state, ways = new Map(), reach = REACH, ball = [0, 0], target = [0, 0], reached = 0;
-let heading = null, decidedAt = 0, movedAt = null, heldKey = null;
+let state, ways = new Map(), bars = new Map(), reach = REACH, ball = [0, 0], round = null;
+let decidedAt = -Infinity, heldKey = null;
 
 function place(id, [x, y]) {
   $(id).setAttribute("cx", x);
   $(id).setAttribute("cy", y);
 }
 
-/** The ring goes where the classes can take the ball. If they cannot, the ball starts again from the middle. */
-function nextTarget() {
-  const room = (way) => way.reduce((sum, step, axis) => sum + Math.abs(step) * reach[axis] - step * ball[axis], 0);
-  const open = () => [...ways.values()].filter((way) => room(way) > 3 * CATCH);
-  if (!open().length) ball = [0, 0];
-  const way = open()[Math.floor(Math.random() * open().length)];
-  const distance = 3 * CATCH + Math.random() * (room(way) - 3 * CATCH);
-  target = ball.map((at, axis) => at + way[axis] * distance);
-  place("target", target);
-  place("ball", ball);
-  write($("reached"), `${count(reached, "ring")} reached`);
-}
-
 const buildArena = onChange((classes) => {
   ways = directions(classes);
   reach = REACH.map((far, axis) => ([...ways.values()].some((way) => way[axis]) ? far : 0));
-  const [x, y] = reach.map((far) => far + MARGIN + 8);
+  const [x, y] = reach.map((far) => far + MARGIN);
   for (const [name, value] of Object.entries({ x: -x, y: -y, width: 2 * x, height: 2 * y })) $("floor").setAttribute(name, value);
   $("compass").replaceChildren(...[...ways].map(([name, [right, down]]) =>
     svg("text", { x: right * (x + 14), y: down * (y + 18), "text-anchor": ["end", "middle", "start"][right + 1] }, title(name))));
-  ball = [0, 0];
-  if (ways.size) nextTarget();
+  bars = new Map(classes.map((name) => [name, html("div", { class: "bar", "data-class": name })]));
+  $("evidence").replaceChildren(...[...bars].map(([name, bar]) =>
+    html("div", {}, html("div", { class: "track" }, bar), `${ARROWS.get(ways.get(name)) ?? ""} ${title(name)}`)));
+  endRound("");
 });
 
 export function render(newest) {
@@ -45,34 +36,71 @@ export function render(newest) {
   buildArena(state.classes);
   write($("rest-note"), state.rest.words);
   $("rest-note").classList.toggle("good", state.rest.good);
+  write($("sit").firstChild, `Sit still for ${state.rest.seconds} s`);
+  $("sit").disabled = $("play").disabled = !state.classes.length;
 }
 
-function move(now) {
-  if (!heading || now - decidedAt > STALE_MS || $("free").hidden) {
-    movedAt = null;
-    return;
-  }
-  const distance = (SPEED * Math.max(0, Math.min(100, now - movedAt))) / 1000;
-  ball = ball.map((at, axis) => Math.max(-reach[axis], Math.min(reach[axis], at + heading[axis] * distance)));
-  movedAt = now;
+export function leave() {
+  hold(null);
+  if (round) endRound("");
+}
+
+function startRound() {
+  const names = [...ways.keys()], length = Math.ceil(RINGS / names.length) * names.length;
+  const keyed = Array.from({ length }, (_, index) => [Math.random(), names[index % names.length]]);
+  round = { queue: keyed.sort(([one], [other]) => one - other).map(([, name]) => name), length, hits: 0, done: 0, label: null, seconds: 0 };
+  ball = [0, 0];
+  drawRound("Get ready");
+}
+
+function endRound(words) {
+  round = null;
+  ball = [0, 0];
+  drawRound(words);
+}
+
+const ringOf = (label) => ways.get(label).map((step) => step * DISTANCE);
+
+function drawRound(words) {
   place("ball", ball);
-  if (Math.hypot(ball[0] - target[0], ball[1] - target[1]) < CATCH) {
-    reached += 1;
-    nextTarget();
-  }
-  requestAnimationFrame(move);
+  $("target").style.display = round?.label ? "" : "none";
+  if (round?.label) place("target", ringOf(round.label));
+  write($("task"), words);
+  write($("reached"), round ? `Ring ${round.done + 1} of ${round.length}, ${round.hits} reached` : "");
+  write($("play").firstChild, round ? "Stop the rings" : "Play with rings");
 }
 
-export function onDecision({ label, status }) {
-  heading = ways.get(label);
-  decidedAt = performance.now();
-  const still = { rest: "At rest", unsure: "No command" }[status] ?? state.signal.words;
-  write($("command"), label === null ? still : `${ARROWS.get(heading) ?? ""} ${title(label)}`);
-  $("command").classList.toggle("still", label === null);
-  if (heading && movedAt === null) {
-    movedAt = decidedAt;
-    requestAnimationFrame(move);
+/** Between two rings, the ball waits in the middle. */
+function play(elapsed) {
+  round.seconds += elapsed;
+  if (!round.label) {
+    ball = [0, 0];
+    if (round.seconds >= BREAK) Object.assign(round, { label: round.queue.pop(), seconds: 0 });
+    return round.label && play(0);
   }
+  const { label, seconds } = round, [x, y] = ringOf(label), hit = Math.hypot(ball[0] - x, ball[1] - y) <= CATCH;
+  if (!hit && seconds < LIMIT) return drawRound(`Imagine: ${title(label).toLowerCase()}. ${Math.ceil(LIMIT - seconds)} s left.`);
+  send("target", { label, hit, seconds });
+  Object.assign(round, { label: null, seconds: 0, hits: round.hits + hit, done: round.done + 1 });
+  if (round.queue.length) drawRound(hit ? `Reached in ${seconds.toFixed(1)} s. Now relax.` : "Time is up. Now relax.");
+  else endRound(`You reached ${round.hits} of ${count(round.length, "ring")}.`);
+}
+
+export function onDecision({ time, label, status, evidence, probabilities }) {
+  const still = { rest: "At rest", unsure: "No command" }[status], heading = ways.get(label);
+  const isSound = (label !== null || still) && !document.hidden;
+  const elapsed = isSound ? Math.max(0, Math.min(LONGEST_STEP, time - decidedAt)) : 0;
+  decidedAt = time;
+  write($("command"), label === null ? still ?? state.signal.words : `${ARROWS.get(heading) ?? ""} ${title(label)}`);
+  $("command").classList.toggle("still", label === null);
+  write($("evidence-note"), evidence.length ? "A command starts when its bar is full." : "The bars show how likely each movement is.");
+  for (const [name, share] of evidence.length ? evidence : probabilities) {
+    bars.get(name)?.style.setProperty("width", `${100 * share}%`);
+    bars.get(name)?.classList.toggle("cued", name === label);
+  }
+  if (heading) ball = ball.map((at, axis) => Math.max(-reach[axis], Math.min(reach[axis], at + heading[axis] * SPEED * elapsed)));
+  if (round) play(elapsed);
+  place("ball", ball);
 }
 
 function hold(key) {
@@ -81,10 +109,17 @@ function hold(key) {
 }
 
 export function onKey(event) {
-  if (!state.demo || !(event.key in KEYS)) return false;
-  if (event.type === "keydown") hold(event.key);
-  else if (event.key === heldKey) hold(null);
-  return true;
+  if (state.demo && event.key in KEYS) {
+    if (event.type === "keydown") hold(event.key);
+    else if (event.key === heldKey) hold(null);
+    return true;
+  }
+  const isOnButton = event.key === " " && event.target.matches("#free button");
+  const button = !isOnButton && { " ": $("play"), r: $("sit") }[event.key.toLowerCase()];
+  if (button && event.type === "keydown" && !event.repeat) button.click();
+  return Boolean(button);
 }
 
+$("play").onclick = () => (round ? endRound("") : startRound());
+$("sit").onclick = () => send("still");
 addEventListener("blur", () => hold(null));

@@ -1,9 +1,10 @@
-// The summary: the verdict, accuracy against trials, the confusion, the scalp maps and the spectra.
+// The summary: the verdict and the person's days, with the statistics one click away.
 
 import { title } from "./classes.js";
-import { $, $$, html, onChange, percent, svg, write } from "./dom.js";
+import { $, count, html, onChange, percent, svg, write } from "./dom.js";
 
 const PLOT = { left: 72, right: 660, top: 40, bottom: 310 };
+let pictures = "";
 
 function drawCurve({ accuracy, bound, chance }) {
   const last = Math.max(2, accuracy.length);
@@ -34,26 +35,61 @@ function drawConfusion({ classes, confusion }) {
     html("th", { scope: "row" }, title(classes[cue])),
     ...counts.map((number, answer) => {
       const cell = html("td", { class: cue === answer ? "right" : "" }, String(number));
-      cell.style.setProperty("--share", number && number / counts.reduce((sum, own) => sum + own));
+      cell.style.setProperty("--share", number && number / counts.reduce((sum, one) => sum + one));
       return cell;
     })));
   const heads = classes.map((name) => html("th", { scope: "col" }, title(name)));
   $("confusion").replaceChildren(html("tr", {}, html("th", {}, ""), ...heads), ...rows);
 }
 
+function meter(share, chance) {
+  const bar = html("div", { class: "bar cued" }), track = html("div", { class: "track" }, bar);
+  bar.style.width = percent(share);
+  if (chance) track.style.setProperty("--chance", percent(chance));
+  return track;
+}
+
+const ringWords = ({ hits, rings, seconds }) =>
+  `${hits} of ${count(rings, "ring")}${hits ? `, typically in ${seconds.toFixed(1)} s` : ""}`;
+
+function drawDays({ days, today }) {
+  $("days").replaceChildren(...days.toReversed().flatMap((day) => {
+    const rows = day.runs.map(({ classes, right, total }) =>
+      [classes.map(title).join(", "), meter(right / total, 1 / classes.length), `${right} of ${total} right`]);
+    if (day.rings) rows.push(["Free control", meter(day.hits / day.rings), ringWords(day)]);
+    const name = day.day === today ? `Day ${day.day}, today` : `Day ${day.day}`;
+    return rows.map((cells, index) =>
+      html("tr", {}, html("th", { scope: "row" }, index ? "" : name), ...cells.map((cell) => html("td", {}, cell))));
+  }));
+  $("days-card").hidden = !days.length;
+  const last = days.at(-1);
+  write($("rings"), last?.day === today && last.rings ? `In free control you reached ${ringWords(last)}.` : "");
+}
+
+/** Drawing them takes the command a second or two, so they are asked for only when they are to be seen. */
+function showPictures() {
+  for (const [id, file] of [["maps", "maps.png"], ["spectra", "spectra.svg"]]) {
+    $(`${id}-card`).hidden = !pictures;
+    $(id).onerror = () => ($(`${id}-card`).hidden = true);
+    if (pictures && $("statistics").open) $(id).src = `${file}?${pictures}`;
+  }
+}
+
 const draw = onChange((summary) => {
   write($("headline"), summary.headline);
-  write($("advice"), summary.advice || "The summary appears after a cued run.");
+  write($("advice"), summary.advice);
   write($("small-print"), summary.notes);
-  for (const card of $$("#summary .result")) card.hidden = !summary.accuracy.length;
+  drawDays(summary);
+  $("statistics").hidden = !summary.accuracy.length;
   if (!summary.accuracy.length) return;
   drawCurve(summary);
   drawConfusion(summary);
-  $("maps-card").hidden = !summary.maps;
-  write($("maps-title"), `This person's scalp maps, against ${summary.against}`);
-  if (summary.maps) $("maps").src = `maps.png?${summary.maps}`;
-  $("spectra-card").hidden = !(summary.maps && summary.spectra);
-  if (!$("spectra-card").hidden) $("spectra").src = `spectra.svg?${summary.maps}`;
+  write($("maps-title"), `Your scalp maps, against ${summary.baseline.length > 1 ? "the mean of the movements" : "rest"}`);
+  write($("maps-note"), summary.bad.length ? `Left out for a bad signal: ${summary.bad.join(", ")}.` : "");
+  pictures = summary.maps;
+  showPictures();
 });
 
 export const render = (state) => draw(state.summary);
+
+$("statistics").ontoggle = showPictures;

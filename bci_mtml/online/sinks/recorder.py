@@ -45,6 +45,12 @@ class Recorder(Observer):
         self._run: BrainVisionWriter | None = None
         self._cues: deque[Cue] = deque(maxlen=_MOST_PENDING_CUES)
 
+    def continue_day(self, session: int) -> None:
+        """Add runs to that day, in place of a new one."""
+        self.session = session
+        runs = [re.search(r"_run-(\d+)_", path.name) for path in self.folder.glob(f"sub-*/ses-{session:02}/eeg/*")]
+        self.n_runs = max((int(run[1]) for run in runs if run), default=0)
+
     def on_connect(self, info: SignalInfo) -> None:
         self._subject = _describe(self.folder, info.simulated)
 

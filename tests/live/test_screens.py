@@ -1,0 +1,208 @@
+"""The page in a real browser, in front of a command that runs fast on the fake clock. The people are simulated."""
+
+import asyncio
+import re
+import threading
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from bci_mtml import MultitaskDecoder
+from bci_mtml.datasets import load_trials
+from bci_mtml.datasets.demo import ELECTRODES
+from bci_mtml.datasets.files.recordings import read_recording
+from bci_mtml.online import parts
+from tests.live.stand_in import HANDS, lines
+
+expect = pytest.importorskip("playwright.sync_api").expect
+serving = pytest.importorskip("bci_mtml.live.server").serving
+pytestmark = pytest.mark.slow
+
+KEYS = {"left hand": "ArrowLeft", "right hand": "ArrowRight", "feet": "ArrowDown"}
+INK = """() => {
+    const { data, width, height } = traces.getContext("2d").getImageData(0, 0, traces.width || 1, traces.height);
+    const isDark = (x, y) => data[4 * (y * width + x) + 3] > 128 && data[4 * (y * width + x) + 2] < 100;
+    const share = (from, to) => {
+        const rows = Array.from({ length: height }, (_, y) => y), columns = Array.from({ length: width }, (_, x) => x);
+        const some = columns.slice(from * width, to * width);
+        return some.filter((x) => rows.some((y) => isDark(x, y))).length / some.length;
+    };
+    return { old: share(0.15, 0.3), new: share(0.97, 1) };
+}"""
+
+
+@pytest.fixture
+def shown(window, lab):
+    """Serve the stand-in's page to a tab. The clock stands still while nobody is looking, and while `held` is set."""
+
+    @contextmanager
+    def show(stand_in, tab=None, port=0):
+        address, stopped, page = Future(), threading.Event(), stand_in.page
+
+        async def serve():
+            async with serving(page, port) as url:
+                address.set_result(url)
+                while not stopped.is_set():
+                    page.poll()
+                    if page._tab not in (None, stand_in) and not show.held.is_set():
+                        lab.clock.sleep()
+                    await asyncio.sleep(0.012)
+
+        (thread := threading.Thread(target=lambda: asyncio.run(serve()))).start()
+        try:
+            url = address.result(30)
+            if not tab:
+                (tab := window.new_page()).goto(url)
+            yield tab
+        finally:
+            stopped.set()
+            thread.join()
+
+    show.held = threading.Event()
+    return show
+
+
+def test_held_commands_fill_their_bars_and_reach_rings_and_the_summary_counts_them(live, shown, quick_model, folder):
+    with live(quick_model, "--demo", "--rest-seconds", 8) as stand_in:
+        stand_in.until(lambda state: state["screen"] == "still")  # the run breaks this off
+        stand_in.run(trials=4, classes=[*HANDS, "feet"])
+        with shown(stand_in) as page:
+            page.get_by_role("button", name="Free control").click()
+            expect(page.locator("#rest-note")).to_contain_text("If the ball moves while you rest, sit still.")
+            page.get_by_role("button", name="Sit still for 8 s").click()
+            page.wait_for_function("() => !still.hidden && stillness.value > 0")
+            expect(page.locator("#rest-note")).to_contain_text("8 s of sitting still and 12 pauses")
+
+            page.evaluate("""() => {
+                const bar = document.querySelector("[data-class=feet]");
+                window.widths = [];
+                new MutationObserver(() => widths.push(parseFloat(bar.style.width))).observe(bar, { attributes: true });
+            }""")
+            page.keyboard.down("ArrowDown")
+            page.wait_for_function("() => ball.cy.baseVal.value > 60 && command.innerText.includes('Feet')")
+            page.keyboard.up("ArrowDown")
+            widths = page.evaluate("widths")
+            assert max(widths) == 100 and any(20 < width < 100 for width in widths[: widths.index(100)])
+
+            page.get_by_role("button", name="Play with rings").click()
+            for number in (1, 2, 3):
+                task = page.wait_for_function("() => /Imagine: ([a-z ]+)/.exec(task.innerText)?.[1]").json_value()
+                if number < 3:
+                    page.keyboard.down(KEYS[task])
+                page.wait_for_function("next => reached.innerText.startsWith(`Ring ${next} of 9`)", arg=number + 1)
+                page.keyboard.up(KEYS[task])
+            page.keyboard.press("4")
+            expect(page.locator("#rings")).to_contain_text("you reached 2 of 3 rings")
+            targets = lines(folder / "targets.jsonl")
+            assert [target["hit"] for target in targets] == [True, True, False]
+            assert 2 <= targets[0]["seconds"] < targets[2]["seconds"] == 15
+            typical = float(re.search(r"in ([\d.]+) s", page.inner_text("#days"))[1])
+            assert typical == pytest.approx(np.mean([target["seconds"] for target in targets[:2]]), abs=0.051)
+
+
+def test_the_statistics_are_a_click_away_and_the_maps_can_be_read(live, shown, model_without_rest, monkeypatch):
+    from bci_mtml.report import patterns
+
+    drawn, topography = [], patterns.Topography
+    monkeypatch.setattr(patterns, "Topography", lambda keys: drawn.extend(keys) or topography(keys))
+    with live(model_without_rest, "--demo") as stand_in:
+        stand_in.say("loosen", channel="CP4")
+        stand_in.wait(3)
+        stand_in.run(trials=2, classes=[*HANDS, "feet", "tongue"])
+        with shown(stand_in) as page:
+            expect(page.locator("#advice")).to_contain_text(re.compile(r"Your movement was recognised in \d of 8"))
+            expect(page.locator("#days")).to_contain_text("Day 1, today")
+            expect(page.locator("#confusion")).to_be_hidden()
+            page.get_by_text("Show the statistics").click()
+            page.wait_for_function("() => maps.naturalWidth > 0 && spectra.naturalWidth > 0")
+            assert page.evaluate("(7 * 240 / 72) * maps.width / maps.naturalWidth") > 12  # the least letters, in pixels
+            expect(page.locator("#maps-note")).to_have_text("Left out for a bad signal: CP4.")
+            assert len(drawn) == 11 and "CP4" not in drawn
+            spectra = page.request.get(f"{page.url}spectra.svg").text()
+    assert set(re.findall(r">([^<>]+)</text>", spectra)) >= {*HANDS, "feet", "tongue", "C3", "C4"}
+
+
+def test_keys_do_one_thing_once_and_a_new_command_starts_new_traces(live, shown, lab, quick_model):
+    with live(quick_model, "--demo") as stand_in, shown(stand_in) as page:
+        page.get_by_role("button", name="Signal check").click()
+        page.focus("#scale")
+        page.keyboard.press("2")
+        expect(page.locator("#start")).to_be_visible()
+        expect(page.locator("#start")).to_be_enabled()
+        assert page.input_value("#scale") == ""
+        page.evaluate("() => { plan.requestSubmit(); plan.requestSubmit(); }")
+        expect(page.locator("#progress")).to_have_text("Trial 1 of 15")
+        page.keyboard.press("Space")
+        expect(page.locator("#instruction")).to_have_text("Paused")
+        expect(page.locator("#problem")).to_be_hidden()
+        page.keyboard.press("1")
+        page.wait_for_function(f"() => ({INK})().old > 0.9")
+    expect(page.locator("#problem")).to_contain_text("The command has stopped")
+    with live(quick_model, "--demo") as stand_in:
+        stand_in.look_at("check")
+        lab.clock.at(lab.clock.now() - 1000 + 1, shown.held.set)
+        with shown(stand_in, page, int(page.url.strip("/").rpartition(":")[2])):
+            page.wait_for_function(f"() => !check.hidden && ({INK})().new > 0.9")
+            assert page.evaluate(INK)["old"] == 0
+
+
+def test_real_traces_keep_to_their_rows(live, shown, lab, physionet, tmp_path):
+    raw = read_recording(path := physionet / "S001/S001R04.edf")
+    MultitaskDecoder().fit(load_trials(path, events="T1=left_hand,T2=right_hand", channels=["C3", "C4"])).save(
+        tmp_path / "model"
+    )
+    lab.play(raw, 20)
+    lab.clock.at(10, shown.held.set)
+    with live(tmp_path / "model", "--source", "amp") as stand_in:
+        stand_in.say("screen", screen="check")
+        with shown(stand_in) as page:
+            page.wait_for_function(f"() => ({INK})().old > 0.9")
+            scale = int(re.search(r"\d+", page.inner_text("#scale option >> nth=0"))[0])
+    microvolts = 1e6 * raw.crop(0, 10).load_data().filter(1, 40).get_data()
+    assert np.mean(np.abs(microvolts) > 50 / 2) > 0.3  # so they overlap at 50 µV
+    assert np.mean(np.abs(microvolts) > scale / 2) < 0.05 and scale < 20 * np.median(microvolts.std(axis=1))
+
+
+def test_a_board_is_picked_and_placed_on_the_head_and_there_is_a_way_back(
+    live, shown, lab, quick_model, folder, monkeypatch
+):
+    pytest.importorskip("brainflow")
+    asked, board = [], parts.BrainFlowSource
+    monkeypatch.setattr(
+        parts, "BrainFlowSource", lambda *given: asked.append(given[:2]) or board(*given) and lab.amplifier
+    )
+    lab.amplifier.change(names_are_defaults=True)
+    with live(quick_model) as stand_in, shown(stand_in) as page:
+        page.select_option("#board", "cyton")
+        page.get_by_label("Its serial port").fill("COM3")
+        page.get_by_label("Other options").fill("timeot=20")
+        page.get_by_role("button", name="Connect").click()
+        expect(page.locator("#problem")).to_contain_text("Did you mean timeout?")
+        page.get_by_label("Other options").fill("")
+        page.get_by_role("button", name="Connect").click()
+        for position in ("C3", "Fp1", "Fp1: channel 2", "CP3"):  # pressed again, a place is freed
+            page.get_by_role("button", name=position, exact=True).click()
+        page.get_by_label("Channel 3", exact=True).fill("FC3")
+        page.get_by_role("button", name="Done").click()
+        expect(page.locator("#coverage")).to_contain_text("No electrode lies over the motor cortex on the right")
+        assert page.locator("#head g").all_text_contents()[1].endswith("CP3")
+        page.get_by_role("button", name="Place your electrodes").click()
+        expect(page.get_by_label("Channel 2", exact=True)).to_have_value("CP3")
+        page.get_by_role("button", name="Fill in the board's defaults").click()
+        page.get_by_role("button", name="Done").click()
+        expect(page.locator("#electrode-list")).to_contain_text("12 electrodes: good")
+        expect(page.locator("#coverage")).to_be_hidden()
+        lab.amplifier.change(
+            lambda n: np.random.default_rng(0).normal(0, 5, (11, n)),
+            n_channels=11,
+            ch_names=(*ELECTRODES,)[:-1],
+            names_are_defaults=False,
+        )
+        expect(page.locator("#electrode-list")).to_contain_text("Pz: missing")
+        expect(page.locator("#head .bad[aria-label='Pz: missing']")).to_be_visible()
+        page.get_by_role("button", name="Change amplifier").click()
+        expect(page.get_by_role("heading", name="Choose your amplifier")).to_be_visible()
+    assert asked[-1] == ("cyton", {"serial_port": "COM3"})
+    assert '"cyton"' in (folder / "positions.json").read_text()
