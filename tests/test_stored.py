@@ -27,6 +27,7 @@ SPLITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This cohort model")
 @pytest.mark.parametrize("key", FROZEN)
 def test_each_method_keeps_its_probabilities(key):

@@ -75,6 +75,7 @@ def test_a_pipeline_predicts_as_it_does_alone_and_quietly(name, capsys):
         np.testing.assert_allclose(probabilities, alone.predict_proba(X[test]))
 
 
+@pytest.mark.slow
 def test_margins_of_any_size_keep_their_auc():
     pipeline, two = tangent(Perceptron(eta0=1e4)), y != "feet"
     probabilities = PerSubject(pipeline).fit(X[calibration & two], y[calibration & two]).predict_proba(X[two])
@@ -139,6 +140,7 @@ def test_our_decoder_behind_another_step_is_still_the_decoder():
         np.testing.assert_allclose(use(wrapped), use(plain))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pipeline", "form"), [(PIPELINES["mne"], np.asarray), (MDM(), covariances)])
 def test_any_pipeline_follows_drift(pipeline, form):
     epochs, labels, _ = simulate(subjects=1, trials=120, channels=5, effect=0.5)

@@ -96,6 +96,7 @@ def test_run_centring_subtracts_each_runs_mean():
     np.testing.assert_allclose(run_centred(vectors, np.arange(12) % 2, runs), expected + vectors.mean(axis=0))
 
 
+@pytest.mark.slow
 def test_the_pooled_baseline_chooses_c_as_a_search_over_left_out_subjects_does():
     rng = np.random.default_rng(1)
     vectors = rng.normal(size=(len(y), 6)) + np.outer(np.unique(y, return_inverse=True)[1], [4, 0, 0, 0, 0, 0])

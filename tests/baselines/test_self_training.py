@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from pyriemann.geometry.mean import mean_riemann
 from pyriemann.geometry.tangentspace import tangent_space
 from sklearn.linear_model import LogisticRegression
@@ -13,6 +14,7 @@ MODEL, POOLED = (
 )
 
 
+@pytest.mark.slow
 def test_a_session_is_the_pooled_regression_until_its_24th_trial_or_a_label():
     def probabilities(model, learn, y=None):
         return model.start_session(unknown=True, learn=learn).classify(X[~KNOWN], adapt=True, y=y).probabilities

@@ -49,6 +49,7 @@ def test_fit_calibrate_predict_and_inspect(capsys, tmp_path):
     assert len(list((tmp_path / "maps").glob("*.svg"))) == 4
 
 
+@pytest.mark.slow
 def test_unknown_subjects_are_refused_unless_allowed_or_unnamed(capsys):
     run("fit cohort.npz --out m")
     assert run("predict m others.npz --out p.csv") == 2
@@ -71,6 +72,7 @@ def test_evaluate_writes_a_row_for_each_method_setting_subject_and_split(capsys,
     assert (tmp_path / "o/figures/shared-patterns.svg").exists()
 
 
+@pytest.mark.slow
 def test_one_failing_method_keeps_the_others(capsys, monkeypatch, blank_figures):
     monkeypatch.setattr(Neighbours, "fit", lambda *_: 1 / 0)
     assert run("evaluate cohort.npz --methods lem,mdm --splits 1 --out o") == 1
@@ -142,6 +144,7 @@ def test_learning_uses_no_label_and_a_shared_model_takes_anyone(capsys):
     assert run("export m --out m") == run("export m --public-subjects 3 --out s") == 2
 
 
+@pytest.mark.slow
 def test_extend_keeps_day_one_and_leaving_it_out_is_told(capsys):
     assert run("fit cohort.npz --out m") == run("calibrate m new.npz --name Ann --out one") == 0
     assert run("calibrate one later.npz --extend --out two") == 0
@@ -151,6 +154,7 @@ def test_extend_keeps_day_one_and_leaving_it_out_is_told(capsys):
     assert "--extend" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_fewer_channels_and_a_dead_one_are_named_and_decoded(capsys):
     later = dict(np.load("later.npz"))
     later["X"][20:, 4] = 0

@@ -42,6 +42,7 @@ def window_of(folder):
     return json.loads(Path(folder, "settings.json").read_text())["settings"]["preparation"]["window"]
 
 
+@pytest.mark.slow
 def test_fit_takes_whole_trials_and_a_models_window_wins(capsys):
     for options, end in [("--causal", 2.5), ("--window 0.5,2.5", 2.5), ("", 3)]:
         run(f"fit short --out m.bci {options}")

@@ -28,6 +28,7 @@ sys.exit(main.main())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("grace", "said"), [(60, "Cleaned up.\nInterrupted.\n"), (-1, "")])
 def test_a_second_ctrl_c_gives_no_traceback(grace, said):
     done = subprocess.run([sys.executable, "-c", IMPATIENT.format(grace=grace)], capture_output=True, text=True)

@@ -30,6 +30,7 @@ def files(tmp_path, monkeypatch):
     np.savez("coded.npz", y=np.unique(DATA.y, return_inverse=True)[1], **columns)
 
 
+@pytest.mark.slow
 def test_the_table_is_of_each_persons_last_session(capsys):
     assert main(["reproduce", "no-calibration", "mine.npz", "--quick"]) == 0
     (row,) = pd.read_csv("out/no-calibration.csv").to_dict("records")

@@ -65,6 +65,7 @@ def swapped(y):
     return np.where(y == "left", "right", "left")
 
 
+@pytest.mark.slow
 def test_the_report_draws_each_caps_spectra_or_says_why_not(cohort):
     assert predict(cohort, "data/P2/{cap}/day1.npz --report out") == 0
     page = Path("out/report.html").read_text(encoding="utf-8")
@@ -76,6 +77,7 @@ def test_the_report_draws_each_caps_spectra_or_says_why_not(cohort):
     assert "30 trials, 4 channels" in page and "30 trials, 5 channels" in page and page.count("µV²/Hz") == 2
 
 
+@pytest.mark.slow
 def test_the_report_has_a_row_for_each_person_session_and_cap(cohort, capsys):
     assert predict(cohort, f"{TEMPLATE} --report out --out trials.csv") == 0
     summary, trials = pd.read_csv("out/summary.csv"), pd.read_csv("trials.csv")
@@ -101,6 +103,7 @@ def test_the_report_has_a_row_for_each_person_session_and_cap(cohort, capsys):
     assert Path("out/report.html").read_text().count('class="accuracy"') == 8
 
 
+@pytest.mark.slow
 def test_a_stranger_gets_a_centre_for_each_cap_unless_told_otherwise(cohort, capsys):
     own = np.load("data/P10/dry/day2.npz")
     decoder = load(cohort).select_channels(own["ch_names"].tolist())
@@ -118,6 +121,7 @@ def test_a_stranger_gets_a_centre_for_each_cap_unless_told_otherwise(cohort, cap
     assert "nearly every trial was given one class" in Path("out/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_mirrored_cap_is_named(cohort, capsys):
     for path in Path("data").glob("*/wet/*.npz"):
         change(path, y=swapped)
@@ -168,6 +172,7 @@ def test_users_text_stays_text(cohort):
     assert "<h3>&lt;b&gt;</h3>" in Path("out/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_several_files_calibrate_one_person_and_are_then_theirs(cohort, capsys):
     Path("data/P2/wet/day1.npz").rename("monday.npz")
     Path("data/P2/wet/day2.npz").rename("tuesday.npz")

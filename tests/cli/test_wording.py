@@ -2,6 +2,8 @@ import ast
 import re
 from pathlib import Path
 
+import pytest
+
 import bci_mtml
 from bci_mtml.cli.wording import with_flags
 
@@ -17,6 +19,7 @@ def test_keywords_become_flags():
     )
 
 
+@pytest.mark.slow
 def test_python_callers_are_never_told_to_use_a_flag():
     told = []
     for path in PACKAGE.rglob("*.py"):

@@ -34,6 +34,7 @@ def files(tmp_path, monkeypatch):
     write_cohort("b.npz", seed=1, subjects=2, channels=4, as_covariances=True)
 
 
+@pytest.mark.slow
 def test_paths_trials_and_epochs_give_the_same_table_and_leave_nothing_behind(tmp_path):
     trials = load_trials("a.npz")
     events = np.c_[np.arange(180), np.zeros(180, int), np.unique(trials.y, return_inverse=True)[1]]
@@ -63,6 +64,7 @@ def test_several_data_sets_give_their_own_rows_and_one_report(capsys):
     assert main(line.split()) == 2 and "for b.npz, fingerprint was" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_data_sets_are_named_by_a_dict_or_numbered():
     trials = load_trials("a.npz")
     parts = [trials.select(trials.subject == name) for name in "01"]
@@ -130,6 +132,7 @@ def test_a_run_that_began_with_version_1s_default_methods_goes_on_with_them():
     assert "ts-lr-pooled" in study(None, Path("fresh")).settings["methods"]
 
 
+@pytest.mark.slow
 def test_the_commands_report_names_flags():
     np.savez("days.npz", **np.load("a.npz"), session=np.arange(180) % 2)
     assert main(["evaluate", "days.npz", "--methods", "mdm", "--protocol", "cross-session", "--out", "days"]) == 0

@@ -47,6 +47,7 @@ def test_unlabelled_trials_count_beside_labelled_ones(name):
     assert not np.allclose(few, more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mtml", "ts-lr-transfer", "ts-lr-pooled", "mdwm"])
 def test_a_recalibrated_member_does_not_borrow_from_their_own_labels(name):
     epochs, labels, subjects = simulate(subjects=2, trials=40, channels=16, effect=0)  # only memory can beat chance
@@ -76,6 +77,7 @@ def test_on_iv2a_a_class_in_its_own_run_keeps_its_recall(real_data):
     assert told > blind - 0.05 > 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [MultitaskDecoder(), ReferenceDecoder()], ids=str)
 def test_trials_prepared_another_way_are_refused_or_warned_of(model):
     fitted = Trials.of(X, "epochs", y=y, ch_names=CHANNELS[:5], sfreq=100, preparation=Preparation())
@@ -92,6 +94,7 @@ def test_trials_prepared_another_way_are_refused_or_warned_of(model):
                 use(replace(fitted, preparation=Preparation(**other)))
 
 
+@pytest.mark.slow
 def test_the_subject_scorer_gives_a_baseline_each_subjects_own_head():
     folds, C = StratifiedKFold(2, shuffle=True, random_state=0), covariances(X)
 

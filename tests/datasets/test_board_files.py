@@ -27,6 +27,7 @@ def assert_whole(trials, labels=LABELS):
     assert_bursts(trials, ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [
@@ -55,6 +56,7 @@ def test_the_layouts_hold_every_board_of_the_installed_brainflow():
             assert (board.marker_row, board.n_rows) == (board.stamp_row + 1, board.stamp_row + 2), board.name
 
 
+@pytest.mark.slow
 def test_brainflows_array_may_be_saved_by_pandas_or_with_decimal_commas(tmp_path):
     table = pd.DataFrame(board_table().round(3))
     for options in ({}, {"index": False}, {"index": False, "header": False, "sep": "\t", "decimal": ","}):
@@ -105,6 +107,7 @@ def test_an_unfinished_last_line_is_left_out_and_other_damage_is_named(tmp_path)
         read(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("write", "delimiter", "line"),
     [

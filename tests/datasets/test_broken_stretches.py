@@ -48,6 +48,7 @@ def test_the_filter_does_not_ring_across_a_join(tmp_path, caplog, mark, options)
     assert "dropped 1 of 4 trials cut by a join" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(
     ("suffix", "held", "stop"), [(".fif", True, 10.4), (".edf", False, 10.4), (".fif", False, 7.02)]

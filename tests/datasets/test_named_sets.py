@@ -173,6 +173,7 @@ def test_a_missing_file_names_its_url_and_folder(offline, data_folder, name, fil
     assert download.retrieve is retrieve
 
 
+@pytest.mark.slow
 def test_iv_iia_is_cut_from_the_cue(site, data_folder, monkeypatch, offline, caplog):
     eeg_files.write_bnci(site.folder / "001-2014/A01T.mat", [LABELS[:4], LABELS[4:]], rejected=[1])
     eeg_files.write_bnci(site.folder / "001-2014/A01E.mat", [[2, 1]])

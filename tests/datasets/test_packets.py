@@ -14,6 +14,7 @@ BOARDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("board", BOARDS)
 @pytest.mark.parametrize("size", [1, 7, 1200])
 def test_a_loss_is_counted_and_a_wrap_is_none(board, size):

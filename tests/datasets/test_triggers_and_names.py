@@ -28,6 +28,7 @@ def assert_small(trials, names=("1", "2")):
     assert_bursts(trials, SMALL_ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Marker.edf", "Trigger.edf", "STI 014.bdf", "Status.bdf", "MarkerValueInt.edf"])
 @pytest.mark.parametrize("rate", [32, 128, 512])
 def test_each_channel_of_an_edf_keeps_its_own_rate(tmp_path, name, rate):
@@ -49,6 +50,7 @@ def test_a_trigger_channel_that_was_saved_resampled(tmp_path, caplog):
     assert "b.fif: the trigger channel STI is ignored: it was resampled" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [0.1, 3])
 @pytest.mark.parametrize(("name", "idle"), [("Status.bdf", 0xFF00), ("Status.bdf", 0x1000F0), ("Trigger.edf", -256)])
 def test_lines_that_float_high_are_no_event(tmp_path, name, idle, seconds):

@@ -33,6 +33,7 @@ def end_of(source, **options):
     return whole.preparation.window[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("durations", "end"), [(0, 2.5), (1.25, 2.5), (2.9, 2.5), (3.99, 4), (4.4, 4), (7, 5), ([4, 4, 3.2, 4, 5, 4], 3)]
 )

@@ -31,6 +31,7 @@ def markers(one=("1",), two=("2",), **changes):
     return {"name": "cues", "kind": "Markers", "rate": 0, "stamps": CUES, "samples": [one, two, two, one]} | changes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stream", "events"),
     [

@@ -84,6 +84,7 @@ def test_the_personal_metric_moves_to_the_persons_own_rhythm(cohort):
     assert patterns.personal_bands[-1, beta] > 1.5 * patterns.shared_bands[beta]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bci_mtml.SignalWarning")
 def test_covariances_are_decoded_as_by_a_model_of_the_broad_band(cohort, personal, one_band):
     matrices = covariances(NEW.X)
@@ -118,6 +119,7 @@ def test_arrays_with_no_rate_are_split_by_their_own_pass_band():
     assert model.score(NEW.X[40:], NEW.y[40:]) > 0.85
 
 
+@pytest.mark.slow
 def test_fewer_channels_keep_the_bands(cohort, personal):
     for names in (NAMES[:3], NAMES[:10]):
         assert personal.select_channels(names).score(LATER, LATER.y) > 0.85
@@ -147,6 +149,7 @@ def test_no_view_lies_outside_the_trials_band():
         MultitaskDecoder(bands=[(8, 12), (20, 30)]).fit(narrow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", [{"alpha": 10}, {"shrinkage": 0.5}, {"bands": [(9, 13), (22, 30)]}])
 def test_each_open_hyperparameter_acts_and_is_stored(setting, tmp_path):
     model = MultitaskDecoder(**setting).fit(FIRST)

@@ -62,6 +62,7 @@ def test_epochs_and_covariances_give_one_result(decoder):
     assert decoder.score(X[~train], y[~train], subjects=who[~train]) > 0.8
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, len(X) - 1), min_size=1, max_size=6), st.sampled_from([1, 1e-6]))
 def test_a_prediction_ignores_the_other_trials_and_the_unit(decoder, rows, unit):
     together = decoder.predict_proba(unit * X[rows], who[rows])

@@ -36,6 +36,7 @@ def test_learning_without_labels_finds_what_the_cohort_does_not_know(cohort):
     assert learning[40:].mean() > alone[40:].mean() + 0.04
 
 
+@pytest.mark.slow
 def test_each_trial_is_scored_before_it_is_learned_from_even_across_a_pickle(cohort):
     whole = cohort.start_session(learn=True).predict_proba(NEW[:60], adapt=True)
     session = cohort.start_session(learn=True)
@@ -60,6 +61,7 @@ def test_unlabelled_trials_add_more_than_a_centre_to_a_few_labelled_ones(cohort,
     assert learned > cohort.calibrate(NEW[:150], partly).score(NEW[150:], LABELS[150:]) + 0.04
 
 
+@pytest.mark.slow
 def test_a_session_stops_growing(cohort, monkeypatch):
     monkeypatch.setattr(learner, "WINDOW_TRIALS", 70)
     session, sizes = cohort.start_session(learn=True).update(NEW[:30], LABELS[:30]), []

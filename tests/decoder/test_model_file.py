@@ -20,6 +20,7 @@ def path(tmp_path):
     return tmp_path / "model.bci"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["covariance", "filter-bank", "time-delay"])
 def test_a_loaded_model_predicts_and_calibrates_identically(tmp_path, features):
     same, preparation = np.full(len(y), "0"), Preparation((7.0, 28.0), (0.0, 1.0), causal=True)

@@ -57,6 +57,7 @@ def test_a_head_is_the_posterior_mean_of_a_gaussian_process():
     np.testing.assert_allclose(head.scores(gram, votes), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_shared_head_carries_a_person_with_few_labels():
     data = simulate(subjects=6, trials=150, effect=0.25)
     assert newcomer_score(*data, 2) > newcomer_score(*data, 2, share_head=False) + 0.1

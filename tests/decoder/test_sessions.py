@@ -38,6 +38,7 @@ def test_the_midpoint_of_a_mixture_is_found(share):
     assert found == pytest.approx(margins.mean() / margins.std(), abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("known", [False, True])
 def test_a_common_class_does_not_drag_the_boundary_with_the_centre(cohort, known):
     model = cohort.calibrate(NEW[:40], NEW_Y[:40]) if known else cohort

@@ -41,6 +41,7 @@ def test_a_bad_channel_is_named_and_done_without(personal, fault, adapt):
     assert np.mean(predicted == LABELS) > personal.score(LATER, LABELS) - 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_channel_that_is_bad_in_calibration_is_left_out(cohort, personal, fault):
     with pytest.warns(SignalWarning, match=fault):
@@ -49,6 +50,7 @@ def test_a_channel_that_is_bad_in_calibration_is_left_out(cohort, personal, faul
         assert spoilt.score(later, LABELS) > personal.score(LATER, LABELS) - 0.05
 
 
+@pytest.mark.slow
 def test_a_channel_is_taken_back_when_it_recovers(personal):
     trials = np.r_[LATER[:20], FAULTS["C4 flat"](LATER[20:60]), LATER[60:]]
     with pytest.warns(SignalWarning, match=r"C4 flat in 40 of 90 trials \(first: 20\)\."):

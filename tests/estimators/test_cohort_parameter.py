@@ -30,6 +30,7 @@ def as_epochs(data, names=CHANNELS, rate=100.0):
     return mne.EpochsArray(1e-6 * data, mne.create_info(list(names), rate, "eeg"), verbose="error")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:y holds numbers")  # cross_val_predict encodes it
 @pytest.mark.parametrize("form", ["decoder", "frozen", "file", "loaded", "recordings"])
 def test_each_fold_calibrates_the_cohort(fitted, form, tmp_path):

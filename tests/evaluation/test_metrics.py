@@ -9,6 +9,7 @@ from bci_mtml.evaluation.metrics import score
 CLASSES = np.array(list("abcd"))
 
 
+@pytest.mark.slow
 @given(st.integers(2, 4), st.integers(0, 1000))
 def test_scores_agree_with_scikit_learn(count, seed):
     rng, classes = np.random.default_rng(seed), CLASSES[:count]

@@ -119,6 +119,7 @@ def test_changing_test_trials_changes_no_other_prediction(method):
     assert not np.allclose(before[5:], after[5:])
 
 
+@pytest.mark.slow
 def test_predicting_changes_no_fitted_value():
     def arrays(part):
         if is_dataclass(part):

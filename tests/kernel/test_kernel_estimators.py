@@ -100,6 +100,7 @@ def test_given_pairs_act_like_the_labels_they_came_from(estimator):
     assert_close(paired.learned_kernel(NEW), labelled.learned_kernel(NEW))
 
 
+@pytest.mark.slow
 @each_estimator
 @pytest.mark.parametrize(("kernel", "data"), [("precomputed", X @ X.T), ("log-euclidean", SPD)], ids=["K", "SPD"])
 def test_in_a_cross_validated_pipeline(estimator, kernel, data):
@@ -200,6 +201,7 @@ def test_bad_input_names_the_remedy(model, data, targets, message):
         model.fit(data, **targets)
 
 
+@pytest.mark.slow
 @each_estimator
 def test_singular_precomputed_kernel_with_few_digits(estimator):
     model = configured(estimator, kernel="precomputed", tol=1e-4)

@@ -69,6 +69,7 @@ def assert_close(actual, expected):
     assert np.linalg.norm(actual - expected) < 2e-3 * np.linalg.norm(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_full_basis_gives_the_unreduced_optimum_for_seen_and_unseen_points(method):
     X, y, new = sample(3)
@@ -109,6 +110,7 @@ def test_reduced_basis_solves_the_reduced_problem(method):
     assert_close(model.learned_kernel(X), features @ W @ features.T + outside)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_singular_kernel_from_duplicates_with_clashing_labels(method):
     X, y, _ = sample(3)
@@ -121,6 +123,7 @@ def test_singular_kernel_from_duplicates_with_clashing_labels(method):
     assert_close(model.learned_kernel(X), features @ optimum(method, model, K, features) @ features.T)
 
 
+@pytest.mark.slow
 def test_ssikdr_equals_fixed_step_uzawa_on_the_eigenvectors_of_ck():
     X, y, new = sample(3)
     model = estimator("ssikdr", width=1.0).fit(X, y)

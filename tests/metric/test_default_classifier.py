@@ -107,6 +107,7 @@ def test_single_task_is_each_task_alone():
     np.testing.assert_allclose(both.task_matrices_[0], alone, atol=1e-8)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 1000), st.sampled_from([2.0**-20, 2.0**15]))
 def test_the_metric_is_free_of_scale_and_above_its_floor(seed, scale):
     X, y, tasks = vector_tasks(seed)

@@ -70,6 +70,7 @@ def test_the_subject_scorer_follows_aliases_and_names_a_mix_up(routing):
     )
 
 
+@pytest.mark.slow
 @each_model
 @pytest.mark.parametrize("route", ["roc_auc", "cross_val_predict", "search", "no routing"])
 def test_a_route_that_drops_the_tasks_says_so_and_stays_usable(model, route, routing):
@@ -104,6 +105,7 @@ def test_points_can_come_as_a_table():
     assert list(model.fit_transform(X, y).columns) == ["multitaskmetric0", "multitaskmetric1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learner",
     [
@@ -131,6 +133,7 @@ def test_spd_output_keeps_the_learned_distances_and_feeds_pyriemann(learner, rou
         model.transform(1e60 * matrices, who)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "changes"),
     [

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from bci_mtml import MultitaskDecoder
 from bci_mtml.datasets import UNLABELLED, load_trials
@@ -12,6 +13,7 @@ def describe(model):
     return describe_model(model, patterns_of(model))
 
 
+@pytest.mark.slow
 def test_the_text_counts_labels_apart_and_knows_a_shared_part():
     trials = load_trials("demo", subjects=[1, 2, 3], sessions=["1"], classes=["left_hand", "right_hand"])
     new = trials.select(np.flatnonzero(trials.subject == "3")[:30])

@@ -98,12 +98,14 @@ def test_one_row_of_electrodes_makes_a_map():
     assert np.isfinite(figures["shared-patterns"].axes[0].images[0].get_array()).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [None, ("C3", "Cz", "C4"), tuple("abcdefgh")])
 def test_channels_without_places_are_drawn_as_bars(names):
     figure = pattern_figures(patterns(ch_names=names, k=1))["shared-patterns"]
     assert not figure.axes[0].images and "Bars by channel" in figure.get_supxlabel()
 
 
+@pytest.mark.slow
 def test_a_large_cohort_says_whom_it_shows():
     figures = pattern_figures(patterns([str(number) for number in range(109)], None, k=1))
     assert "The first 12 of 109" in figures["personal-patterns"].get_supxlabel()

@@ -79,6 +79,7 @@ def test_vector_data_has_tasks_and_no_calibration(tmp_path):
     assert set(figure_words(tmp_path)) == {"methods", "paired-subjects"}
 
 
+@pytest.mark.slow
 def test_one_subject_without_sizes(tmp_path):
     text = words(write_report(tmp_path, results("1", [10], TWO, column=None), SETTINGS))
     assert "One subject allows no test" in text and "this protocol has one training size" in text

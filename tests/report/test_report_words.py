@@ -25,6 +25,7 @@ def one_outlier():
     return table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "phrases"),
     [
@@ -57,6 +58,7 @@ def test_the_answer_says_what_the_data_allows(table, phrases):
     assert [phrase for phrase in phrases if phrase not in text] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("decoder", "peer"), [("mtml", "ts-lr-pooled"), ("mtml-public", "ts-lr-transfer-public")])
 def test_the_decoder_is_tested_against_the_others_and_a_baseline_with_its_cohort_is_advised(decoder, peer):
     def advice(*others):

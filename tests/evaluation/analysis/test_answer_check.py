@@ -18,6 +18,7 @@ def hands(trials):
 DATA, COHORT = hands(study(0, sessions=3, effect=0.6)), hands(study(1, source="cohort", effect=0.6))
 
 
+@pytest.mark.slow
 def test_swapped_codes_are_told_once_by_subject_and_method(tmp_path, monkeypatch):
     notes = []
     monkeypatch.setattr(report, "write_report", lambda _, __, settings, *___: notes.extend(settings["notes"]))

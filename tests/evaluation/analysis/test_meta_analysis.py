@@ -31,6 +31,7 @@ def test_the_figures_are_moabbs():
     assert min(worse.corrected_p, better.corrected_p) == pytest.approx(4 * min(worse.p, better.p))
 
 
+@pytest.mark.slow
 def test_a_comparison_takes_two_data_sets_that_have_both_methods_for_two_subjects():
     tables = {"lone": noisy(1), "partial": noisy(5).query("method != 'better'"), "whole": noisy(15)}
     (only,) = analyse(tables)

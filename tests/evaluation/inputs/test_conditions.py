@@ -22,6 +22,7 @@ QUICK = {"methods": "ts-lr-transfer", "train_ratio": 0.5, "splits": 2}
 ONLINE = "online-transductive"
 
 
+@pytest.mark.slow
 def test_each_condition_is_evaluated_on_its_own_trials(tmp_path, no_report):
     table = evaluate(DATA, **QUICK, by="cap", out=tmp_path, predictions=True)
     assert list(pd.read_csv(tmp_path / "results.csv").cap) == list(table.cap) and set(table.data) == {"study"}
@@ -33,6 +34,7 @@ def test_each_condition_is_evaluated_on_its_own_trials(tmp_path, no_report):
         evaluate(DATA, **QUICK, by="session", out=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cohort", [None, study(7, source="cohort")], ids=["others", "cohort"])
 def test_a_condition_with_fewer_classes_and_unlabelled_trials_finds_its_rows_for_a_cohort(cohort):
     is_wet = DATA.conditions["cap"] == "wet"
@@ -96,6 +98,7 @@ def test_impossible_requests_are_refused(options, message):
         evaluate(DATA, "mdm", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cohort", [None, study(7, source="cohort")], ids=["others", "cohort"])
 @pytest.mark.parametrize("protocol", ["cross-session", "cross-session-transductive"])
 def test_every_later_session_is_tested_as_if_it_were_the_next(protocol, cohort):
@@ -107,6 +110,7 @@ def test_every_later_session_is_tested_as_if_it_were_the_next(protocol, cohort):
         assert list(alone.auc) == list(table.auc[table.session == alone.session[0]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("protocol", "usual", "counts"),
     [("new-subject", "day1", [18, 24, 24]), (ONLINE, "day1", [24, 24, 24]), ("by-run", "day1+day2+day3", [12, 24, 24])],
@@ -123,6 +127,7 @@ def test_the_other_protocols_name_their_sessions_and_can_test_them_all(protocol,
     assert set(evaluate(**options).session) == {usual}
 
 
+@pytest.mark.slow
 def test_labelled_trials_are_reported_apart_also_from_a_version_2_folder(tmp_path, no_report):
     options = {"data": DAYS, "methods": "ts-lr-transfer", "protocol": ONLINE, "calibration": [0, 9], "out": tmp_path}
     table = evaluate(**options, predictions=True)

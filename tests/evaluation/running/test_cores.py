@@ -53,6 +53,7 @@ def test_unseeded_methods_repeat_under_a_seed_on_any_number_of_cores(home):
     assert not any(rows_of(first, name).equals(rows_of(other, name)) for name in ("mine.py:forest", "mine.py:Nearest"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_method_that_raises_exits_or_cannot_travel_spares_the_others(home, jobs):
     with pytest.warns(UserWarning) as caught:

@@ -130,6 +130,7 @@ def test_a_lost_scheduler_ends_the_run_and_keeps_its_work(cluster, tmp_path, mon
     assert 0 < len(list(out.glob("parts/*.json"))) < 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("listens", [False, True])
 def test_an_address_without_a_scheduler_is_refused(tmp_path, monkeypatch, listens):
     monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.3)

@@ -41,6 +41,7 @@ def public(monkeypatch):
     return asked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mtml", "ts-lr-transfer"])
 @pytest.mark.parametrize("protocol", SPLITS)
 def test_a_subject_calibrates_the_cohort_and_nothing_else_is_borrowed(protocol, method):
@@ -53,6 +54,7 @@ def test_a_subject_calibrates_the_cohort_and_nothing_else_is_borrowed(protocol, 
     np.testing.assert_allclose(row["predictions"]["p_left"], expected[:, 1], atol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_cohort_is_fitted_once_and_again_only_without_a_member(monkeypatch):
     fit, sizes = MultitaskDecoder._fit, []
     monkeypatch.setattr(MultitaskDecoder, "_fit", lambda self, people: sizes.append(len(people)) or fit(self, people))
@@ -68,6 +70,7 @@ def test_a_method_that_borrows_nothing_scores_as_it_does_without_a_cohort():
     assert list(alone.auc == helped.auc) == list(alone.method == "ts-lr")
 
 
+@pytest.mark.slow
 def test_a_public_method_stands_beside_the_others_and_changes_none_of_them(public, caplog):
     options = {"data": DATA, "protocol": "by-run"}
     table = evaluate(methods="mtml,mtml-public,ts-lr-transfer-public", public_subjects="all", **options)
@@ -92,6 +95,7 @@ def test_a_worker_gets_a_subjects_splits_together_and_gives_the_same_rows():
     assert pickle.loads(pickle.dumps(grid)).run(*grid.cells[-1])[0]["auc"] == here[-1]
 
 
+@pytest.mark.slow
 def test_an_estimator_that_names_a_cohort_is_run_as_our_methods_are():
     cohort, options = Cohort(COHORT), {"data": DATA, "train_ratio": 0.3, "splits": 1}
     users = {"mtml": MultitaskDecoder(cohort=cohort), "rpa": ReferenceDecoder("ts-lr-transfer", cohort=cohort)}
@@ -101,6 +105,7 @@ def test_an_estimator_that_names_a_cohort_is_run_as_our_methods_are():
     assert list(named_methods(public, 0).values()) == ["mtml-public", "mdwm-public"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:On under 6 channels")
 def test_a_step_is_told_the_channels_and_a_model_can_be_the_cohort():
     users = {

@@ -24,6 +24,7 @@ def data():
     return VectorTasks(X[row], y, np.repeat(["a", "b"], 60), row, 3, source="simulated.npz")
 
 
+@pytest.mark.slow
 def test_every_method_learns_and_fills_the_columns(data):
     study = pickle.loads(pickle.dumps(VectorStudy(data, list(VECTOR_METHODS), (0.4,), (2, None), splits=1)))
     assert len(study.variants) == len(VECTOR_METHODS) + 2

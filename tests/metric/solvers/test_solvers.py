@@ -35,6 +35,7 @@ def cvxpy_optimum(margins, model):
     return value, np.stack([shared.value + H.value for H in per_task])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalisation", ["task", "joint"])
 @pytest.mark.parametrize("geometry", ["vector", "one-sided"])
 def test_boosting_reaches_cvxpys_optimum_and_meets_the_dual_constraints(geometry, normalisation):
@@ -55,6 +56,7 @@ def test_boosting_reaches_cvxpys_optimum_and_meets_the_dual_constraints(geometry
     assert np.all(np.linalg.eigvalsh(gains)[:, -1] <= model.task_penalties_ * 1.001)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalisation", ["task", "joint"])
 def test_the_duality_gap_is_valid_and_closes_against_the_budgets_walls(normalisation):
     X, y, tasks = vector_tasks(gap=2.5)
