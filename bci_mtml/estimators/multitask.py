@@ -340,9 +340,7 @@ def decoder_of(model: Model) -> MultitaskDecoder:
 def load(path: str | os.PathLike[str]) -> MultitaskDecoder:
     """Open a model that `save` or the command wrote. "public" is the public cohort, unless a file has that name."""
     if is_public(path):
-        from bci_mtml.estimators.public import public_cohort
-
-        return public_cohort()
+        return MultitaskDecoder(cohort="public", classes=["left_hand", "right_hand"]).fit_cohort()
     model = read_model(Path(path))
     try:
         return decoder_of(model)
