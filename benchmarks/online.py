@@ -10,19 +10,24 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import cycle, islice
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import mne
 import numpy as np
 import psutil
 from pyriemann.estimation import Covariances
+from pyriemann.preprocessing import Whitening
 from pyriemann.tangentspace import TangentSpace
+from scipy.signal import butter, sosfiltfilt
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer
 from threadpoolctl import threadpool_limits
 
 from bci_mtml import MultitaskDecoder, SignalWarning
@@ -33,6 +38,7 @@ from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.decoder.refits import Refits
 from bci_mtml.online import Decision, OnlineDecoder
 from bci_mtml.online.defaults import STEP
+from bci_mtml.preprocessing.feature_spec import COVARIANCE, FeatureSpec
 
 SUBJECTS = range(1, 9)
 SFREQ = 160
@@ -65,9 +71,9 @@ def load_runs(folder: Path, runs: Sequence[int], events: dict[str, str], prepara
         return load_trials(manifest, events=events, preparation=preparation, cache=False)
 
 
-def cohorts(trials: Trials) -> Iterator[tuple[int, MultitaskDecoder]]:
+def cohorts(trials: Trials, **settings: Any) -> Iterator[tuple[int, MultitaskDecoder]]:
     for subject in SUBJECTS:
-        yield subject, MultitaskDecoder().fit(trials.select(trials.subject != str(subject)))
+        yield subject, MultitaskDecoder(**settings).fit(trials.select(trials.subject != str(subject)))
 
 
 def rotations(trials: Trials) -> Iterator[tuple[int, int, MultitaskDecoder, Trials]]:
@@ -137,11 +143,17 @@ class Loop:
     """One person's third run over and over, with its cues, to a decoder that learns."""
 
     def __init__(
-        self, folder: Path, labelled: bool, events: dict[str, str] = WITH_REST, known: bool = True, step: float = STEP
+        self,
+        folder: Path,
+        labelled: bool,
+        events: dict[str, str] = WITH_REST,
+        known: bool = True,
+        step: float = STEP,
+        **settings: Any,
     ) -> None:
         trials = load_runs(folder, RUNS, events)
         self.calibration = trials.select((trials.subject == "1") & (trials.session != "12"))
-        _, cohort = next(cohorts(trials))
+        _, cohort = next(cohorts(trials, **settings))
         model = cohort.calibrate(self.calibration) if known else cohort
         self.online = OnlineDecoder(model, learn=True, rest=events.get("T0"), step=step)
         self._data, self._marks = recording(folder, 1, 12)
@@ -165,29 +177,39 @@ class Loop:
                 yield chunk + noise.uniform(-1, 1, chunk.shape)  # so that no two trials are the same
 
 
+def peer(trials: Trials, features: FeatureSpec) -> tuple[Callable[[Array], Array], Iterator[Array]]:
+    """pyRiemann's `predict` on these features, and windows for it that are already filtered into each band."""
+    filters = [butter(features.band_order, band, "bandpass", fs=SFREQ, output="sos") for band in features.bands]
+    views = np.stack([trials.X, *(sosfiltfilt(sections, trials.X) for sections in filters)], axis=1)
+    branches = []
+    for view in range(views.shape[1]):
+        reduced = [Whitening(dim_red={"n_components": features.band_components})] if view else []
+        picked = FunctionTransformer(itemgetter(np.s_[:, view]))
+        branches.append([picked, Covariances("scm"), *reduced, TangentSpace()])
+    if not filters:
+        return make_pipeline(*branches[0][1:], LogisticRegression()).fit(trials.X, trials.y).predict, cycle(views)
+    union = make_union(*(make_pipeline(*steps) for steps in branches))
+    return make_pipeline(union, LogisticRegression()).fit(views, trials.y).predict, cycle(views[:, None])
+
+
 def cost(folder: Path) -> None:
-    """Ours is all of `push`: filter, checks, recentring and learning. The peer is handed a filtered window."""
-    print("person | classes | trials learned | ms | over pyRiemann: median, mean | with OAS: median, mean")
-    for events, known in ((COMMANDS, False), (COMMANDS, True), (WITH_REST, True)):
-        loop = Loop(folder, False, events, known)
-        X, y = loop.calibration.X, loop.calibration.y
-        pipelines = [
-            make_pipeline(Covariances(estimator), TangentSpace(), LogisticRegression()) for estimator in ("scm", "oas")
-        ]
-        contenders = [
-            (loop.online.push, loop.chunks),
-            *((peer.fit(X, y).predict, cycle(X[:, None])) for peer in pipelines),
-        ]
+    """Ours is all of `push`: filter, checks, recentring, the rule and learning. Each ratio is a median and a mean."""
+    print("features | person | classes | ms | over pyRiemann on the same features | on the broad band alone")
+    cases = (COMMANDS, False, {}), (WITH_REST, True, {}), (WITH_REST, True, {"features": "covariance"})
+    for events, known, settings in cases:
+        loop = Loop(folder, False, events, known, **settings)
+        peers = [peer(loop.calibration, features) for features in (loop.online.start._model.features, COVARIANCE)]
+        contenders = [(loop.online.push, loop.chunks), *peers]
         seconds: list[list[float]] = [[] for _ in contenders]
-        for _ in range(60):
+        for _ in range(40):
             for times, (decide, inputs) in zip(seconds, contenders, strict=True):
                 for given in islice(inputs, 64):
                     start = time.process_time()
                     decide(given)
                     times.append(time.process_time() - start)
-        ours, *peers = np.transpose([np.median(seconds, axis=1), np.mean(seconds, axis=1)])
-        cells = ["calibrated" if known else "unknown", len(events), loop.online.n_learned, f"{1e3 * ours[0]:.2f}"]
-        print(*cells, *(np.round(ours / peer, 2) for peer in peers), sep=" | ")
+        ours, *theirs = np.transpose([np.median(seconds, axis=1), np.mean(seconds, axis=1)])
+        cells = [settings.get("features", "default"), "calibrated" if known else "unknown", len(events)]
+        print(*cells, f"{1e3 * ours[1]:.2f}", *(np.round(ours / other, 2) for other in theirs), sep=" | ")
 
 
 def delay(folder: Path) -> None:
