@@ -60,7 +60,7 @@ def test_the_recursion_is_a_likelihood_ratio_test_over_all_moments_of_change(acc
         if was_running:
             changes = strongest_change(recent, held, 0) >= 0.125 * held
         else:
-            changes = strongest_change(recent, 0, meant) >= 0.5 * meant
+            changes = strongest_change(recent, 0, meant) >= 0.4 * meant
         assert (test.running is not None) == (was_running != changes)
         since = index + 1 if changes else since
         n_changes = n_changes + changes
@@ -109,6 +109,15 @@ def test_what_is_too_weak_to_start_a_command_can_hold_one():
     assert running([2, 0], [0.9, 0]) == running([2, 0], [2, 2.1]) == 0
     assert running([2, 0], [2, 3]) == 1
     assert running([2, 0], [0.7, 0]) is None
+
+
+def test_a_small_difference_between_the_levels_is_ignored_and_a_large_one_is_not():
+    level = RestLevel(["L", "R"], True, 2)
+    level.noise = 1
+    level.means = np.array([5.5, 4.5])
+    assert level.deviations(np.array([5.0, 5.0])).tolist() == [0, 0]
+    level.means = np.array([9.0, 1.0])
+    assert level.deviations(level.means).tolist() == [1, -1]
 
 
 def test_a_strangers_first_scores_are_taken_for_rest():

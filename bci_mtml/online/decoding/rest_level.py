@@ -17,7 +17,7 @@ STATE_VERSION = 1
 LONGEST_HOLD = 12.0  # seconds; a command that stands for longer is more likely a change in the signal
 
 # Time constants of the level, in seconds. A command that goes unanswered looks like a rise, so it rises more slowly.
-_FALLING, _RISING = 4.0, 8.0
+_FALLING, _RISING = 4.0, 6.0
 _BETWEEN_COMMANDS = 40.0
 _SHARE_WHILE_HELD = 0.16  # of the pace at which it rises at rest
 _FIRST_SECONDS = 1.0  # what a level that was not measured in this stream is worth
@@ -27,8 +27,8 @@ _USUAL_WINDOW = 2.0  # seconds
 _STRANGER_NOISE = 0.6  # of that: a cohort's scores are smaller
 _PRIOR_SECONDS = 20.0  # what the usual noise is worth
 _STRANGER_PRIOR_SECONDS = 10.0
-_NOISE_SECONDS = 60.0  # the time constant of the person's own
-_LAG = 1.0  # seconds between the scores whose difference shows the noise
+_NOISE_SECONDS = 120.0  # the time constant of the person's own
+_LAG = 0.25  # seconds between the scores whose difference shows the noise; a command changes little in that time
 _LARGEST_CHANGE = 1.5  # times the noise; more is the start or the end of a command
 _LEAST_NOISE = 1e-3
 _USUAL_VARIANCE = 1.2  # of true rest, over the squared noise
@@ -44,7 +44,7 @@ class RestLevel:
     Attributes
     ----------
     means : each command's score at rest.
-    noise : the scores' standard deviation, as their changes within a second show it.
+    noise : the scores' standard deviation, as their quick changes show it.
     restlessness : how many times wider than that they wandered while the person sat still; at least 1.
     rested_seconds : for how long the person did.
     """
@@ -76,7 +76,10 @@ class RestLevel:
 
     def deviations(self, scores: Array) -> Array:
         """Above the level, in standard deviations of rest."""
-        return (scores - self.means) / (self.noise * self.restlessness)
+        spread = self.noise * self.restlessness
+        # The centre keeps the commands in balance already, so small differences between their levels are chance.
+        chance = np.minimum(np.maximum(self.means - self.means.sum() / len(self.means), -spread), spread)
+        return (scores - self.means + chance) / spread
 
     def follow_level(self, scores: Array, elapsed: float, busy_seconds: float) -> None:
         """`busy_seconds` is for how long commands have been running without a break."""

@@ -12,13 +12,13 @@ import numpy as np
 from bci_mtml.core.types import Array
 
 # In standard deviations: the reference for one false command a minute, and its fall with their logarithm.
-_REFERENCE_AT_ONE = 2.3
-_REFERENCE_SLOPE = 0.55
+_REFERENCE_AT_ONE = 2.5
+_REFERENCE_SLOPE = 0.63
 _LEAST_REFERENCE = 0.2
 _HOLDING = 0.85  # of the reference, for the command that is running
 _TAKING_OVER = 0.5  # standard deviations above the running command, for another
 # The sums that decide, in standard deviations times seconds.
-_TO_START = 0.5
+_TO_START = 0.4
 _TO_END = 0.125
 
 
