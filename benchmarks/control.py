@@ -286,7 +286,7 @@ def simulated(_: Path, __: Path | None, seeds: Sequence[int] = range(20)) -> Non
     rows = {}
     for classes in (start.classes, ("left_hand", "right_hand", "rest")):
         model = start.fit(None, classes)
-        for accepted in (1, FALSE_ACTIVATIONS):
+        for accepted in (FALSE_ACTIVATIONS, 3):
             settings = DECODER_SETTINGS | {"false_activations": accepted}
             name = f"{len(classes) - 1} commands, accepting {accepted:g}"
             rows[name] = summary(simulated_holds(model, seed, **settings) for seed in seeds)

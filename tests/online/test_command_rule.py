@@ -113,7 +113,7 @@ def test_what_is_too_weak_to_start_a_command_can_hold_one():
 
 def test_a_small_difference_between_the_levels_is_ignored_and_a_large_one_is_not():
     level = RestLevel(["L", "R"], True, 2)
-    level.noise = 1
+    level.noise = level.restlessness = 1
     level.means = np.array([5.5, 4.5])
     assert level.deviations(np.array([5.0, 5.0])).tolist() == [0, 0]
     level.means = np.array([9.0, 1.0])
@@ -162,7 +162,7 @@ def test_sitting_still_sets_the_level_of_a_rest_that_looks_like_a_command():
     assert said(scores[240:], seated(scores[:240])) == "." * 120
 
 
-def test_a_restless_person_gets_a_higher_bar_and_a_calm_one_no_lower():
+def test_a_restless_person_gets_a_higher_bar_and_a_calm_one_the_lowest():
     drift = np.sin(np.arange(240) * STEP / 2)[:, None] * [0.7, 0, 0]
     assert seated(wandering(30) + drift).level.restlessness > 1.2
     assert seated(wandering(30, length=2)).level.restlessness == 1

@@ -33,6 +33,7 @@ _LARGEST_CHANGE = 1.5  # times the noise; more is the start or the end of a comm
 _LEAST_NOISE = 1e-3
 _USUAL_VARIANCE = 1.2  # of true rest, over the squared noise
 _USUAL_VARIANCE_SECONDS = 30.0  # what that is worth
+_USUAL_RESTLESSNESS = 1.2  # is assumed until the person has sat still
 _MOST_RESTLESS = 2.0
 
 
@@ -45,8 +46,8 @@ class RestLevel:
     ----------
     means : each command's score at rest.
     noise : the scores' standard deviation, as their quick changes show it.
-    restlessness : how many times wider than that they wandered while the person sat still; at least 1.
-    rested_seconds : for how long the person did.
+    restlessness : how many times wider than that they wander in true rest; at least 1.
+    rested_seconds : for how long the person sat still to show that.
     """
 
     def __init__(self, commands: Sequence[str], has_rest_class: bool, window: float, is_known: bool = True) -> None:
@@ -58,7 +59,7 @@ class RestLevel:
             self.noise /= 2
         if not is_known:
             self.noise *= _STRANGER_NOISE
-        self.restlessness = 1.0
+        self.restlessness = _USUAL_RESTLESSNESS
         self.rested_seconds = 0.0
         self._level_seconds = _FIRST_SECONDS * is_known
         self._noise_seconds = _PRIOR_SECONDS if is_known else _STRANGER_PRIOR_SECONDS

@@ -13,7 +13,7 @@ from bci_mtml.estimators.multitask import MultitaskDecoder
 from bci_mtml.online.source import Chunk, Clock, SignalInfo
 from bci_mtml.online.start_model import StartModel
 
-DECODER_SETTINGS = {"memory_seconds": 0, "false_activations": 1}  # nothing drifts here, and commands are clear
+DECODER_SETTINGS = {"memory_seconds": 0}  # nothing drifts here
 _COHORT = range(1, 6)
 _NEWCOMER = 6
 _TRIALS_A_CLASS = 12
