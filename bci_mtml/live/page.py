@@ -16,6 +16,7 @@ from bci_mtml.live.scalp import Traces
 from bci_mtml.live.scheduler import CueScheduler
 from bci_mtml.live.server import Tab
 from bci_mtml.live.summary import Target
+from bci_mtml.online.decoder import OnlineDecoder
 from bci_mtml.online.pipeline import Pipeline
 from bci_mtml.online.sink import Observer
 from bci_mtml.online.source import Signal, SignalInfo
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 _SCREENS = ("check", "cued", "free", "summary")
 _AWAY = "The page was hidden, closed or reloaded."
 _TRACE_SECONDS, _NOTICE_SECONDS = 0.04, 20.0
-_REST_SECONDS = 30.0
+_REST_SECONDS, _LONGEST_REST = 30.0, 600.0
 
 
 class _Notices(logging.Handler):
@@ -84,12 +85,14 @@ class Page(Observer):
             self._problem = str(error)
 
     def poll(self) -> None:
-        pipeline, shown = self.pipeline, self.pipeline.decision
+        pipeline, shown, earlier = self.pipeline, self.pipeline.decision, self.pipeline.decoder
         self._follow_run()
         try:
             pipeline.poll()
         except InputError as error:
             self._recover_from(error)
+        if pipeline.decoder and pipeline.decoder is not earlier and pipeline.decoder.rest_progress is not None:
+            pipeline.sit_still(self._rest_seconds)
         if pipeline.decision and pipeline.decision is not shown:
             self._send("decision", **views.decision(pipeline.decision, pipeline))
         if self._traces and self._screen == "check" and (now := pipeline.clock.now()) - self._traced > _TRACE_SECONDS:
@@ -104,6 +107,11 @@ class Page(Observer):
         if not (self.pipeline.reader and self.pipeline.reader.info):  # another amplifier, and not the same one again
             self._traces = None
             self._log.sitting.amplifier = self._amplifier.choice
+
+    def on_start(self, decoder: OnlineDecoder, simulated: bool) -> None:
+        """The signal that waited for the model is no rest: the page had not asked for it yet. `poll` starts anew."""
+        if decoder.rest_progress is not None:
+            decoder.sit_still(_LONGEST_REST)
 
     def on_signal(self, signal: Signal) -> None:
         if signal.after_gap or not self._traces:

@@ -4,6 +4,7 @@ from pathlib import Path
 # Before liblsl loads, here and in every command that a test starts: it would otherwise search the network.
 os.environ["LSLAPICFG"] = str(Path(__file__).parents[1] / "online" / "loopback.cfg")
 
+import itertools  # noqa: E402
 import shutil  # noqa: E402
 import uuid  # noqa: E402
 from contextlib import contextmanager  # noqa: E402
@@ -28,7 +29,12 @@ def lab(monkeypatch):
     """Its amplifier has a simulated person at rest. The demo's person is seeded."""
     lab = Lab(monkeypatch)
     lab.plug(SimulatedSubject(seed=0).signal, ELECTRODES)
-    monkeypatch.setattr(SimulatedSubject.__init__, "__defaults__", (SimulatedSubject.__init__.__defaults__[0], 0))
+    seeds, unseeded = itertools.count(1), SimulatedSubject.__init__
+    monkeypatch.setattr(
+        SimulatedSubject,
+        "__init__",
+        lambda self, *number, seed=None: unseeded(self, *number, seed=next(seeds) if seed is None else seed),
+    )
     yield lab
     lab.clock.release()
 

@@ -23,6 +23,14 @@ def recorded_channels(folder):
     return [[row.split("\t")[0] for row in path.read_text().splitlines()[1:]] for path in tables]
 
 
+def test_a_stream_that_cannot_serve_leads_back_to_the_choice(live, lab, quick_model):
+    lab.amplifier.change(n_channels=2, ch_names=("O1", "O2"))
+    with live(quick_model) as browser:
+        browser.say("choose", source="amp")
+        state = browser.until(lambda state: state["problem"])
+    assert "has none of the channels" in state["problem"] and state["screen"] == "amplifiers"
+
+
 def test_another_source_keeps_what_was_learned(live, quick_model, folder):
     with live(quick_model) as browser:
         browser.until(lambda state: state["streams"])

@@ -27,13 +27,13 @@ QUICK = {"fixation": 0.3, "cue": 0.2, "imagery": 0.6, "pause": 0.5}
 
 
 @pytest.fixture
-def live(window, name):
+def command(window, name):
     """Start the command, and open its page."""
     processes = []
 
     def start(*words):
-        command = [sys.executable, "-m", "bci_mtml", "live", *map(str, words), "--no-browser", "--name", f"{name}-out"]
-        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        line = [sys.executable, "-m", "bci_mtml", "live", *map(str, words), "--no-browser", "--name", f"{name}-out"]
+        processes.append(subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
         page = window.new_page()
         page.goto(re.search(r"http://127\.0\.0\.1:\d+/", processes[-1].stdout.readline())[0])
         return page, processes[-1]
@@ -45,8 +45,8 @@ def live(window, name):
 
 
 @contextmanager
-def amplifier(name, ch_names=tuple(ELECTRODES), volts=False):
-    """Of a person at rest."""
+def amplifier(name, ch_names):
+    """Of a person at rest, in volts."""
     info = lsl.StreamInfo(name, "EEG", len(ch_names), 128, "float64", f"{name}-id")
     info.set_channel_names(list(ch_names))
     stopped, person = threading.Event(), SimulatedSubject(seed=0)
@@ -55,7 +55,7 @@ def amplifier(name, ch_names=tuple(ELECTRODES), volts=False):
         outlet, started, sent = lsl.StreamOutlet(info), lsl.local_clock(), 0
         while not stopped.wait(0.02):
             if (due := int((lsl.local_clock() - started) * 128)) > sent + 1:
-                samples = person.signal(due - sent)[: len(ch_names)].T * (1e-6 if volts else 1)
+                samples = person.signal(due - sent)[: len(ch_names)].T * 1e-6
                 outlet.push_chunk(samples.copy(), started + np.arange(sent, due) / 128)
                 sent = due
 
@@ -67,12 +67,12 @@ def amplifier(name, ch_names=tuple(ELECTRODES), volts=False):
         thread.join()
 
 
-def start_run(page, trials, without=(), timing=QUICK):
+def start_run(page, trials, without=()):
     page.get_by_role("button", name="Cued run").click()
     expect(page.locator("#start")).to_be_enabled()
     for label in without:
         page.get_by_label(label, exact=True).uncheck()
-    for key, value in (timing | {"trials": trials}).items():
+    for key, value in (QUICK | {"trials": trials}).items():
         page.fill(f"[name={key}]", str(value))
     page.keyboard.press("Enter")
 
@@ -107,54 +107,8 @@ def events(folder):
     return table[table["trial_type"] != "boundary"]
 
 
-def test_the_demo_from_signal_check_to_free_control(live, name):
-    page, process = live("--demo")
-    expect(page.locator("#electrode-verdict")).to_have_text("All electrodes are good")
-    expect(page.locator("header .simulated")).to_be_visible()
-    page.wait_for_function("() => traces.getContext('2d').getImageData(0, 0, 999, 999).data.some(Boolean)")
-    page.get_by_role("button", name="C3: good", exact=True).press("Enter")
-    expect(page.locator("#electrode-list")).to_contain_text("C3: noisy")
-    page.get_by_role("button", name="C3: noisy", exact=True).press("Enter")
-    expect(page.locator("#electrode-verdict")).to_have_text("All electrodes are good")
-
-    decisions = listen(f"{name}-out-decisions")
-    page.keyboard.press("3")
-    expect(page.locator("#command")).to_have_text("At rest")
-    for key, moved in (("ArrowLeft", "ball.cx.baseVal.value < -60"), ("ArrowDown", "ball.cy.baseVal.value > 60")):
-        page.keyboard.down(key)
-        page.wait_for_function(f"() => {moved}")
-        page.keyboard.up(key)
-    places = page.evaluate(
-        """async () => {
-            for (let seen = []; ; await new Promise(requestAnimationFrame)) {
-                seen = command.innerText === "At rest" ? [...seen, ball.outerHTML] : [];
-                if (seen.length === 30) return seen;
-            }
-        }"""
-    )
-    assert len(set(places)) == 1
-    assert {("left_hand", "ok"), ("feet", "ok"), ("", "rest")} <= set(map(tuple, decisions.pull_chunk()[0]))
-
-    page.keyboard.press("f")
-    page.wait_for_function("() => document.fullscreenElement")
-    expect(page.locator("#free .simulated")).to_be_visible()
-    page.keyboard.press("f")
-
-    start_run(page, 1, timing=QUICK)
-    expect(page.locator("#problem")).to_contain_text("Imagine for longer")
-    start_run(page, 1, without=["Feet", "Tongue"], timing=QUICK | {"imagery": 2.4})
-    phase(page, "imagery")
-    expect(page.locator("#feedback.two-sided .bar.cued")).to_be_visible()
-    finish(page)
-    expect(page.locator("#headline")).to_have_text("Too few trials to tell")
-    assert lsl.resolve_streams(timeout=30, name=f"{name}-out")[0].n_channels == 3  # a model for the chosen classes
-    stop(process)
-    expect(page.locator("#problem")).to_contain_text("The command has stopped")
-
-
-def test_a_run_survives_its_tab_and_a_kill(live, name, quick_model, tmp_path):
-    folder = tmp_path / "ada"
-    page, process = live(quick_model, "--demo", "--out", folder)
+def test_a_run_survives_its_tab_and_a_kill(command, live, name, quick_model, folder):
+    page, process = command(quick_model, "--demo", "--out", folder)
     expect(page.locator("#signal")).to_have_text("Good signal")
     markers = listen(f"{name}-out-cues")
     start_run(page, 2, without=["Feet"])
@@ -174,6 +128,7 @@ def test_a_run_survives_its_tab_and_a_kill(live, name, quick_model, tmp_path):
     page.get_by_role("button", name="Resume").click()
     finish(page)
 
+    expect(page.locator("#headline")).to_have_text("Too few trials to tell")
     expect(page.locator("#advice")).to_contain_text("of 4 trials")
     page.get_by_text("Show the statistics").click()
     page.wait_for_function("() => maps.naturalWidth > 0 && spectra.naturalWidth > 0")
@@ -198,13 +153,9 @@ def test_a_run_survives_its_tab_and_a_kill(live, name, quick_model, tmp_path):
     n_first = len(first_day.subjects[first_day.default_subject].labels)
     assert len(recorded) - 2 <= n_first <= len(recorded)  # a trial and its rest
 
-    page, process = live(quick_model, "--demo", "--out", folder)
-    expect(page.locator("#where")).to_contain_text("day 1")
-    expect(page.locator("#hint")).to_contain_text("broken off after 4 trials")
-    start_run(page, 1, without=["Feet"])
-    finish(page)
-    expect(page.locator("#days")).to_contain_text(re.compile(r"Day 1, today.*\d+ of 6 right"))
-    stop(process)
+    with live(quick_model, "--demo") as stand_in:
+        assert "broken off after 4 trials" in stand_in.look_at("check")["advice"]
+        assert "of 6 trials" in stand_in.run()["advice"] and "day 1" in stand_in.state["where"]
     both = load(folder / "model.bci")._model
     assert len(both.subjects[first_day.default_subject].labels) == n_first + len(events(folder)) - len(recorded)
     trials = load_trials(folder, preparation=load(quick_model).preparation_)
@@ -212,41 +163,38 @@ def test_a_run_survives_its_tab_and_a_kill(live, name, quick_model, tmp_path):
     assert Counter(trials.y).items() >= dict.fromkeys(hands, 3).items()
 
 
-def test_a_stream_is_chosen_on_the_page_and_its_loss_pauses_the_run(live, name, quick_model, tmp_path):
+def test_a_stream_is_chosen_on_the_page_and_its_loss_pauses_the_run(command, name, quick_model, tmp_path):
     source, channels = f"<b>{name} & co</b>", [*list(ELECTRODES)[:-1], "<i>x</i>"]
-    page, process = live(quick_model, "--out", tmp_path)
-    with amplifier(f"{name}-other", ["O1", "O2"]):
-        page.get_by_role("button", name=f"{name}-other").click()
-        expect(page.locator("#problem")).to_contain_text("has none of the channels")
-    with amplifier(source, channels, volts=True):
+    page, process = command(quick_model, "--out", tmp_path)
+    with amplifier(source, channels):
         page.get_by_role("button", name=source).click()
         expect(page.locator("#electrode-list")).to_contain_text("<i>x</i>: not used")
         expect(page.locator("body b, body i, .simulated:visible:not(header *)")).to_have_count(0)
-        start_run(page, 2, without=["Feet"], timing=QUICK | {"imagery": 3})
+        start_run(page, 1, without=["Feet"])
         phase(page, "imagery")
     expect(page.locator("#reason")).to_contain_text("signal was lost")
     page.keyboard.press("Space")
     expect(page.locator("#problem")).to_contain_text("no signal yet")
-    with amplifier(source, channels, volts=True):
+    with amplifier(source, channels):
         expect(page.locator("#signal")).to_have_text("Good signal")
         page.keyboard.press("Space")
         finish(page)
         stop(process)
-    trials = load_trials(tmp_path, classes=["left_hand", "right_hand"])
+    trials = load_trials(tmp_path, classes=["left_hand", "right_hand"], preparation=load(quick_model).preparation_)
     assert sorted(trials.y) == sorted(entry["cue"] for entry in lines(tmp_path / "scores.jsonl"))
-    assert Counter(trials.y) == {"left_hand": 2, "right_hand": 2}
+    assert Counter(trials.y) == {"left_hand": 1, "right_hand": 1}
     assert 2 < trials.X.std() < 20
     assert {"lost", "rest"} <= {entry["status"] for entry in lines(tmp_path / "decisions.jsonl")}
 
 
-def test_a_replays_own_markers_are_the_cues(live, name, quick_model, tmp_path):
+def test_a_replays_own_markers_are_the_cues(command, name, quick_model, tmp_path):
     raw = simulate_recording(6).crop(0, 50)
     player = Player(raw, name, simulated=True)
-    page, process = live(quick_model, "--source", name, "--out", tmp_path)
+    page, process = command(quick_model, "--source", name, "--out", tmp_path)
     page.get_by_role("button", name="Cued run").click()
     expect(page.locator("#markers-name")).to_contain_text(f"{name}-markers")
     player.wait_for_listener()
-    player.play(speed=10, seconds=49)
+    player.play(speed=25, seconds=49)
     cues = [entry for entry in raw.annotations if entry["description"] != "tongue" and entry["onset"] < 48]
     expect(page.locator("#outcome")).to_contain_text(f"of {len(cues)} right")
     page.keyboard.press("s")

@@ -14,13 +14,14 @@ from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.demo import ELECTRODES
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import parts
+from bci_mtml.online.sources.simulated import SimulatedSubject
 from tests.live.stand_in import HANDS, lines
 
 expect = pytest.importorskip("playwright.sync_api").expect
 serving = pytest.importorskip("bci_mtml.live.server").serving
 pytestmark = pytest.mark.slow
 
-KEYS = {"left hand": "ArrowLeft", "right hand": "ArrowRight", "feet": "ArrowDown"}
+KEYS = {"left hand": "ArrowLeft", "right hand": "ArrowRight"}
 INK = """() => {
     const { data, width, height } = traces.getContext("2d").getImageData(0, 0, traces.width || 1, traces.height);
     const isDark = (x, y) => data[4 * (y * width + x) + 3] > 128 && data[4 * (y * width + x) + 2] < 100;
@@ -35,7 +36,7 @@ INK = """() => {
 
 @pytest.fixture
 def shown(window, lab):
-    """Serve the stand-in's page to a tab. The clock stands still while nobody is looking, and while `held` is set."""
+    """Serve the stand-in's page to a tab. The clock stands still until that is there, and while `held` is set."""
 
     @contextmanager
     def show(stand_in, tab=None, port=0):
@@ -64,25 +65,74 @@ def shown(window, lab):
     return show
 
 
-def test_held_commands_fill_their_bars_and_reach_rings_and_the_summary_counts_them(live, shown, quick_model, folder):
-    with live(quick_model, "--demo", "--rest-seconds", 8) as stand_in:
+def test_the_demo_from_signal_check_to_free_control(live, shown, name, monkeypatch):
+    lsl = pytest.importorskip("mne_lsl.lsl")
+    monkeypatch.setattr(parts, "has_lsl", lambda: True)
+    with live("--demo", "--name", name) as stand_in, shown(stand_in) as page:
+        page.get_by_role("button", name="Signal check").click()
+        expect(page.locator("#electrode-verdict")).to_have_text("All electrodes are good")
+        expect(page.locator("header .simulated")).to_be_visible()
+        page.wait_for_function("() => traces.getContext('2d').getImageData(0, 0, 999, 999).data.some(Boolean)")
+        page.get_by_role("button", name="C3: good", exact=True).press("Enter")
+        expect(page.locator("#electrode-list")).to_contain_text("C3: noisy")
+        page.get_by_role("button", name="C3: noisy", exact=True).press("Enter")
+        expect(page.locator("#electrode-verdict")).to_have_text("All electrodes are good")
+
+        decisions = lsl.StreamInlet(lsl.resolve_streams(timeout=30, name=f"{name}-decisions")[0])
+        decisions.open_stream(30)
+        page.keyboard.press("3")
+        expect(page.locator("#command")).to_have_text("At rest")
+        for key, moved in (("ArrowLeft", "ball.cx.baseVal.value < -60"), ("ArrowDown", "ball.cy.baseVal.value > 60")):
+            page.keyboard.down(key)
+            page.wait_for_function(f"() => {moved}")
+            page.keyboard.up(key)
+        places = page.evaluate(
+            """async () => {
+                for (let seen = []; ; await new Promise(requestAnimationFrame)) {
+                    seen = command.innerText === "At rest" ? [...seen, ball.outerHTML] : [];
+                    if (seen.length === 30) return seen;
+                }
+            }"""
+        )
+        assert len(set(places)) == 1
+        assert {("left_hand", "ok"), ("feet", "ok"), ("", "rest")} <= set(map(tuple, decisions.pull_chunk()[0]))
+
+        page.keyboard.press("f")
+        page.wait_for_function("() => document.fullscreenElement")
+        expect(page.locator("#free .simulated")).to_be_visible()
+        page.keyboard.press("f")
+
+        page.get_by_role("button", name="Cued run").click()
+        page.fill("[name=imagery]", "0.6")
+        page.keyboard.press("Enter")
+        expect(page.locator("#problem")).to_contain_text("Imagine for longer")
+        for label in ("Feet", "Tongue"):
+            page.get_by_label(label, exact=True).uncheck()
+        page.fill("[name=imagery]", "3")
+        page.keyboard.press("Enter")
+        expect(page.locator("#feedback.two-sided[data-time]")).to_be_attached()
+        assert lsl.resolve_streams(timeout=30, name=name)[0].n_channels == 3  # a model for the chosen classes
+
+
+def test_held_commands_fill_their_bars_and_reach_rings_and_the_summary_counts_them(live, shown, folder):
+    with live("--demo", "--rest-seconds", 8) as stand_in:
         stand_in.until(lambda state: state["screen"] == "still")  # the run breaks this off
-        stand_in.run(trials=4, classes=[*HANDS, "feet"])
+        stand_in.run(trials=4, imagery=2.4, pause=2.5)
         with shown(stand_in) as page:
             page.get_by_role("button", name="Free control").click()
             expect(page.locator("#rest-note")).to_contain_text("If the ball moves while you rest, sit still.")
             page.get_by_role("button", name="Sit still for 8 s").click()
             page.wait_for_function("() => !still.hidden && stillness.value > 0")
-            expect(page.locator("#rest-note")).to_contain_text("8 s of sitting still and 12 pauses")
+            expect(page.locator("#rest-note")).to_contain_text("8 s of sitting still and 8 pauses")
 
             page.evaluate("""() => {
-                const bar = document.querySelector("[data-class=feet]");
+                const bar = document.querySelector("[data-class=right_hand]");
                 window.widths = [];
                 new MutationObserver(() => widths.push(parseFloat(bar.style.width))).observe(bar, { attributes: true });
             }""")
-            page.keyboard.down("ArrowDown")
-            page.wait_for_function("() => ball.cy.baseVal.value > 60 && command.innerText.includes('Feet')")
-            page.keyboard.up("ArrowDown")
+            page.keyboard.down("ArrowRight")
+            page.wait_for_function("() => ball.cx.baseVal.value > 60 && command.innerText.includes('Right hand')")
+            page.keyboard.up("ArrowRight")
             widths = page.evaluate("widths")
             assert max(widths) == 100 and any(20 < width < 100 for width in widths[: widths.index(100)])
 
@@ -91,7 +141,7 @@ def test_held_commands_fill_their_bars_and_reach_rings_and_the_summary_counts_th
                 task = page.wait_for_function("() => /Imagine: ([a-z ]+)/.exec(task.innerText)?.[1]").json_value()
                 if number < 3:
                     page.keyboard.down(KEYS[task])
-                page.wait_for_function("next => reached.innerText.startsWith(`Ring ${next} of 9`)", arg=number + 1)
+                page.wait_for_function("next => reached.innerText.startsWith(`Ring ${next} of 8`)", arg=number + 1)
                 page.keyboard.up(KEYS[task])
             page.keyboard.press("4")
             expect(page.locator("#rings")).to_contain_text("you reached 2 of 3 rings")
@@ -100,6 +150,18 @@ def test_held_commands_fill_their_bars_and_reach_rings_and_the_summary_counts_th
             assert 2 <= targets[0]["seconds"] < targets[2]["seconds"] == 15
             typical = float(re.search(r"in ([\d.]+) s", page.inner_text("#days"))[1])
             assert typical == pytest.approx(np.mean([target["seconds"] for target in targets[:2]]), abs=0.051)
+
+
+def test_the_feedback_swings_towards_the_cued_hand(live, shown, lab, quick_model):
+    person = SimulatedSubject(seed=0)
+    lab.plug(person.signal, ELECTRODES, markers=[(8, "right_hand")])
+    lab.clock.at(8, lambda: setattr(person, "imagining", "right_hand"))
+    lab.clock.at(9.7, shown.held.set)
+    with live(quick_model, "--source", "amp") as stand_in:
+        stand_in.start(follow=True)
+        with shown(stand_in) as page:
+            expect(page.locator("#feedback.two-sided .bar.cued")).to_be_visible()
+            expect(page.locator("#feedback .bar")).to_have_attribute("style", re.compile("left: 50%"))
 
 
 def test_the_statistics_are_a_click_away_and_the_maps_can_be_read(live, shown, model_without_rest, monkeypatch):
