@@ -37,7 +37,7 @@ def test_the_table_is_of_each_persons_last_session(capsys):
     model = MultitaskDecoder().fit(COHORT.select(COHORT.y != "feet"))
     people = DATA.select((DATA.session == "day2") & (DATA.y != "feet")).by_subject().values()
     for name, learn in (("mtml", True), ("mtml-recentring-only", False)):
-        hits = [model.start_session(unknown=True, learn=learn).predict(own.X, adapt=True) == own.y for own in people]
+        hits = [model.start_session(unknown=True, learn=learn).predict(one.X, adapt=True) == one.y for one in people]
         assert row[name] == pytest.approx(np.mean(hits))
     assert row["lead"] == pytest.approx(row["mtml"] - max(row[name] for name in PEERS)) and row["session"] == "day2"
     assert f"left/right, public cohort, 5 channels  {100 * row['mtml']:.1f}" in capsys.readouterr().out

@@ -30,7 +30,7 @@ def simulated():
 
 @pytest.fixture(scope="module")
 def cohort(simulated, tmp_path_factory):
-    X, y, who = (own[simulated[2] < 4][::3] for own in simulated)
+    X, y, who = (array[simulated[2] < 4][::3] for array in simulated)
     path = tmp_path_factory.mktemp("cohort") / "shared.bci"
     trials = Trials.of(X, "epochs", y=y, subject=who.astype(str), ch_names=CHANNELS)
     MultitaskDecoder().fit(trials).save(path, shared_only=True)
@@ -88,12 +88,12 @@ def test_the_report_has_a_row_for_each_person_session_and_cap(cohort, capsys):
     assert (summary.format == 1).all() and summary.warning.isna().all()
     assert summary.accuracy.mean() > 0.8
     for row in summary.itertuples():
-        own = trials[(trials.subject == row.subject) & (trials.session == row.session) & (trials.cap == row.cap)]
-        assert (row.n_trials, row.accuracy) == (30, pytest.approx(np.mean(own.label == own.predicted)))
-        assert row.auc == pytest.approx(roc_auc_score(own.label, own.p_right))
+        rows = trials[(trials.subject == row.subject) & (trials.session == row.session) & (trials.cap == row.cap)]
+        assert (row.n_trials, row.accuracy) == (30, pytest.approx(np.mean(rows.label == rows.predicted)))
+        assert row.auc == pytest.approx(roc_auc_score(rows.label, rows.p_right))
         least = min(right for right in range(31) if binomtest(right, 30, alternative="greater").pvalue <= 0.05)
         assert row.chance_bound == pytest.approx(least / 30)
-        scores = [Score(cue, answer, CLASSES) for cue, answer in zip(own.label, own.predicted, strict=True)]
+        scores = [Score(cue, answer, CLASSES) for cue, answer in zip(rows.label, rows.predicted, strict=True)]
         headlines = [summarise(scores[:count], CLASSES)["headline"] for count in range(int(row.trials_to_control) + 1)]
         assert headlines.index("You have control") == row.trials_to_control
     out, err = capsys.readouterr()
@@ -105,9 +105,9 @@ def test_the_report_has_a_row_for_each_person_session_and_cap(cohort, capsys):
 
 @pytest.mark.slow
 def test_a_stranger_gets_a_centre_for_each_cap_unless_told_otherwise(cohort, capsys):
-    own = np.load("data/P10/dry/day2.npz")
-    decoder = load(cohort).select_channels(own["ch_names"].tolist())
-    expected = decoder.start_session().predict_proba(own["X"], adapt=True)
+    arrays = np.load("data/P10/dry/day2.npz")
+    decoder = load(cohort).select_channels(arrays["ch_names"].tolist())
+    expected = decoder.start_session().predict_proba(arrays["X"], adapt=True)
     assert predict(cohort, "data --out centred.csv") == 0
     assert "a centre of its own" in capsys.readouterr().err
     table = pd.read_csv("centred.csv").query("subject == 'P10' and session == 'day2' and condition == 'dry'")

@@ -156,8 +156,8 @@ def write_edf(path, signals, notes=(), starts=None):
         for label, values in signals.items():
             digits = np.round(np.split(values, 18)[index] / steps[label]).astype("<i4")
             records.append(digits.view("u1").reshape(-1, 4)[:, :width].tobytes())
-        own = [(start, b""), *(note for note in notes if start <= note[0] < following)]
-        records.append(b"".join(b"+%g\x14%s\x14\0" % note for note in own).ljust(60 * width, b"\0"))
+        inside = [(start, b""), *(note for note in notes if start <= note[0] < following)]
+        records.append(b"".join(b"+%g\x14%s\x14\0" % note for note in inside).ljust(60 * width, b"\0"))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(header + b"".join(records))
     return path
@@ -173,7 +173,7 @@ def write_xdf(path, *streams):
     for number, stream in enumerate(streams, 1):
         is_text, unit = isinstance(stream["samples"][0][0], str), stream.get("unit", "microvolts")
         channels = "".join(
-            f"<channel><label>{own}</label><unit>{unit}</unit></channel>" for own in stream.get("labels", ())
+            f"<channel><label>{label}</label><unit>{unit}</unit></channel>" for label in stream.get("labels", ())
         )
         facts = {"name": stream["name"], "type": stream["kind"], "nominal_srate": stream["rate"]}
         facts |= {"channel_count": len(stream["samples"][0]), "channel_format": "string" if is_text else "double64"}
@@ -182,7 +182,8 @@ def write_xdf(path, *streams):
         rows = []
         for stamp, sample in zip(stream["stamps"], stream["samples"], strict=True):
             values = [
-                bytes([1, len(own.encode())]) + own.encode() if is_text else struct.pack("<d", own) for own in sample
+                bytes([1, len(cell.encode())]) + cell.encode() if is_text else struct.pack("<d", cell)
+                for cell in sample
             ]
             rows.append(struct.pack("<Bd", 8, stamp) + b"".join(values))
         content += chunk(2, struct.pack("<I", number) + f"<info>{xml}</info>".encode())

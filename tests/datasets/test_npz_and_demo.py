@@ -124,10 +124,10 @@ def test_the_demo_is_learnable_but_not_trivial():
     ]
     scores = []
     for subject in "12345":
-        own = trials.select(trials.subject == subject)
-        covariances = own.X @ own.X.transpose(0, 2, 1)
-        model = make_pipeline(TangentSpace(), LogisticRegression()).fit(covariances[:25], own.y[:25])
-        scores.append(model.score(covariances[25:], own.y[25:]))
+        person = trials.select(trials.subject == subject)
+        covariances = person.X @ person.X.transpose(0, 2, 1)
+        model = make_pipeline(TangentSpace(), LogisticRegression()).fit(covariances[:25], person.y[:25])
+        scores.append(model.score(covariances[25:], person.y[25:]))
     assert 0.4 < np.mean(scores) < 0.8
 
 

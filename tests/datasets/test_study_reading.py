@@ -52,7 +52,7 @@ def test_each_cap_can_keep_its_own_channels(study):
 
 def test_caps_that_nothing_else_tells_apart_become_a_condition(study):
     records = load_records("data/{subject}/*/*.fif", Request(by_cap=True), cache=False)
-    assert [set(own.conditions["channel_set"]) for own in records] == [{"3 channels"}, {"4 channels"}]
+    assert [set(record.conditions["channel_set"]) for record in records] == [{"3 channels"}, {"4 channels"}]
 
 
 def test_a_channel_marked_bad_in_one_run_makes_no_other_cap():

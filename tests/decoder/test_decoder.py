@@ -127,8 +127,8 @@ def test_an_unknown_person_gets_the_shared_part_and_a_warning(decoder):
 
 @pytest.mark.filterwarnings("error")
 def test_one_subject_needs_no_subjects():
-    own = who == 0
-    assert MultitaskDecoder().fit(X[own & train], y[own & train]).score(X[own & ~train], y[own & ~train]) > 0.7
+    first = who == 0
+    assert MultitaskDecoder().fit(X[first & train], y[first & train]).score(X[first & ~train], y[first & ~train]) > 0.7
 
 
 def test_runs_keep_drift_from_being_learned_as_class():
@@ -139,7 +139,7 @@ def test_runs_keep_drift_from_being_learned_as_class():
     drifted = epochs[rows] * np.where((runs[:, None] == 1) & (np.arange(8) == 7), 2, 1)[..., None]
     later = (np.arange(600) >= 300) & (labels != "feet")
     test = epochs[later] * np.where(np.arange(8) == 7, 2, 1)[:, None]
-    blind, told = (MultitaskDecoder().fit(drifted, labels[rows], runs=own) for own in (None, runs))
+    blind, told = (MultitaskDecoder().fit(drifted, labels[rows], runs=given) for given in (None, runs))
     assert told.score(test, labels[later]) > blind.score(test, labels[later]) + 0.02
 
 
@@ -153,7 +153,7 @@ def test_adaptation_is_causal_explicit_and_follows_drift(decoder):
     np.testing.assert_allclose(np.vstack([session.predict_proba(one[None], adapt=True) for one in shifted]), whole)
     np.testing.assert_allclose(whole[0], before[0])
     np.testing.assert_array_equal(decoder.predict_proba(shifted, 1), before)
-    right = [np.mean(decoder.classes_[own.argmax(axis=1)] == labels) for own in (before, whole)]
+    right = [np.mean(decoder.classes_[shares.argmax(axis=1)] == labels) for shares in (before, whole)]
     assert right[1] > right[0] + 0.15
 
 

@@ -88,7 +88,7 @@ def test_the_shared_part_has_no_trial_or_name_and_calibrates_alike(cohort, tmp_p
     assert not any(name.encode() in arrays["bci_mtml_model"].tobytes() for name in set(NAMES))
     assert not any(array.size for key, array in arrays.items() if "support" in key)
     np.testing.assert_array_equal(
-        *(own.calibrate(NEW[:30], LABELS[:30]).predict_proba(NEW) for own in (cohort, shared))
+        *(start.calibrate(NEW[:30], LABELS[:30]).predict_proba(NEW) for start in (cohort, shared))
     )
 
 

@@ -88,9 +88,9 @@ def test_on_iv2a_clean_trials_pass_and_faults_cost_little(real_data):
     swap, dead = np.eye(22), np.diag(np.arange(22) != c3)
     swap[[c3, c4]] = swap[[c4, c3]]
     with warnings.catch_warnings(action="ignore"):
-        flagged = [model.start_session(name).classify(own).findings for name, own in later.by_subject().items()]
+        flagged = [model.start_session(name).classify(one).findings for name, one in later.by_subject().items()]
         clean = model.score(later, later.y)
-    assert np.mean([bool(own) for findings in flagged for own in findings]) < 0.01
+    assert np.mean([bool(one) for findings in flagged for one in findings]) < 0.01
     for mixing, told in ((swap, "C3 and C4 swapped"), (dead, "C3 flat")):
         with pytest.warns(SignalWarning, match=told):
             assert model.score(replace(later, X=mixing @ later.X @ mixing.T), later.y) > clean - 0.03

@@ -30,8 +30,8 @@ def test_it_decodes_another_labs_people_with_no_label(physionet, real_data):
     cohort = public_cohort(EIGHT)
     assert (cohort.ch_names_, cohort.subjects_) == (tuple(EIGHT), [])
     right = [
-        cohort.start_session(unknown=True, learn=True).predict(own.X, adapt=True) == own.y
-        for own in trials.by_subject().values()
+        cohort.start_session(unknown=True, learn=True).predict(person.X, adapt=True) == person.y
+        for person in trials.by_subject().values()
     ]
     assert np.mean(right) > 0.73
 
@@ -46,7 +46,7 @@ def test_electrodes_that_it_lacks_are_interpolated_or_left_out(physionet):
     assert cohort.ch_names_ == ("C3", "FCC3h", "C4")
     epochs = np.random.default_rng(0).normal(0, 10, (5, 4, 250))
     np.testing.assert_array_equal(
-        *(cohort.start_session().predict_proba(own) for own in (epochs, epochs[:, [0, 1, 3]]))
+        *(cohort.start_session().predict_proba(given) for given in (epochs, epochs[:, [0, 1, 3]]))
     )
 
 
