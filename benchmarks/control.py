@@ -207,8 +207,9 @@ def draw(curves: dict[str, dict[float, dict[str, float]]]) -> Figure:
         for (name, rows), (colour, marker) in zip(curves.items(), styles, strict=True):
             table = pd.DataFrame(rows).T
             axes.plot(table["rest: false a minute"], table[measure], color=colour, marker=marker, label=name)
-        axes.set(xlabel="False commands a minute of true rest", ylabel=title, xlim=0, ylim=0)
+        axes.set(ylabel=title, xlim=0, ylim=0)
         axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("False commands a minute of true rest", fontsize="medium")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return figure
 
