@@ -146,7 +146,7 @@ class Pipeline:
     def is_finished(self) -> bool:
         if not self.reader or self.state not in (State.DECODING, State.LOST):
             return False
-        return self.reader.has_ended or self.reader.seconds >= self._duration or self.reader.silence > self._give_up
+        return self._has_all_signal(self.reader) or self.reader.silence > self._give_up
 
     def poll(self) -> None:
         has_cues = self.cues is None or self.cues.connect()
@@ -177,6 +177,9 @@ class Pipeline:
             self.decoder.settle_cues()
             self._score(self.decoder)
             self.decoder.check_for_cues()
+
+    def _has_all_signal(self, reader: SignalReader) -> bool:
+        return reader.has_ended or reader.seconds >= self._duration
 
     def _check(self, info: SignalInfo, title: str) -> None:
         """Of the first connection and of every later one."""
@@ -244,7 +247,7 @@ class Pipeline:
             decoder.take_events()
         if self.state is State.LOST:
             decoder.end_command(now := self.clock.now())
-            if not reader.has_ended and now - self._lost_at >= decoder.step_samples / decoder.sfreq:
+            if not self._has_all_signal(reader) and now - self._lost_at >= decoder.step_samples / decoder.sfreq:
                 self._lost_at = now
                 decisions.append(Decision.at_fault(Fault("lost"), decoder.n_samples, now, len(decoder.classes_)))
         self._send(decoder.take_events())
