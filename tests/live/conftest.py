@@ -9,6 +9,7 @@ import shutil  # noqa: E402
 import uuid  # noqa: E402
 from contextlib import contextmanager  # noqa: E402
 
+import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 
 from bci_mtml import MultitaskDecoder  # noqa: E402
@@ -17,6 +18,7 @@ from bci_mtml.cli.main import _parser  # noqa: E402
 from bci_mtml.data.preparation import Preparation  # noqa: E402
 from bci_mtml.data.trials import Trials  # noqa: E402
 from bci_mtml.datasets.demo import ELECTRODES  # noqa: E402
+from bci_mtml.live.runs import ScheduledRun  # noqa: E402
 from bci_mtml.online.sources.simulated import SimulatedSubject, simulated_trials  # noqa: E402
 from tests.fakes import Lab  # noqa: E402
 from tests.live.stand_in import HANDS, StandIn  # noqa: E402
@@ -26,7 +28,7 @@ OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking",
 
 @pytest.fixture
 def lab(monkeypatch):
-    """Its amplifier has a simulated person at rest. The demo's person is seeded."""
+    """Its amplifier has a simulated person at rest. The demo's person and the order of the cues are seeded."""
     lab = Lab(monkeypatch)
     lab.plug(SimulatedSubject(seed=0).signal, ELECTRODES)
     seeds, unseeded = itertools.count(1), SimulatedSubject.__init__
@@ -35,6 +37,8 @@ def lab(monkeypatch):
         "__init__",
         lambda self, *number, seed=None: unseeded(self, *number, seed=next(seeds) if seed is None else seed),
     )
+    order, shuffled = np.random.default_rng(0), ScheduledRun.__init__
+    monkeypatch.setattr(ScheduledRun, "__init__", lambda *settings: shuffled(*settings[:-1], order))
     yield lab
     lab.clock.release()
 

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 
 KEYS = {"left hand": "ArrowLeft", "right hand": "ArrowRight"}
 INK = """() => {
-    const { data, width, height } = traces.getContext("2d").getImageData(0, 0, traces.width || 1, traces.height);
+    const { data, width, height } = traces.getContext("2d").getImageData(0, 0, traces.width || 1, traces.height || 1);
     const isDark = (x, y) => data[4 * (y * width + x) + 3] > 128 && data[4 * (y * width + x) + 2] < 100;
     const share = (from, to) => {
         const rows = Array.from({ length: height }, (_, y) => y), columns = Array.from({ length: width }, (_, x) => x);

@@ -145,7 +145,7 @@ def test_streams_are_told_apart_described_and_missed(name):
     ]
     with ThreadPoolExecutor(1) as pool:
         in_sight = pool.submit(parts.streams_in_sight)
-        sources, attempts = opening(*(name + end for end in ("", ":Accelerometer", "-bare", "-Gerät", "-twin", "-no")))
+        _, attempts = opening(*(name + end for end in ("", ":Accelerometer", "-bare", "-Gerät", "-twin", "-no")))
     eeg, motion, bare, latin = (attempt.result() for attempt in attempts[:4])
     assert (eeg.ch_names, eeg.scale, eeg.sfreq, eeg.simulated) == (("C3", "C4"), 1000, 128, False)
     assert (motion.n_channels, bare.ch_names, latin.n_channels) == (3, None, 2)
@@ -155,5 +155,14 @@ def test_streams_are_told_apart_described_and_missed(name):
         attempts[5].result()
     assert {f"{name}:EEG", f"{name}:Accelerometer", f"{name}-Gerät"} <= {entry["id"] for entry in in_sight.result()}
     outlets.clear()
+
+
+def test_a_stream_whose_program_dies_is_lost(name, start):
+    """In another process: an outlet that is only deleted may leave its socket open, and then just falls silent."""
+    player = start("replay", "demo", "--name", name, "--loop")
+    until(lambda: any(entry["name"] == name for entry in parts.streams_in_sight()), 60)
+    (source := parts.lsl_source(name)).open()
+    until(source.read)
+    player.kill()
     with pytest.raises(SourceAbsent, match="is lost"):
-        until(sources[0].read)
+        until(lambda: source.read() and None)
