@@ -107,7 +107,7 @@ def events(folder):
     return table[table["trial_type"] != "boundary"]
 
 
-def test_a_run_survives_its_tab_and_a_kill(command, live, name, quick_model, folder):
+def test_a_run_survives_its_tab_and_a_kill(command, name, quick_model, folder):
     page, process = command(quick_model, "--demo", "--out", folder)
     expect(page.locator("#signal")).to_have_text("Good signal")
     markers = listen(f"{name}-out-cues")
@@ -153,9 +153,13 @@ def test_a_run_survives_its_tab_and_a_kill(command, live, name, quick_model, fol
     n_first = len(first_day.subjects[first_day.default_subject].labels)
     assert len(recorded) - 2 <= n_first <= len(recorded)  # a trial and its rest
 
-    with live(quick_model, "--demo") as stand_in:
-        assert "broken off after 4 trials" in stand_in.look_at("check")["advice"]
-        assert "of 6 trials" in stand_in.run()["advice"] and "day 1" in stand_in.state["where"]
+    page, process = command(quick_model, "--demo", "--out", folder)
+    expect(page.locator("#where")).to_contain_text("day 1")
+    expect(page.locator("#hint")).to_contain_text("broken off after 4 trials")
+    start_run(page, 1, without=["Feet"])
+    finish(page)
+    expect(page.locator("#days")).to_contain_text(re.compile(r"Day 1, today.*\d+ of 6 right"))
+    stop(process)
     both = load(folder / "model.bci")._model
     assert len(both.subjects[first_day.default_subject].labels) == n_first + len(events(folder)) - len(recorded)
     trials = load_trials(folder, preparation=load(quick_model).preparation_)
@@ -166,6 +170,9 @@ def test_a_run_survives_its_tab_and_a_kill(command, live, name, quick_model, fol
 def test_a_stream_is_chosen_on_the_page_and_its_loss_pauses_the_run(command, name, quick_model, tmp_path):
     source, channels = f"<b>{name} & co</b>", [*list(ELECTRODES)[:-1], "<i>x</i>"]
     page, process = command(quick_model, "--out", tmp_path)
+    with amplifier(f"{name}-other", ["O1", "O2"]):
+        page.get_by_role("button", name=f"{name}-other").click()
+        expect(page.locator("#problem")).to_contain_text("has none of the channels")
     with amplifier(source, channels):
         page.get_by_role("button", name=source).click()
         expect(page.locator("#electrode-list")).to_contain_text("<i>x</i>: not used")

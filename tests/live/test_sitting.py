@@ -48,8 +48,8 @@ def test_a_restart_after_a_crash_goes_on_with_the_day_its_settings_its_rest_and_
         assert "of 12 trials" in browser.look_at("summary")["summary"]["advice"]
         assert b"left_hand" in asyncio.run(browser.page.picture("spectra.svg"))
         summary = browser.run(trials=4)
-        assert "control" in summary["headline"] and "of 20 trials" in summary["advice"]  # a verdict takes 20
-        assert not browser.state["advice"]
+        assert (summary["headline"], browser.state["advice"]) == ("You have control", "")
+        assert "of 20 trials" in summary["advice"]
         assert [(day["day"], day["runs"][0]["total"], day["hits"]) for day in summary["days"]] == [(1, 20, 1)]
     trials = load_trials(folder, classes=HANDS, preparation=load(quick_model).preparation_)
     assert (len(trials), set(trials.session), len(set(trials.run)), n_trials(folder)) == (20, {"01"}, 2, 40)
