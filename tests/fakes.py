@@ -10,6 +10,7 @@ import numpy as np
 from bci_mtml.core.background import wait_for_background
 from bci_mtml.online import parts
 from bci_mtml.online.source import Chunk, SignalInfo, SourceAbsent, SourceEnded
+from bci_mtml.online.start_model import StoredModel
 
 START = 1000.0
 
@@ -121,6 +122,7 @@ class Lab:
 
     def __init__(self, monkeypatch):
         self.clock, self.amplifier = FakeClock(), None
+        self._monkeypatch = monkeypatch
         monkeypatch.setattr(parts, "default_clock", lambda: self.clock)
         monkeypatch.setattr(parts, "has_lsl", lambda: False)
         monkeypatch.setattr(parts, "streams_in_sight", lambda: [{"id": "amp", "name": "amp", "about": ""}])
@@ -139,6 +141,13 @@ class Lab:
         return self.plug(
             raw.get_data(stop=round(seconds * sfreq)), raw.ch_names, sfreq=sfreq, markers=markers, **settings
         )
+
+    def fit_until(self, seconds):
+        """A stored model is ready only then, as if it were a cohort that has to be fitted."""
+        self._monkeypatch.setattr(
+            StoredModel, "fit", lambda start, names, _: (names and self.clock.hold()) or start.stored
+        )
+        self.clock.at(seconds, self.clock.release)
 
     def _source(self, name, is_markers=False):
         return FakeMarkers(self.amplifier) if is_markers else self.amplifier

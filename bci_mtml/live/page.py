@@ -17,6 +17,7 @@ from bci_mtml.live.scheduler import CueScheduler
 from bci_mtml.live.server import Tab
 from bci_mtml.live.summary import Target
 from bci_mtml.online.decoder import OnlineDecoder
+from bci_mtml.online.defaults import LONGEST_REST, REST_SECONDS
 from bci_mtml.online.pipeline import Pipeline
 from bci_mtml.online.sink import Observer
 from bci_mtml.online.source import Signal, SignalInfo
@@ -27,7 +28,6 @@ logger = logging.getLogger(__name__)
 _SCREENS = ("check", "cued", "free", "summary")
 _AWAY = "The page was hidden, closed or reloaded."
 _TRACE_SECONDS, _NOTICE_SECONDS = 0.04, 20.0
-_REST_SECONDS, _LONGEST_REST = 30.0, 600.0
 
 
 class _Notices(logging.Handler):
@@ -111,7 +111,7 @@ class Page(Observer):
     def on_start(self, decoder: OnlineDecoder, simulated: bool) -> None:
         """The signal that waited for the model is no rest: the page had not asked for it yet. `poll` starts anew."""
         if decoder.rest_progress is not None:
-            decoder.sit_still(_LONGEST_REST)
+            decoder.sit_still(LONGEST_REST)
 
     def on_signal(self, signal: Signal) -> None:
         if signal.after_gap or not self._traces:
@@ -197,7 +197,7 @@ class Page(Observer):
 
     @property
     def _rest_seconds(self) -> float:
-        return self.pipeline.decoder_options.get("rest_seconds") or _REST_SECONDS
+        return self.pipeline.decoder_options.get("rest_seconds") or REST_SECONDS
 
     def _recover_from(self, error: InputError) -> None:
         self._scheduler.stop()

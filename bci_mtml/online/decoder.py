@@ -30,7 +30,6 @@ from bci_mtml.online.start_model import REST, check_rate, class_named, rest_clas
 logger = logging.getLogger(__name__)
 
 _RATE_TOLERANCE = 1e-3  # amplifiers declare rates such as 499.997 Hz
-_REST_SECONDS = 1, 600
 _SHORTEST_WINDOW = 0.5
 
 
@@ -216,14 +215,14 @@ class OnlineDecoder:
         """The running command, with the time and the confidence of the newest decision."""
         return self._tracker.running
 
-    def sit_still(self, seconds: float = 30.0) -> None:
+    def sit_still(self, seconds: float = defaults.REST_SECONDS) -> None:
         """Take the next `seconds` of signal as rest, and set its level from them. No command comes meanwhile.
 
         0 cancels a step that is under way.
         """
         rule = self._needed_rule()
         if seconds:
-            _check_range("`rest_seconds=`", seconds, *_REST_SECONDS)
+            _check_range("`rest_seconds=`", seconds, 1, defaults.LONGEST_REST)
             self.end_command()
         rule.sit_still(seconds)
 

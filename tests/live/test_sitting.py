@@ -10,7 +10,6 @@ import pytest
 
 from bci_mtml import InputError, load
 from bci_mtml.datasets import load_trials
-from bci_mtml.online.start_model import StoredModel
 from tests.live.stand_in import HANDS, PLAN, lines, n_trials
 
 STORED = Path(__file__).with_name("stored") / "simulated-v1"  # by `live --demo` of commit 1ddfc2a
@@ -115,11 +114,8 @@ def test_a_run_without_a_trial_does_not_hide_the_day(live, model_without_rest):
     assert [run["total"] for run in after["days"][0]["runs"]] == [4, 2]
 
 
-def test_rest_seconds_come_once_at_the_start_and_outlast_the_first_runs_new_decoder(
-    live, lab, quick_model, monkeypatch
-):
-    monkeypatch.setattr(StoredModel, "fit", lambda self, names, _: (names and lab.clock.hold()) or self.stored)
-    lab.clock.at(10, lab.clock.release)  # what comes until then was not asked for, and does not count
+def test_rest_seconds_come_once_at_the_start_and_outlast_the_first_runs_new_decoder(live, lab, quick_model):
+    lab.fit_until(10)  # what comes until then was not asked for, and does not count
     with live(quick_model, "--demo", "--rest-seconds", 6) as browser:
         browser.until(lambda state: state["screen"] == "still")
         browser.say("imagine", label="feet")

@@ -137,10 +137,9 @@ def test_what_comes_while_the_model_is_fitted_is_recorded(
     assert ("The cohort cannot be read" if ending == "failure" else "The recording is in") in messages
 
 
-def test_a_duration_that_ends_during_the_fit_is_no_lost_stream(model_file, recording, lab, stream, monkeypatch):
-    monkeypatch.setattr(StoredModel, "fit", lambda self, names, _: (names and lab.clock.hold()) or self.stored)
+def test_a_duration_that_ends_during_the_fit_is_no_lost_stream(model_file, recording, lab, stream):
     lab.play(recording, 13)
-    lab.clock.at(10, lab.clock.release)
+    lab.fit_until(10)
     lines, messages = stream(model_file, "--duration", 5)
     assert lines and "lost" not in {line["status"] for line in lines} and "lost" not in messages
 

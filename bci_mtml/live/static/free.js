@@ -75,13 +75,16 @@ function play(elapsed) {
   round.seconds += elapsed;
   if (!round.label) {
     ball = [0, 0];
-    if (round.seconds >= BREAK) Object.assign(round, { label: round.queue.at(-1), advice: round.queue.pop(), seconds: 0 });
+    if (round.seconds >= BREAK) {
+      round.label = round.advice = round.queue.pop();
+      round.seconds = 0;
+    }
     return round.label && play(0);
   }
   const { label, seconds } = round, [x, y] = ringOf(label), hit = Math.hypot(ball[0] - x, ball[1] - y) <= CATCH;
-  const left = (name) => ways.get(name)[0] * (x - ball[0]) + ways.get(name)[1] * (y - ball[1]);
+  const toGo = (name) => ways.get(name)[0] * (x - ball[0]) + ways.get(name)[1] * (y - ball[1]);
   // A ball that has strayed needs another movement, once this one has done its part.
-  if (left(round.advice) < CATCH / 2) round.advice = [...ways.keys()].reduce((one, other) => (left(other) > left(one) ? other : one));
+  if (toGo(round.advice) < CATCH / 2) round.advice = [...ways.keys()].reduce((one, other) => (toGo(other) > toGo(one) ? other : one));
   if (!hit && seconds < LIMIT) return drawRound(`Imagine: ${title(round.advice).toLowerCase()}. ${Math.ceil(LIMIT - seconds)} s left.`);
   send("target", { label, hit, seconds });
   Object.assign(round, { label: null, seconds: 0, hits: round.hits + hit, done: round.done + 1 });
