@@ -69,7 +69,7 @@ def amplifier(name, ch_names):
 
 def start_run(page, trials, without=()):
     page.get_by_role("button", name="Cued run").click()
-    expect(page.locator("#start")).to_be_enabled()
+    expect(page.locator("#start:visible")).to_be_enabled()  # a hidden one says nothing yet, and Enter would be lost
     for label in without:
         page.get_by_label(label, exact=True).uncheck()
     for key, value in (QUICK | {"trials": trials}).items():

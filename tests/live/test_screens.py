@@ -191,8 +191,7 @@ def test_keys_do_one_thing_once_and_a_new_command_starts_new_traces(live, shown,
         page.get_by_role("button", name="Signal check").click()
         page.focus("#scale")
         page.keyboard.press("2")
-        expect(page.locator("#start")).to_be_visible()
-        expect(page.locator("#start")).to_be_enabled()
+        expect(page.locator("#start:visible")).to_be_enabled()
         assert page.input_value("#scale") == ""
         page.evaluate("() => { plan.requestSubmit(); plan.requestSubmit(); }")
         expect(page.locator("#progress")).to_have_text("Trial 1 of 15")
