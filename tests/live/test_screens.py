@@ -186,10 +186,16 @@ def test_the_statistics_are_a_click_away_and_the_maps_can_be_read(live, shown, m
     assert set(re.findall(r">([^<>]+)</text>", spectra)) >= {*HANDS, "feet", "tongue", "C3", "C4"}
 
 
+def test_no_screen_can_be_chosen_before_the_command_has_answered(live, shown, window, quick_model):
+    window.route_web_socket("**/socket", lambda _: None)
+    with live(quick_model, "--demo") as stand_in, shown(stand_in) as page:
+        assert [button.is_enabled() for button in page.locator("nav button").all()] == [False] * 4
+
+
 def test_keys_do_one_thing_once_and_a_new_command_starts_new_traces(live, shown, lab, quick_model):
     with live(quick_model, "--demo") as stand_in, shown(stand_in) as page:
         page.get_by_role("button", name="Signal check").click()
-        page.focus("#scale")
+        page.focus("#scale:visible")
         page.keyboard.press("2")
         expect(page.locator("#start:visible")).to_be_enabled()
         assert page.input_value("#scale") == ""
