@@ -21,7 +21,13 @@ expect = pytest.importorskip("playwright.sync_api").expect
 serving = pytest.importorskip("bci_mtml.live.server").serving
 pytestmark = pytest.mark.slow
 
-KEYS = {"left hand": "ArrowLeft", "right hand": "ArrowRight"}
+DECIDE = """async ([label, seconds]) => {
+    const { onDecision } = await import("./free.js"), status = label ? "ok" : "rest";
+    for (let step = 0; step < 8 * seconds; step++) {
+        window.decidedAt = (window.decidedAt ?? 0) + 1 / 8;
+        onDecision({ time: decidedAt, label, status, evidence: [], probabilities: [] });
+    }
+}"""
 INK = """() => {
     const { data, width, height } = traces.getContext("2d").getImageData(0, 0, traces.width || 1, traces.height || 1);
     const isDark = (x, y) => data[4 * (y * width + x) + 3] > 128 && data[4 * (y * width + x) + 2] < 100;
@@ -114,15 +120,21 @@ def test_the_demo_from_signal_check_to_free_control(live, shown, name, monkeypat
         assert lsl.resolve_streams(timeout=30, name=name)[0].n_channels == 3  # a model for the chosen classes
 
 
-def test_held_commands_fill_their_bars_and_reach_rings_and_the_summary_counts_them(live, shown, folder):
+def test_after_sitting_still_a_held_command_fills_its_bar_and_moves_the_ball(live, shown, lab):
     with live("--demo", "--rest-seconds", 8) as stand_in:
         stand_in.until(lambda state: state["screen"] == "still")  # the run breaks this off
         stand_in.run(trials=4, imagery=2.4, pause=2.5)
         with shown(stand_in) as page:
             page.get_by_role("button", name="Free control").click()
             expect(page.locator("#rest-note")).to_contain_text("If the ball moves while you rest, sit still.")
+            shown.held.set()
             page.get_by_role("button", name="Sit still for 8 s").click()
+            expect(page.locator("#still")).to_be_visible()
+            lab.clock.at(lab.clock.now() - 1000 + 5, shown.held.set)
+            shown.held.clear()
             page.wait_for_function("() => !still.hidden && stillness.value > 0")
+            assert shown.held.wait(60)
+            shown.held.clear()
             expect(page.locator("#rest-note")).to_contain_text("8 s of sitting still and 8 pauses")
 
             page.evaluate("""() => {
@@ -136,20 +148,46 @@ def test_held_commands_fill_their_bars_and_reach_rings_and_the_summary_counts_th
             widths = page.evaluate("widths")
             assert max(widths) == 100 and any(20 < width < 100 for width in widths[: widths.index(100)])
 
+
+def test_rings_are_reached_missed_or_steered_back_to_and_the_summary_counts_them(live, shown, folder):
+    """The decisions are scripted, because a decoder's false commands would now and then reach a ring."""
+
+    def decide(label, seconds):
+        page.evaluate(DECIDE, [label, seconds])
+
+    def advised():
+        return re.search(r"Imagine: ([a-z ]+)", page.inner_text("#task"))[1].replace(" ", "_")
+
+    shown.held.set()
+    with live("--demo") as stand_in:
+        stand_in.look_at("free")
+        with shown(stand_in) as page:
+            expect(page.locator("#play:visible")).to_be_enabled()
+            decide(None, 1)
             page.get_by_role("button", name="Play with rings").click()
-            for number in (1, 2, 3):
-                task = page.wait_for_function("() => /Imagine: ([a-z ]+)/.exec(task.innerText)?.[1]").json_value()
-                if number < 3:
-                    page.keyboard.down(KEYS[task])
-                page.wait_for_function("next => reached.innerText.startsWith(`Ring ${next} of 8`)", arg=number + 1)
-                page.keyboard.up(KEYS[task])
+            decide(None, 3)
+            decide(first := advised(), 2)
+            expect(page.locator("#task")).to_have_text("Reached in 2.0 s. Now relax.")
+
+            decide(None, 3)
+            aside, back = ("feet", "tongue") if (second := advised()) in HANDS else HANDS
+            decide(aside, 1)
+            decide(second, 2.375)
+            assert advised() == back
+            decide(back, 0.625)
+
+            decide(None, 3)
+            third = advised()
+            decide(None, 15)
+            expect(page.locator("#reached")).to_have_text("Ring 4 of 8, 2 reached")
             page.keyboard.press("4")
             expect(page.locator("#rings")).to_contain_text("you reached 2 of 3 rings")
-            targets = lines(folder / "targets.jsonl")
-            assert [target["hit"] for target in targets] == [True, True, False]
-            assert 2 <= targets[0]["seconds"] < targets[2]["seconds"] == 15
-            typical = float(re.search(r"in ([\d.]+) s", page.inner_text("#days"))[1])
-            assert typical == pytest.approx(np.mean([target["seconds"] for target in targets[:2]]), abs=0.051)
+            expect(page.locator("#days")).to_contain_text("in 3.0 s")
+    assert [(target["label"], target["hit"], target["seconds"]) for target in lines(folder / "targets.jsonl")] == [
+        (first, True, 2),
+        (second, True, 4),
+        (third, False, 15),
+    ]
 
 
 def test_the_feedback_swings_towards_the_cued_hand(live, shown, lab, quick_model):
@@ -199,11 +237,13 @@ def test_keys_do_one_thing_once_and_a_new_command_starts_new_traces(live, shown,
         page.keyboard.press("2")
         expect(page.locator("#start:visible")).to_be_enabled()
         assert page.input_value("#scale") == ""
+        shown.held.set()  # or the run might be past its first trial
         page.evaluate("() => { plan.requestSubmit(); plan.requestSubmit(); }")
         expect(page.locator("#progress")).to_have_text("Trial 1 of 15")
         page.keyboard.press("Space")
         expect(page.locator("#instruction")).to_have_text("Paused")
         expect(page.locator("#problem")).to_be_hidden()
+        shown.held.clear()
         page.keyboard.press("1")
         page.wait_for_function(f"() => ({INK})().old > 0.9")
     expect(page.locator("#problem")).to_contain_text("The command has stopped")
