@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 Attempts = Generator[Attempt, None, None]
 CONNECT_SECONDS = 5.0
+_FEEDER_SECONDS = 1.0  # it never ends if it was writing to a worker that has been killed
 _RESUME = "Finished work is stored, and the same command resumes."
 
 
@@ -38,9 +39,11 @@ def on_cores(study: Study, jobs: Sequence[Job], n_jobs: int) -> Attempts:
     with parallel_config("loky", inner_max_num_threads=1, initializer=_serve, initargs=(os.getpid(),)):
         parallel = Parallel(n_workers, return_as="generator_unordered", batch_size=1, mmap_mode="c")
         finished = parallel(delayed(finish_job)(study, job) for job in jobs)
+    is_complete = False
     try:
         for attempts in finished:
             yield from attempts
+        is_complete = True
     except BrokenProcessPool as error:
         raise ChildProcessError(
             f"A worker process died, most often for lack of memory. {_RESUME} Try fewer `jobs=`."
@@ -48,6 +51,15 @@ def on_cores(study: Study, jobs: Sequence[Job], n_jobs: int) -> Attempts:
     finally:
         with warning_filters.ignoring():  # joblib warns of the jobs that Ctrl-C cancels.
             finished.close()
+        if not is_complete:
+            _wait_for_feeder()
+
+
+def _wait_for_feeder() -> None:
+    """joblib leaves an aborted pool's thread to free its semaphores. If Python exits meanwhile, it warns of a leak."""
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join(_FEEDER_SECONDS)
 
 
 def _serve(parent: int) -> None:

@@ -2,9 +2,11 @@
 
 import os
 import sys
+import threading
 import time
 import warnings
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -75,10 +77,20 @@ def wait_for(condition, seconds=60):
         time.sleep(0.02)
 
 
+def delay_the_feeder_thread():
+    """As on a busy machine: joblib's thread outlives its queue, and still frees the semaphores when Python exits."""
+    queues, synchronize = (import_module(f"joblib.externals.loky.backend.{name}") for name in ("queues", "synchronize"))
+    feed, unlink = queues.Queue._feed, synchronize.sem_unlink
+    queues.Queue._feed = lambda *given: (feed(*given), time.sleep(0.05))
+    synchronize.sem_unlink = lambda name: (unlink(name), time.sleep(0.15 * threading.current_thread().daemon))
+
+
 if __name__ == "__main__":
     from bci_mtml.evaluation.running.runner import run_study
 
+    delay_the_feeder_thread()
     try:
         run_study(ToyStudy(Path(sys.argv[1])), sys.argv[2], jobs=int(sys.argv[3]), progress=False)
     except KeyboardInterrupt:
+        time.sleep(0.1)
         sys.exit(130)
