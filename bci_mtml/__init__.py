@@ -7,8 +7,7 @@ from bci_mtml.utils.lazy import exports
 if TYPE_CHECKING:
     from bci_mtml.decoder.channel_check import SignalWarning
     from bci_mtml.decoder.cohort import Cohort
-    from bci_mtml.decoder.multitask import MultitaskDecoder, load
-    from bci_mtml.decoder.public import public_cohort
+    from bci_mtml.decoder.multitask import MultitaskDecoder, load, public_cohort
     from bci_mtml.decoder.scoring import subject_scorer
     from bci_mtml.evaluation.main import evaluate
     from bci_mtml.evaluation.registry import ReferenceDecoder
@@ -35,7 +34,7 @@ _HOMES = {
     "SignalWarning": "decoder.channel_check",
     "evaluate": "evaluation.main",
     "load": "decoder.multitask",
-    "public_cohort": "decoder.public",
+    "public_cohort": "decoder.multitask",
     "subject_scorer": "decoder.scoring",
 }
 __getattr__, __dir__ = exports(__name__, _HOMES)

@@ -24,7 +24,7 @@ from no_calibration import (
 )
 from threadpoolctl import threadpool_limits
 
-from bci_mtml.decoder.hyperparameters import Hyperparameters
+from bci_mtml.decoder.model import Hyperparameters
 from bci_mtml.decoder.recentring import components_of
 
 
@@ -72,9 +72,9 @@ def without(mechanism: str, fit: Callable[..., Pairs]) -> Pairs:
     if mechanism == "pauses":
         return without_pauses(fit())
     if mechanism == "components":
-        with patch("bci_mtml.decoder.shared_fit.components_of", lambda block, _: components_of(block, block.shape[-1])):
+        with patch("bci_mtml.decoder.fitting.components_of", lambda block, _: components_of(block, block.shape[-1])):
             return fit()
-    with patch("bci_mtml.decoder.shared_fit.Hyperparameters", partial(Hyperparameters, **MECHANISMS[mechanism][1])):
+    with patch("bci_mtml.decoder.fitting.Hyperparameters", partial(Hyperparameters, **MECHANISMS[mechanism][1])):
         return fit()
 
 

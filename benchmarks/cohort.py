@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from bci_mtml import Cohort, MultitaskDecoder, public_cohort
 from bci_mtml.datasets import Preparation
-from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS
+from bci_mtml.evaluation.reproductions import EIGHT_CHANNELS
 from bci_mtml.online import OnlineDecoder
 
 MOTOR = "Fz FC3 FC1 FCz FC2 FC4 C5 C3 C1 Cz C2 C4 C6 CP3 CP1 CPz CP2 CP4 P1 Pz P2 POz".split()  # noqa: SIM905

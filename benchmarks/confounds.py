@@ -23,7 +23,7 @@ import numpy as np
 from scipy import signal
 
 from bci_mtml.cli.main import main as command
-from bci_mtml.datasets.epoching.cutting import Recording, Unread
+from bci_mtml.datasets.cutting import Recording, Unread
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.datasets.loading import list_unread
 from bci_mtml.datasets.request import Request

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from bci_mtml import MultitaskDecoder, SignalWarning
 from bci_mtml.online import OnlineDecoder
-from bci_mtml.online.decoding.commands import CommandRule, Selector
+from bci_mtml.online.commands import CommandRule, Selector
 from bci_mtml.online.defaults import FALSE_ACTIVATIONS, SMOOTHING, STEP, THRESHOLD
 from bci_mtml.online.sources.simulated import DECODER_SETTINGS, SimulatedCohort, SimulatedSubject
 from bci_mtml.utils.types import Array

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from bci_mtml import SignalWarning, public_cohort
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.trials import Trials
-from bci_mtml.evaluation.no_calibration import HANDS
+from bci_mtml.evaluation.reproductions import HANDS
 from bci_mtml.report.statistics import compare_gaps
 from bci_mtml.utils.types import Array
 

@@ -23,7 +23,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import FunctionTransformer
 from threadpoolctl import threadpool_limits
 
-from bci_mtml.datasets.vectors.public_sets import read_public_set
+from bci_mtml.datasets.vectors import read_public_set
 from bci_mtml.kernel import KernelLearner, TraceSSIKDR
 from bci_mtml.kernel.kernels import Gaussian, log_vectors
 from bci_mtml.kernel.learners import REGULARISERS

@@ -26,15 +26,9 @@ from threadpoolctl import threadpool_limits
 
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.vectors import load_vectors
+from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.protocols import random_splits
-from bci_mtml.evaluation.studies.eeg_study import EEGStudy
-from bci_mtml.evaluation.studies.vector_study import (
-    VECTOR_METHODS,
-    TaskSamples,
-    VectorStudy,
-    prepared_split,
-    training_mask,
-)
+from bci_mtml.evaluation.vector_study import VECTOR_METHODS, TaskSamples, VectorStudy, prepared_split, training_mask
 from bci_mtml.metric import FrobeniusMetric, MultitaskMetric, MultitaskMetricClassifier, diagnose
 from bci_mtml.metric.embedding import centred_tasks, separate_fits
 from bci_mtml.metric.objective.geometry import GEOMETRIES

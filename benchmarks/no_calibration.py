@@ -16,8 +16,8 @@ from threadpoolctl import threadpool_limits
 from bci_mtml import Cohort, MultitaskDecoder, SignalWarning, public_cohort
 from bci_mtml.datasets import UNLABELLED, Preparation, Trials, load_trials
 from bci_mtml.datasets.channels import match_channels
-from bci_mtml.datasets.formats.competition import IV_IIA_CHANNELS
-from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS, HANDS
+from bci_mtml.datasets.formats.repairs import IV_IIA_CHANNELS
+from bci_mtml.evaluation.reproductions import EIGHT_CHANNELS, HANDS
 from bci_mtml.report.statistics import compare_gaps
 from bci_mtml.utils.types import Array
 

@@ -22,11 +22,10 @@ from threadpoolctl import threadpool_limits
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.vectors import is_vector_source, load_vectors
 from bci_mtml.decoder.recentring import Centre
-from bci_mtml.evaluation.baselines.csp import TunedCSP
-from bci_mtml.evaluation.baselines.logistic import logistic
-from bci_mtml.evaluation.baselines.neighbours import LEML, Boosted, Neighbours
+from bci_mtml.evaluation.baselines.published import TunedCSP
+from bci_mtml.evaluation.baselines.tangent import LEML, Boosted, Neighbours, logistic
 from bci_mtml.evaluation.protocols import random_splits
-from bci_mtml.evaluation.studies.vector_study import VECTOR_METHODS, TaskSamples, prepared_split
+from bci_mtml.evaluation.vector_study import VECTOR_METHODS, TaskSamples, prepared_split
 from bci_mtml.metric import MultitaskMetric
 from bci_mtml.metric.voting import nearer_wins_ties
 from bci_mtml.report.statistics import confidence_interval

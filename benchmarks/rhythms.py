@@ -17,14 +17,14 @@ from threadpoolctl import threadpool_limits
 from bci_mtml import SignalWarning
 from bci_mtml.datasets import Preparation, Trials
 from bci_mtml.datasets.channels import match_channels
-from bci_mtml.datasets.formats.competition import IV_IIA_CHANNELS
-from bci_mtml.datasets.public.physionet import TRIAL_SECONDS, PhysioNet
+from bci_mtml.datasets.formats.repairs import IV_IIA_CHANNELS
+from bci_mtml.datasets.physionet import TRIAL_SECONDS, PhysioNet
 from bci_mtml.evaluation import protocols
 from bci_mtml.evaluation.baselines.adapters import for_unseen_subject
-from bci_mtml.evaluation.inputs.cohorts import MatchedCohort
-from bci_mtml.evaluation.no_calibration import EIGHT_CHANNELS
+from bci_mtml.evaluation.cohorts import MatchedCohort
 from bci_mtml.evaluation.registry import METHODS
-from bci_mtml.evaluation.studies.split_runner import SplitRunner
+from bci_mtml.evaluation.reproductions import EIGHT_CHANNELS
+from bci_mtml.evaluation.split_runner import SplitRunner
 from bci_mtml.report.statistics import compare_gaps
 
 

@@ -116,4 +116,4 @@ def no_report(monkeypatch, no_scalp_maps):
 @pytest.fixture
 def no_scalp_maps(monkeypatch):
     """A report leaves out the decoder's patterns, which take a fit and most of the drawing."""
-    monkeypatch.setattr("bci_mtml.evaluation.studies.eeg_study.EEGStudy.patterns", lambda _: None)
+    monkeypatch.setattr("bci_mtml.evaluation.eeg_study.EEGStudy.patterns", lambda _: None)

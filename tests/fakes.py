@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bci_mtml.online import parts
+from bci_mtml.online import listening as parts
 from bci_mtml.online.source import Chunk, SignalInfo, SourceAbsent, SourceEnded
 from bci_mtml.online.start_model import StoredModel
 from bci_mtml.utils.background import wait_for_background

@@ -143,7 +143,7 @@ def test_the_public_pipelines_run_on_moabbs_epochs(physionet, tmp_path):
 def test_the_decoders_public_pipeline_reads_no_recording_of_the_cohort(monkeypatch):
     from moabb.pipelines.utils import parse_pipelines_from_directory
 
-    from bci_mtml.datasets.public.physionet import PhysioNet
+    from bci_mtml.datasets.physionet import PhysioNet
 
     for name in ("fetch", "read"):
         monkeypatch.setattr(PhysioNet, name, lambda *_: pytest.fail("The packaged cohort was not used."))

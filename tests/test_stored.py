@@ -12,9 +12,9 @@ from bci_mtml import ReferenceDecoder, load, subject_scorer
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import Preparation, load_trials
 from bci_mtml.evaluation import protocols
-from bci_mtml.evaluation.methods.user_code import Fingerprint
 from bci_mtml.evaluation.registry import METHODS
-from bci_mtml.evaluation.studies.split_runner import SplitRunner
+from bci_mtml.evaluation.split_runner import SplitRunner
+from bci_mtml.evaluation.user_code import Fingerprint
 from bci_mtml.metric import MultitaskMetric, MultitaskMetricClassifier
 
 STORED = Path(__file__).parent / "stored"

@@ -19,7 +19,7 @@ from bci_mtml.cli.run_options import add_run_options, add_study_options, show, s
 from bci_mtml.evaluation.protocols import PROTOCOLS
 
 if TYPE_CHECKING:
-    from bci_mtml.evaluation.inputs.data_sets import DataSet
+    from bci_mtml.evaluation.data_sets import DataSet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @showing_elapsed_time()
 def run(args: argparse.Namespace) -> int:
     from bci_mtml.evaluation.main import Design, compare
-    from bci_mtml.evaluation.running.store import takes_whole_trials
+    from bci_mtml.evaluation.runner import takes_whole_trials
 
     def read(source: str) -> "DataSet":
         of_source = argparse.Namespace(**vars(args) | {"data": source})

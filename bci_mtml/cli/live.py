@@ -60,15 +60,14 @@ def run(args: argparse.Namespace) -> None:
 @contextmanager
 def open_page(args: argparse.Namespace) -> Iterator["Page"]:
     """All but the server. The folder is locked before its model is loaded, so that nobody adds to that meanwhile."""
-    from bci_mtml.online import parts
+    from bci_mtml.online import listening as parts
     from bci_mtml.online.live.amplifier import Amplifier
     from bci_mtml.online.live.page import Page
     from bci_mtml.online.live.scheduler import CueScheduler
     from bci_mtml.online.live.session_log import MODEL, POSITIONS, SessionLog
     from bci_mtml.online.sinks.logs import StatusLog
-    from bci_mtml.online.sinks.model_saver import ModelSaver
-    from bci_mtml.online.sinks.recorder import Recorder
-    from bci_mtml.online.sources.markers import MarkerCues
+    from bci_mtml.online.sinks.recorder import ModelSaver, Recorder
+    from bci_mtml.online.sources.reader import MarkerCues
     from bci_mtml.online.sources.simulated import SimulatedSource, SimulatedSubject
 
     events = parse_events(args.events) if args.events else None

@@ -30,7 +30,7 @@ def add_public_options(parser: "argparse._ActionsContainer") -> None:
 
 
 def _cohort_size(text: str) -> int:
-    from bci_mtml.datasets.public.physionet import N_SUBJECTS
+    from bci_mtml.datasets.physionet import N_SUBJECTS
 
     if text.strip().lower() == "all":
         return N_SUBJECTS
@@ -109,9 +109,9 @@ def _public(
     args: argparse.Namespace, trials: Trials | None, labels: Container[str] = (), leaving_out: Trials | None = None
 ) -> "MultitaskDecoder":
     """`labels` are those of the whole study, since all its people have to be given the same classes."""
-    from bci_mtml.datasets.public.physionet import CLASSES, DEFAULT_SUBJECTS
+    from bci_mtml.datasets.physionet import CLASSES, DEFAULT_SUBJECTS
     from bci_mtml.decoder.cohort import DEFAULT_CLASSES
-    from bci_mtml.decoder.public import public_cohort
+    from bci_mtml.decoder.multitask import public_cohort
 
     usual = Preparation()
     names = args.channels

@@ -20,7 +20,7 @@ from bci_mtml.datasets.trials import UNLABELLED, Trials, in_order, rows_by
 from bci_mtml.decoder.calibration import matched
 from bci_mtml.decoder.channel_check import Findings, SignalWarning, warn_of
 from bci_mtml.report import methods_text
-from bci_mtml.report.prediction_scores import Answers
+from bci_mtml.report.predictions import Answers
 from bci_mtml.report.spectra import why_no_spectra
 from bci_mtml.report.wording import count
 from bci_mtml.utils.errors import InputError, warn
@@ -30,7 +30,7 @@ from bci_mtml.utils.types import Array
 if TYPE_CHECKING:
     from bci_mtml.decoder.model import Model
     from bci_mtml.decoder.patterns import Patterns
-    from bci_mtml.report.prediction_scores import Result
+    from bci_mtml.report.predictions import Result
     from bci_mtml.report.rhythms import Rhythms
 
 _SUMMARY = "summary.csv"
@@ -50,7 +50,7 @@ class _Decoded(NamedTuple):
 
 def _decode_study(model: ModelArgument, records: Sequence[Trials], args: argparse.Namespace) -> _Decoded:
     """Each of a person's sessions starts afresh, and so does each cap or other lasting condition within it."""
-    from bci_mtml.datasets.public.physionet import DEFAULT_SUBJECTS  # loads MNE, which --help does not need
+    from bci_mtml.datasets.physionet import DEFAULT_SUBJECTS  # loads MNE, which --help does not need
 
     study = Trials.joined([record.without_signal() for record in records])
     people = _people(model, study, args)
@@ -135,10 +135,7 @@ def _adapts(is_stranger: bool, args: argparse.Namespace) -> bool:
 
 
 def _rhythms(trials: Trials, patterns: "Patterns", name: str | None) -> "Rhythms":
-    from bci_mtml.report.rhythms import (
-        rhythms_of,  # matplotlib is slow to import
-        spectra_of,
-    )
+    from bci_mtml.report.rhythms import rhythms_of, spectra_of
 
     spectra = spectra_of(trials)
     title = f"{spectra.n_trials} trials, {trials.X.shape[1]} channels"
@@ -220,7 +217,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bci_mtml.report.prediction_scores import (
+    from bci_mtml.report.predictions import (
         describe_results,
         doubts_about,
         doubts_in_words,
@@ -293,8 +290,7 @@ def _write_report(
     from bci_mtml.report import wording
     from bci_mtml.report.data_text import signal_facts
     from bci_mtml.report.methods_text import installed_versions
-    from bci_mtml.report.prediction_page import write_page
-    from bci_mtml.report.prediction_scores import write_summary
+    from bci_mtml.report.predictions import write_page, write_summary
     from bci_mtml.utils.files import write_text
     from bci_mtml.utils.scorecard import ALPHA
 

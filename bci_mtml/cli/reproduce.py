@@ -84,11 +84,11 @@ def _refuse(args: argparse.Namespace, options: list[str], owner: str) -> None:
 def _print_table_without_labels(sources: list[str], args: argparse.Namespace) -> int:
     from bci_mtml.datasets import Trials
     from bci_mtml.datasets.vectors import is_vector_source
-    from bci_mtml.evaluation.inputs.data_sets import read_all
+    from bci_mtml.evaluation.data_sets import read_all
     from bci_mtml.evaluation.main import Design, compare
-    from bci_mtml.evaluation.no_calibration import plan_without_labels
-    from bci_mtml.evaluation.running.store import takes_whole_trials
-    from bci_mtml.report.no_calibration import COLUMNS, lead_table, lead_text
+    from bci_mtml.evaluation.reproductions import plan_without_labels
+    from bci_mtml.evaluation.runner import takes_whole_trials
+    from bci_mtml.report.table import COLUMNS, lead_table, lead_text
     from bci_mtml.utils.files import check_replaceable, write_csv
 
     def read(source: str) -> Trials:
@@ -118,7 +118,7 @@ def _print_table_without_labels(sources: list[str], args: argparse.Namespace) ->
 def _print_moabb_table(names: list[str], args: argparse.Namespace) -> int:
     from bci_mtml.datasets.request import Request
     from bci_mtml.evaluation.moabb_table import DEFAULT_METHODS, WithinSessionStudy, table_text
-    from bci_mtml.evaluation.running.runner import run_study
+    from bci_mtml.evaluation.runner import run_study
 
     if not names:
         raise InputError(f"Name a data set, as in: bci-mtml reproduce {MOABB} BNCI2014_004")
@@ -136,8 +136,8 @@ def _print_moabb_table(names: list[str], args: argparse.Namespace) -> int:
 
 
 def _draw_figures(args: argparse.Namespace) -> int:
-    from bci_mtml.evaluation.paper_figures import PAPER_SETS, paper_studies, sets_in
-    from bci_mtml.evaluation.running.runner import run_study
+    from bci_mtml.evaluation.reproductions import PAPER_SETS, paper_studies, sets_in
+    from bci_mtml.evaluation.runner import run_study
     from bci_mtml.report.curves import rank_figure, size_figure
     from bci_mtml.report.drawing import save_figures
 

@@ -15,7 +15,7 @@ from bci_mtml.cli.data_options import at_least
 from bci_mtml.cli.models import add_public_options
 
 if TYPE_CHECKING:
-    from bci_mtml.evaluation.running.runner import Outcome
+    from bci_mtml.evaluation.runner import Outcome
 
 logger = logging.getLogger(__name__)
 

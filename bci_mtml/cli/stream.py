@@ -55,12 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bci_mtml.online import parts
+    from bci_mtml.online import listening as parts
     from bci_mtml.online.listening import deferred_signals, events_of
     from bci_mtml.online.sinks.logs import StatusLog
-    from bci_mtml.online.sinks.model_saver import ModelSaver
-    from bci_mtml.online.sinks.recorder import Recorder
-    from bci_mtml.online.sources.markers import MarkerCues, markers_name
+    from bci_mtml.online.sinks.recorder import ModelSaver, Recorder
+    from bci_mtml.online.sources.reader import MarkerCues, markers_name
     from bci_mtml.online.start_model import start_model
 
     events = parse_events(args.events) if args.events else None
@@ -111,8 +110,7 @@ def _check_paths(args: argparse.Namespace) -> None:
 
 def _displays(args: argparse.Namespace, stack: ExitStack) -> "list[Observer]":
     """The view needs the terminal to itself, so it gives way to JSON lines that may end up there."""
-    from bci_mtml.online.sinks.logs import JsonLines
-    from bci_mtml.online.sinks.terminal import TerminalView
+    from bci_mtml.online.sinks.logs import JsonLines, TerminalView
 
     lines: TextIO = sys.stdout
     if to_file := args.out not in (None, "-"):

@@ -64,7 +64,7 @@ def pipeline_from(
     args: argparse.Namespace, start: "StartModel", events: Mapping[str, str] | None, **defaults: Any
 ) -> "Pipeline":
     """A cohort is fitted for the classes of `events`. The options that were given override `defaults`."""
-    from bci_mtml.online import parts
+    from bci_mtml.online import listening as parts
     from bci_mtml.online.pipeline import Pipeline
 
     if args.name == args.source:
@@ -74,8 +74,8 @@ def pipeline_from(
 
 
 def source_from(args: argparse.Namespace, clock: "Clock") -> "Source | None":
-    from bci_mtml.online import parts
-    from bci_mtml.online.sources.boards import parse_board_options
+    from bci_mtml.online import listening as parts
+    from bci_mtml.online.sources.brainflow import parse_board_options
 
     if args.board_option and args.board is None:
         raise InputError("--board-option needs --board, the name of a BrainFlow board.")

@@ -8,7 +8,7 @@ from bci_mtml.datasets.trials import UNLABELLED, Trials
 from bci_mtml.utils.lazy import exports
 
 if TYPE_CHECKING:
-    from bci_mtml.datasets.public.competition_iiia import BCICompetitionIIIa
+    from bci_mtml.datasets.moabb_sets import BCICompetitionIIIa
 
 __all__ = ["UNLABELLED", "BCICompetitionIIIa", "Preparation", "Trials", "load_trials"]
-__getattr__, __dir__ = exports(__name__, {"BCICompetitionIIIa": "datasets.public.competition_iiia"})
+__getattr__, __dir__ = exports(__name__, {"BCICompetitionIIIa": "datasets.moabb_sets"})

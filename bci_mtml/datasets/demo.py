@@ -9,9 +9,9 @@ import mne
 import numpy as np
 from scipy import fft
 
-from bci_mtml.datasets.epoching.cutting import Recording, Unread
-from bci_mtml.datasets.epoching.gathering import gather
+from bci_mtml.datasets.cutting import Recording, Unread
 from bci_mtml.datasets.files.recordings import keep_eeg
+from bci_mtml.datasets.gathering import gather
 from bci_mtml.datasets.names import choose
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.trials import Trials

@@ -20,7 +20,7 @@ from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.validation import group_name
 
 if TYPE_CHECKING:
-    from bci_mtml.datasets.epoching.cutting import Unread
+    from bci_mtml.datasets.cutting import Unread
 
 logger = logging.getLogger(__name__)
 
@@ -159,7 +159,7 @@ def list_unread(source: str | list[str], request: Request) -> tuple[Request, lis
         from bci_mtml.datasets.demo import unread_demo
 
         return replace(request, whole_trial=False), unread_demo(request)
-    from bci_mtml.datasets.public.moabb_sets import unread_subjects
+    from bci_mtml.datasets.moabb_sets import unread_subjects
 
     return unread_subjects(source, request)
 
@@ -198,7 +198,7 @@ def data_folder_settings() -> list[tuple[str, str]]:
 
 
 def _load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
-    from bci_mtml.datasets.public.moabb_sets import load_data_set
+    from bci_mtml.datasets.moabb_sets import load_data_set
 
     return load_data_set(name, request, files)
 

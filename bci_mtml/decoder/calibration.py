@@ -9,12 +9,10 @@ from bci_mtml.datasets.inputs import at_rate
 from bci_mtml.datasets.trials import Trials
 from bci_mtml.decoder.channel_check import warn_of
 from bci_mtml.decoder.class_means import Recorded
-from bci_mtml.decoder.hyperparameters import Hyperparameters
-from bci_mtml.decoder.model import Model, Setup, tangent_vectors
+from bci_mtml.decoder.fitting import BATCH_TRIALS, SubjectData, cut_back, fit_cohort, fit_subject
+from bci_mtml.decoder.model import Hyperparameters, Model, Setup, tangent_vectors
 from bci_mtml.decoder.recentring import Centre
 from bci_mtml.decoder.screening import SCREENED
-from bci_mtml.decoder.shared_fit import fit_cohort
-from bci_mtml.decoder.subject_fit import BATCH_TRIALS, SubjectData, cut_back, fit_subject
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.spd import Blocks

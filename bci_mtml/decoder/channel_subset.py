@@ -12,11 +12,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bci_mtml.decoder.hyperparameters import Hyperparameters
-from bci_mtml.decoder.metric import square_root
-from bci_mtml.decoder.model import Model, Shared, SubjectModel, logs_of, spread_ratio, tangent_vectors
+from bci_mtml.decoder.fitting import SubjectData, fit_subject
+from bci_mtml.decoder.model import (
+    Hyperparameters,
+    Model,
+    Shared,
+    SubjectModel,
+    logs_of,
+    spread_ratio,
+    square_root,
+    tangent_vectors,
+)
 from bci_mtml.decoder.recentring import Centre, with_bands
-from bci_mtml.decoder.subject_fit import SubjectData, fit_subject
 from bci_mtml.utils.background import in_background
 from bci_mtml.utils.spd import Blocks, joined, map_eigenvalues, split
 from bci_mtml.utils.types import Array

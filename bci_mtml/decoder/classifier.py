@@ -19,11 +19,6 @@ from bci_mtml.datasets.inputs import as_trials, check_orientation, event_names, 
 from bci_mtml.datasets.trials import UNLABELLED, UNNAMED, Trials, rows_by
 from bci_mtml.decoder.channel_check import Findings, SignalWarning
 from bci_mtml.utils.errors import InputError, warn
-from bci_mtml.utils.parameters import (
-    LISTED,
-    Allowed,
-    check_parameters,
-)
 from bci_mtml.utils.reuse import reused
 from bci_mtml.utils.scorecard import (
     BELOW_CHANCE,
@@ -35,7 +30,7 @@ from bci_mtml.utils.scorecard import (
     label_positions,
 )
 from bci_mtml.utils.types import Array
-from bci_mtml.utils.validation import check_trials, group_name, positions_in
+from bci_mtml.utils.validation import LISTED, Allowed, check_parameters, check_trials, group_name, positions_in
 
 _NEEDS_A_CENTRE = (
     " A new person, day or cap needs a centre of its own: calibrate, with labels or without, or predict in a session"

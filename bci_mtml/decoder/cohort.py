@@ -8,14 +8,14 @@ import numpy as np
 
 from bci_mtml.datasets.electrodes import CapMap, Channels, cap_map, check_channel_list, check_motor_cortex, placed
 from bci_mtml.datasets.inputs import is_near
+from bci_mtml.datasets.physionet import DEFAULT_SUBJECTS, PhysioNet
 from bci_mtml.datasets.preparation import Preparation
-from bci_mtml.datasets.public.physionet import DEFAULT_SUBJECTS, PhysioNet
 from bci_mtml.datasets.trials import Trials
 from bci_mtml.decoder.class_means import ClassMeans, run_alignments
 from bci_mtml.decoder.covariances import COVARIANCE, covariances_of, mixed
+from bci_mtml.decoder.fitting import fit_cohort
 from bci_mtml.decoder.membership import Members
 from bci_mtml.decoder.model import Model, Setup
-from bci_mtml.decoder.shared_fit import fit_cohort
 from bci_mtml.decoder.summary import CohortSource, Summary, each_person, is_public, log_notices, open_source, packaged
 from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.limits import check_memory

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize_scalar
 
-from bci_mtml.decoder.hyperparameters import Hyperparameters
+from bci_mtml.decoder.model import Hyperparameters
 from bci_mtml.utils.types import Array
 
 COMMONEST_SHARE = 0.85  # above this, a run's mean says more about its class than about drift

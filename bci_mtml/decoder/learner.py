@@ -8,12 +8,20 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit, logit, softmax
 
+from bci_mtml.decoder.fitting import cut_back, spread_under
 from bci_mtml.decoder.head import fit_head, held_out_inverse_temperature, intercept_of
-from bci_mtml.decoder.hyperparameters import Hyperparameters
-from bci_mtml.decoder.metric import Embedding
-from bci_mtml.decoder.model import Model, SubjectModel, distinct, gram_matrix, kernel, scaled, tangent_vectors
+from bci_mtml.decoder.model import (
+    Embedding,
+    Hyperparameters,
+    Model,
+    SubjectModel,
+    distinct,
+    gram_matrix,
+    kernel,
+    scaled,
+    tangent_vectors,
+)
 from bci_mtml.decoder.recentring import Centre
-from bci_mtml.decoder.subject_fit import cut_back, spread_under
 from bci_mtml.utils.spd import Blocks, to_matrices, to_vectors
 from bci_mtml.utils.types import Array
 

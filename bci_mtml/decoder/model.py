@@ -1,4 +1,11 @@
-"""The fitted parts of a decoder, and how they score a trial."""
+"""The decoder's tuned constants. A model file stores them, so a later change does not alter a saved model.
+
+A two-sided metric M = H_0 + H_t in closed form, from the scatter of class contrasts: one for each class.
+
+A sample is block-diagonal, and so is the metric. Scatters and metrics are blocks of the shape (classes, views, d, d).
+
+The fitted parts of a decoder, and how they score a trial.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,13 +17,136 @@ import numpy as np
 from bci_mtml.datasets.acquisition import Acquisition
 from bci_mtml.decoder.channel_check import ChannelMap
 from bci_mtml.decoder.covariances import FeatureSpec
-from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.membership import Members
-from bci_mtml.decoder.metric import Embedding, view_weights
-from bci_mtml.decoder.recentring import BandCentre, Centre
-from bci_mtml.utils.spd import Blocks, Layout, joined, split
+from bci_mtml.decoder.recentring import SHRINKAGE, BandCentre, Centre
+from bci_mtml.metric.objective.geometry import TwoSided
+from bci_mtml.utils.spd import Blocks, Layout, joined, layout_of, psd_power, split
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import positions_in
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hyperparameters:
+    shrinkage: float = SHRINKAGE
+    global_power: float = 0.5  # the share of a trial's overall log-power that is removed
+    longest: float = 2.5  # times the median: a longer tangent vector is an artefact, and is cut back to this
+    band_weight: float = 0.7  # of the narrow bands' logarithms, which are noisier than the broad band's
+    band_vote: float = 0.35  # what each of them counts in the cohort's vote, against the broad band
+
+    subject_scatter_weight: float = 0.3  # of the scatter behind a personal metric; the rest is the cohort's
+    cohort_scatter_trials: float = 40  # what the cohort's is worth, against a person with many labels
+    diagonal_weight: float = 1.5  # of log-powers in the kernel, against couplings between channels
+
+    vote_noise: float = 0.55  # the usual standard deviation of a tangent vector along the vote
+    metric_noise: float = 0.22  # and in any direction of the metric
+    # The prior on the length of the cohort's score vector, and the trials that it is worth.
+    shared_score: float = 0.3
+    shared_score_trials: float = 200
+    # A member's ridge grows with their trials: more of them do not make the member more like the next person.
+    source_ridge: float = 3.0
+    source_ridge_a_trial: float = 0.02
+    # With few trials on many channels a ridge shrinks every head. The members' alone must not be blown up again,
+    # or their noise drowns the person's own head.
+    most_source_scale: float = 0.35
+    # The spread of the members' weights about 1: for all together, and for each alone.
+    common_weight_spread: float = 0.3
+    source_weight_spread: float = 0.4
+    # In a session, self-training would build on what a few labels got wrong. So they do not weigh the members
+    # against each other, though they may turn all of them round, and they count half only when they are this many.
+    session_common_spread: float = 0.45
+    trusted_labels: float = 32
+
+    rbf_gamma: float = 0.25
+    # Variances are relative to that of the kernel term.
+    noise: float = 1.5
+    alpha: float = 1.0  # the user's factor on the noise, in a person's head
+    run_offset: float = 1.5
+    residual: float = 0.17  # the absolute variance of a class indicator about its score
+    # The log-normal prior on the inverse temperature; its median is this times the number of classes.
+    inverse_temperature: float = 1.5
+    temperature_spread: float = 1.0
+    first_confidence: float = 0.15  # the share of that which an unknown person has at the cohort's centre
+    # How far an unknown person's temperature moves to a recentred one's, as the centre becomes their own.
+    settling_confidence: float = 1.0
+
+    self_training_trials: int = 24  # with fewer, unlabelled trials count for the centre alone
+    self_training_rounds: int = 2
+    soft_label_inverse_temperature: float = 2.0  # for scores of unit spread
+    balance: float = 0.3  # how far soft labels are pushed towards equal classes, from 0 to 1
+
+    # The probability that one of two classes is clearly commoner in a session. An unknown person's scores can be
+    # lopsided by nature, and only a calibration or the pauses show that.
+    imbalance_prior: float = 0.3
+    unknown_imbalance_prior: float = 0.005
+    pause_imbalance_prior: float = 0.6
+    # How far the classes' midpoint lies from that of the calibration, and from the pauses, in standard deviations.
+    drift_spread: float = 0.6
+    pause_spread: float = 0.2
+
+
+def class_scatter(contrasts: Array, layout: Layout) -> Blocks:
+    """The squares of the class contrasts (classes, features)."""
+    return tuple(block @ block for block in split(contrasts, layout))
+
+
+def square_root(blocks: Blocks) -> Blocks:
+    """H_0 is that of the scatter. The root weighs directions softly, which beats cutting the rank."""
+    return tuple(psd_power(block, 0.5) for block in blocks)
+
+
+def task_factor(shared_scatter: Blocks, shared: Blocks, task_scatter: Blocks, task_weight: float, rank: int) -> Blocks:
+    """U_t with H_t = U_t U_tᵀ: in each view, the `rank` directions in which the task's scatter most raises H_0."""
+    factors = []
+    for common, metric, task in zip(shared_scatter, shared, task_scatter, strict=True):
+        raised = psd_power(common + task_weight / (1 - task_weight) * task, 0.5)
+        values, vectors = np.linalg.eigh(raised - metric)
+        factors.append((vectors * np.sqrt(np.maximum(values, 0))[..., None, :])[..., ::-1][..., :rank])
+    return tuple(factors)
+
+
+def view_weights(metric: Blocks) -> Array:
+    """(classes, views): the squared length of noise in each view, up to a common factor."""
+    return np.concatenate([np.einsum("kvii->kv", block) ** 2 for block in metric], axis=1)
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """The two-sided geometry under the metric with this `root`, its diagonal weighted."""
+
+    root: Blocks
+    diagonal_weight: float
+
+    def embed(self, vectors: Array) -> Array:
+        """Vectors (..., samples, features) as points whose Euclidean distances are the metric's."""
+        return joined([self._weighted(self._congruent(*pair)) for pair in self._with_roots(vectors)])
+
+    def pull_back(self, points: Array) -> Array:
+        """The adjoint: pull_back(p) · x = p · embed(x)."""
+        return joined([self._congruent(self._weighted(block), root) for block, root in self._with_roots(points)])
+
+    def pulled_back(self, vector: Array) -> tuple[Array, Array]:
+        """For one vector, `pull_back` of its point (metrics, 1, features), and the point's squared norm."""
+        pulled = []
+        norms = 0.0
+        for block, root in self._with_roots(vector):
+            point = self._weighted(root @ block @ root)
+            flat = point.reshape(len(root), 1, -1)
+            norms = norms + np.vecdot(flat, flat)
+            pulled.append(root @ self._weighted(point) @ root)
+        return joined(pulled)[:, None], np.asarray(norms)
+
+    def _with_roots(self, vectors: Array) -> "zip[tuple[Array, Array]]":
+        return zip(split(vectors, layout_of(self.root)), self.root, strict=True)
+
+    def _congruent(self, block: Array, root: Array) -> Array:
+        return TwoSided.congruence(block, root[..., None, :, :, :])
+
+    def _weighted(self, block: Array) -> Array:
+        """In place."""
+        diagonal = np.einsum("...ii->...i", block)
+        diagonal *= self.diagonal_weight
+        return block
+
 
 _CHUNK = 2**19  # numbers in the embedded trials held at a time
 

@@ -16,8 +16,7 @@ from bci_mtml.datasets.inputs import Band
 from bci_mtml.datasets.preparation import FILTER_ORDER, Preparation
 from bci_mtml.decoder.calibration import without_bands
 from bci_mtml.decoder.covariances import FeatureSpec
-from bci_mtml.decoder.hyperparameters import Hyperparameters
-from bci_mtml.decoder.model import Model, Shared, SubjectModel, tangent_vectors
+from bci_mtml.decoder.model import Hyperparameters, Model, Shared, SubjectModel, tangent_vectors
 from bci_mtml.decoder.recentring import BandCentre, Centre
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.files import is_archive, read_archive, write_archive

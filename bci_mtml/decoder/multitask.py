@@ -3,7 +3,7 @@
 import copy
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,12 +16,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from bci_mtml.datasets.acquisition import Acquisition, ArrayRate
 from bci_mtml.datasets.channels import match_channels
-from bci_mtml.datasets.electrodes import Channels
+from bci_mtml.datasets.electrodes import Channels, check_channel_list
 from bci_mtml.datasets.inputs import band_passed, only_subject
+from bci_mtml.datasets.physionet import DEFAULT_SUBJECTS
+from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.trials import Trials, in_order
 from bci_mtml.decoder.calibration import calibrated_on, fit_people, matched
 from bci_mtml.decoder.channel_subset import with_channels
 from bci_mtml.decoder.classifier import CohortEstimator, unused_name
+from bci_mtml.decoder.cohort import DEFAULT_CLASSES, Cohort
 from bci_mtml.decoder.covariances import FEATURES, features_for
 from bci_mtml.decoder.model import Model, Setup
 from bci_mtml.decoder.model_file import is_public, read_model, write_model
@@ -29,17 +32,8 @@ from bci_mtml.decoder.patterns import Patterns, patterns_of
 from bci_mtml.decoder.recentring import SHRINKAGE
 from bci_mtml.decoder.session import DecoderSession
 from bci_mtml.utils.errors import InputError, warn
-from bci_mtml.utils.parameters import (
-    BOOLEAN,
-    LISTED,
-    POSITIVE,
-    SHARE,
-    check_parameters,
-    one_of,
-    whole_from,
-)
 from bci_mtml.utils.types import Array
-from bci_mtml.utils.validation import group_name
+from bci_mtml.utils.validation import BOOLEAN, LISTED, POSITIVE, SHARE, check_parameters, group_name, one_of, whole_from
 
 if TYPE_CHECKING:  # the data sets are slow to import, and a blank decoder needs none
     from bci_mtml.decoder.start import CohortStart
@@ -393,3 +387,44 @@ def load(path: str | os.PathLike[str]) -> MultitaskDecoder:
         return decoder_of(model)
     except (TypeError, ValueError) as error:
         raise InputError(f"{path} is a damaged model ({error}). Copy it again, or refit.") from error
+
+
+def public_cohort(
+    ch_names: Channels | None = None,
+    classes: Sequence[str] = DEFAULT_CLASSES,
+    subjects: Iterable[int] | str = DEFAULT_SUBJECTS,
+    *,
+    preparation: Preparation | None = None,
+    sfreq: float | None = None,
+    leaving_out: Trials | None = None,
+) -> MultitaskDecoder:
+    """A decoder that needs no calibration. Its usual cohort is part of the package.
+
+    A clone of it starts from the same cohort, so it can be cross-validated.
+
+    Parameters
+    ----------
+    ch_names : sequence of str, or mapping of str to (x, y, z), optional
+        Your channels, in the order of your arrays; by default PhysioNet's 64. Those that it lacks are interpolated.
+        A mapping gives their positions, as `montage.get_positions()["ch_pos"]` does.
+    classes : sequence of str
+        Two or more of left_hand, right_hand, feet, hands and rest.
+    subjects : iterable of int, or "all"
+        PhysioNet's people, from 1 to 109. With anyone beyond 8, or another band than about 8-30 Hz, their
+        recordings are downloaded to MNE's data folder: 16 MB each for left and right hand.
+    preparation : Preparation, optional
+        The band, window and filter of your trials.
+    sfreq : float, optional
+        The sampling rate of the arrays that it will be given. `mne.Epochs` bring their own.
+    leaving_out : Trials, optional
+        One person's. If they are recognised as one of the cohort's people, it is fitted without them.
+    """
+    if ch_names is not None:
+        check_channel_list(ch_names)
+    decoder = MultitaskDecoder(
+        cohort=Cohort("public", subjects, preparation=preparation),
+        ch_names=ch_names if ch_names is None or isinstance(ch_names, Mapping) else list(map(str, ch_names)),
+        classes=np.unique(list(map(str, classes))).tolist(),
+        sfreq=sfreq,
+    )
+    return decoder.fit_cohort(leaving_out=leaving_out)

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bci_mtml.decoder.metric import Embedding, view_weights
-from bci_mtml.decoder.model import Model, logs_of
+from bci_mtml.decoder.model import Embedding, Model, logs_of, view_weights
 from bci_mtml.decoder.recentring import Centre
 from bci_mtml.utils.spd import Blocks, map_eigenvalues
 from bci_mtml.utils.types import Array

@@ -11,8 +11,8 @@ from bci_mtml.datasets.acquisition import Acquisition
 from bci_mtml.datasets.channels import channel_key, present_channels
 from bci_mtml.datasets.electrodes import Channels
 from bci_mtml.datasets.inputs import holds
+from bci_mtml.datasets.physionet import CLASSES as PUBLIC_CLASSES
 from bci_mtml.datasets.preparation import Preparation
-from bci_mtml.datasets.public.physionet import CLASSES as PUBLIC_CLASSES
 from bci_mtml.datasets.trials import Trials
 from bci_mtml.decoder.channel_subset import with_channels
 from bci_mtml.decoder.cohort import DEFAULT_CLASSES, Cohort

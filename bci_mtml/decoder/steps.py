@@ -19,18 +19,14 @@ from bci_mtml.decoder.calibration import without_bands
 from bci_mtml.decoder.class_means import ClassMeans
 from bci_mtml.decoder.classifier import clone_keeping_cohort
 from bci_mtml.decoder.covariances import BANDS, FeatureSpec, average_referenced, covariances_of, features_for
+from bci_mtml.decoder.fitting import SubjectData, fit_cohort, fit_subject
 from bci_mtml.decoder.model import Model, Setup
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.decoder.recentring import SHRINKAGE, BandCentre, Centre, band_whiteners
-from bci_mtml.decoder.shared_fit import fit_cohort
-from bci_mtml.decoder.subject_fit import SubjectData, fit_subject
 from bci_mtml.utils.errors import InputError
-from bci_mtml.utils.parameters import (
-    check_parameters,
-)
 from bci_mtml.utils.spd import map_eigenvalues
 from bci_mtml.utils.types import Array
-from bci_mtml.utils.validation import as_text, check_groups
+from bci_mtml.utils.validation import as_text, check_groups, check_parameters
 
 _LEVELLING_STEPS = 4
 

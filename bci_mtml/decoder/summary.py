@@ -19,8 +19,8 @@ from bci_mtml.datasets.cache import CACHE_VARIABLE, cache_entry, writing
 from bci_mtml.datasets.inputs import Band
 from bci_mtml.datasets.loading import load_trials, load_within
 from bci_mtml.datasets.names import listing
+from bci_mtml.datasets.physionet import CLASSES, PhysioNet
 from bci_mtml.datasets.preparation import Preparation
-from bci_mtml.datasets.public.physionet import CLASSES, PhysioNet
 from bci_mtml.datasets.trials import Place, Trials
 from bci_mtml.decoder.class_means import ClassMeans, Recorded
 from bci_mtml.decoder.covariances import FeatureSpec, features_for

@@ -16,24 +16,22 @@ from bci_mtml.datasets.cache import without_cache
 from bci_mtml.datasets.trials import UNLABELLED, Trials
 from bci_mtml.datasets.vectors import VectorTasks
 from bci_mtml.decoder.channel_check import SignalWarning
-from bci_mtml.evaluation.inputs import data_sets
-from bci_mtml.evaluation.inputs.cohorts import Cohorts, is_public
-from bci_mtml.evaluation.inputs.data_sets import Condition, DataSet, comparable_sessions, conditions_of
-from bci_mtml.evaluation.inputs.people import Persons, persons_of
-from bci_mtml.evaluation.methods.eeg_methods import cohort_of
-from bci_mtml.evaluation.methods.method_names import MethodSource, named_methods
+from bci_mtml.evaluation import data_sets
+from bci_mtml.evaluation.cohorts import Cohorts, Persons, is_public, persons_of
+from bci_mtml.evaluation.data_sets import Condition, DataSet, comparable_sessions, conditions_of
+from bci_mtml.evaluation.eeg_study import EEGStudy, SeveralStudies
+from bci_mtml.evaluation.methods import MethodSource, cohort_of, named_methods
 from bci_mtml.evaluation.protocols import PROTOCOLS, classes_follow_runs, named
-from bci_mtml.evaluation.running.runner import Outcome, run_study
-from bci_mtml.evaluation.running.store import (
+from bci_mtml.evaluation.runner import (
+    Outcome,
     begun_protocol,
     earlier_default_methods,
     read_versions,
     results_table,
+    run_study,
     takes_whole_trials,
 )
-from bci_mtml.evaluation.studies.eeg_study import EEGStudy
-from bci_mtml.evaluation.studies.several import SeveralStudies
-from bci_mtml.evaluation.studies.vector_study import VectorStudy
+from bci_mtml.evaluation.vector_study import VectorStudy
 from bci_mtml.report.results import DATA_SETS, Study, check_whole, part_name
 from bci_mtml.report.scores import doubts, parts_of
 from bci_mtml.utils.errors import InputError, warn

@@ -20,10 +20,10 @@ from bci_mtml.datasets.trials import Trials, in_order
 from bci_mtml.decoder.classifier import TrialClassifier
 from bci_mtml.evaluation.registry import METHODS, ReferenceDecoder
 from bci_mtml.report import wording
-from bci_mtml.report.layout import WIDTH, lay_out
 from bci_mtml.report.results import Cell, Row, Variant, common_settings, score
 from bci_mtml.report.scores import scores_by_size
 from bci_mtml.report.statistics import compare
+from bci_mtml.report.wording import WIDTH, lay_out
 from bci_mtml.utils.errors import InputError
 
 _PROTOCOL = "moabb-within-session"
@@ -115,7 +115,7 @@ def _method(name: str, seed: int) -> TrialClassifier:
 
 
 def _data_set(name: str, request: Request) -> Any:
-    from bci_mtml.datasets.public.moabb_sets import find_data_set
+    from bci_mtml.datasets.moabb_sets import find_data_set
 
     title, dataset = find_data_set(name, request)
     if not set(_HANDS) <= set(dataset.event_id):
@@ -131,7 +131,7 @@ def _read_person(name: str, subject: str, request: Request, files: SourceFiles) 
     """By MOABB's own steps. Each trial names its run, as the metadata of its `mne.Epochs` do."""
     from moabb.paradigms import LeftRightImagery
 
-    from bci_mtml.datasets.public.moabb_sets import read_subject
+    from bci_mtml.datasets.moabb_sets import read_subject
     from bci_mtml.datasets.quiet import quiet_libraries
 
     dataset = _data_set(name, request)

@@ -15,12 +15,12 @@ from scipy import fft, signal
 from scipy.sparse.csgraph import connected_components
 
 from bci_mtml.datasets.channels import channel_keys, match_channels
-from bci_mtml.datasets.epoching.cutting import Recording, Unread, cut_at_cues
-from bci_mtml.datasets.epoching.joining import FileTrials, find_derivatives, join
-from bci_mtml.datasets.epoching.stretches import Marks, fill_in, frozen_samples, spans
+from bci_mtml.datasets.cutting import Recording, Unread, cut_at_cues
 from bci_mtml.datasets.events import NAME_EVENTS, cue_classes, events_found
+from bci_mtml.datasets.gathering import FileTrials, find_derivatives, join
 from bci_mtml.datasets.inputs import at_rate
 from bci_mtml.datasets.request import Request
+from bci_mtml.datasets.stretches import Marks, fill_in, frozen_samples, spans
 from bci_mtml.datasets.trials import UNLABELLED, Trials, rows_by
 from bci_mtml.datasets.units import MICROVOLTS_PER_VOLT
 from bci_mtml.decoder.channel_check import ChannelMap, tally

@@ -15,24 +15,21 @@ from bci_mtml.decoder.membership import Members
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.evaluation.baselines.adapters import PerSubject, Pooled
 from bci_mtml.evaluation.baselines.base import Baseline, CohortFeatures, Features, TargetModel
-from bci_mtml.evaluation.baselines.csp import TunedCSP
-from bci_mtml.evaluation.baselines.logistic import (
+from bci_mtml.evaluation.baselines.published import AtTrialsRate, AugmentedCovarianceSVM, FilterBankCSP, TunedCSP
+from bci_mtml.evaluation.baselines.tangent import (
+    LEML,
     BandLogistic,
+    Boosted,
+    Neighbours,
     PooledLogistic,
     RunCentredLogistic,
     SelfTrainedLogistic,
     logistic,
 )
-from bci_mtml.evaluation.baselines.neighbours import LEML, Boosted, Neighbours
-from bci_mtml.evaluation.baselines.published import AtTrialsRate, AugmentedCovarianceSVM, FilterBankCSP
 from bci_mtml.evaluation.baselines.transfer import MDWM, BandTransfer, Procrustes, WeightedTransfer
 from bci_mtml.kernel import KernelLearner, TraceSSIKDR
 from bci_mtml.utils.errors import InputError, warn
-from bci_mtml.utils.parameters import (
-    POSITIVE,
-    one_of,
-    whole_from,
-)
+from bci_mtml.utils.validation import POSITIVE, one_of, whole_from
 
 _BOOSTED_RANK = 8
 _KERNEL_RANK = 10

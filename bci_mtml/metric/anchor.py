@@ -9,8 +9,8 @@ from bci_mtml.metric.objective.losses import AllAnchors, NeighbourAnchors
 from bci_mtml.metric.objective.problem import Problem, Task
 from bci_mtml.metric.objective.triplets import Triplets, require_triplets
 from bci_mtml.metric.solvers.factored import solve_on_factors
-from bci_mtml.utils.parameters import NOT_NEGATIVE, one_of, whole_from
 from bci_mtml.utils.types import Array
+from bci_mtml.utils.validation import NOT_NEGATIVE, one_of, whole_from
 
 _N_NEAR = 5
 _N_FAR = 15

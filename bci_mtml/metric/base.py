@@ -20,12 +20,8 @@ from bci_mtml.metric.objective.geometry import GEOMETRIES
 from bci_mtml.metric.objective.problem import Solution
 from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.limits import check_memory
-from bci_mtml.utils.parameters import (
-    Allowed,
-    check_parameters,
-)
 from bci_mtml.utils.types import Array
-from bci_mtml.utils.validation import check_groups, group_name
+from bci_mtml.utils.validation import Allowed, check_groups, check_parameters, group_name
 
 Factors = tuple[Array, list[Array]]
 OUTPUTS = {"vectors", "spd"}

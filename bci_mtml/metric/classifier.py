@@ -22,14 +22,8 @@ from bci_mtml.metric.voting import (
     neighbour_votes,
     should_borrow,
 )
-from bci_mtml.utils.parameters import (
-    BOOLEAN,
-    check_parameters,
-    instance_of,
-    one_of,
-    whole_from,
-)
 from bci_mtml.utils.types import Array
+from bci_mtml.utils.validation import BOOLEAN, check_parameters, instance_of, one_of, whole_from
 
 
 class _HeadSettings(NamedTuple):

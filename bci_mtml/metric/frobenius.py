@@ -12,13 +12,8 @@ from bci_mtml.metric.objective.losses import LOSSES, Constraints, PairConstraint
 from bci_mtml.metric.objective.triplets import require_triplets
 from bci_mtml.metric.solvers.ridge import Block, RidgeProblem, solve_ridge
 from bci_mtml.utils.limits import check_memory
-from bci_mtml.utils.parameters import (
-    POSITIVE,
-    RANDOM_STATE,
-    one_of,
-    whole_from,
-)
 from bci_mtml.utils.types import Array
+from bci_mtml.utils.validation import POSITIVE, RANDOM_STATE, one_of, whole_from
 
 
 class FrobeniusMetric(MetricLearner):

@@ -8,12 +8,8 @@ from bci_mtml.metric.objective.geometry import GEOMETRIES, LINEAR_GEOMETRIES
 from bci_mtml.metric.objective.losses import ImpostorConstraints, hinge
 from bci_mtml.metric.objective.triplets import require_triplets
 from bci_mtml.metric.solvers.ridge import Block, RidgeProblem, solve_ridge
-from bci_mtml.utils.parameters import (
-    POSITIVE,
-    one_of,
-    whole_from,
-)
 from bci_mtml.utils.types import Array
+from bci_mtml.utils.validation import POSITIVE, one_of, whole_from
 
 
 class MultitaskLMNN(MetricLearner):

@@ -19,9 +19,8 @@ from bci_mtml.metric.objective.triplets import (
 from bci_mtml.metric.solvers.boosting import boost, boost_low_rank, boost_stagewise
 from bci_mtml.metric.solvers.factored import solve_on_factors
 from bci_mtml.utils.errors import InputError
-from bci_mtml.utils.parameters import NOT_NEGATIVE, POSITIVE, one_of, whole_from
 from bci_mtml.utils.types import Array
-from bci_mtml.utils.validation import group_name
+from bci_mtml.utils.validation import NOT_NEGATIVE, POSITIVE, group_name, one_of, whole_from
 
 
 class MultitaskMetric(MetricLearner):

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from bci_mtml.online.decoding.decision import Decision, ScoredTrial
-from bci_mtml.online.events import CommandEvent
+from bci_mtml.online.decision import CommandEvent, Decision, ScoredTrial
 from bci_mtml.utils.lazy import exports
 
 if TYPE_CHECKING:

@@ -15,12 +15,11 @@ from bci_mtml.datasets.channels import match_channels, present_channels
 from bci_mtml.datasets.montage import Montage
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.online import defaults
-from bci_mtml.online.decoding.adaptive_model import AdaptiveModel, CuedTrials, Reading
-from bci_mtml.online.decoding.commands import CommandRule, Selector, Streak
-from bci_mtml.online.decoding.decision import ChannelState, Decision, Fault, ScoredTrial
-from bci_mtml.online.decoding.windows import GapFinder, Windows
-from bci_mtml.online.events import CommandEvent, CommandTracker
+from bci_mtml.online.adaptive_model import AdaptiveModel, CuedTrials, Reading
+from bci_mtml.online.commands import CommandRule, Selector, Streak
+from bci_mtml.online.decision import ChannelState, CommandEvent, CommandTracker, Decision, Fault, ScoredTrial
 from bci_mtml.online.start_model import REST, Placing, check_rate, class_named, rest_class, start_model
+from bci_mtml.online.windows import GapFinder, Windows
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
 

@@ -15,10 +15,9 @@ from typing import Any
 
 from bci_mtml.datasets.channels import electrodes, is_eeg, match_channels
 from bci_mtml.datasets.electrodes import coverage_warning
+from bci_mtml.online.decision import HEARTBEAT_SECONDS, CommandEvent, Decision, Fault, ScoredTrial, Sink
 from bci_mtml.online.decoder import OnlineDecoder
-from bci_mtml.online.decoding.decision import Decision, Fault, ScoredTrial
 from bci_mtml.online.defaults import MAX_GAP, MAX_LAG, TIMEOUT
-from bci_mtml.online.events import HEARTBEAT_SECONDS, CommandEvent, Sink
 from bci_mtml.online.source import Clock, Cue, CueSource, Signal, SignalInfo, Source
 from bci_mtml.online.sources.reader import UNIT_SECONDS, SignalReader, joined
 from bci_mtml.online.start_model import Placing, StartModel, StoredModel, check_rate, rest_class

@@ -11,11 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from bci_mtml.datasets.channels import electrodes, is_eeg, match_channels, present_channels
 from bci_mtml.datasets.electrodes import Channels, check_channel_list, check_motor_cortex, placed
 from bci_mtml.datasets.montage import Montage, place_channels, read_montage
+from bci_mtml.datasets.physionet import CLASSES, DEFAULT_SUBJECTS
 from bci_mtml.datasets.preparation import Preparation
-from bci_mtml.datasets.public.physionet import CLASSES, DEFAULT_SUBJECTS
 from bci_mtml.decoder.cohort import DEFAULT_CLASSES
-from bci_mtml.decoder.multitask import MultitaskDecoder, is_public, load
-from bci_mtml.decoder.public import public_cohort
+from bci_mtml.decoder.multitask import MultitaskDecoder, is_public, load, public_cohort
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.validation import group_name
 

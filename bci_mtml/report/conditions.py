@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 
 from bci_mtml.report import answer, wording
 from bci_mtml.report.drawing import GREY, house_style, panels, variant_styles
-from bci_mtml.report.layout import lay_out
 from bci_mtml.report.results import DATA_SETS
 from bci_mtml.report.scores import scores_by_size
 from bci_mtml.report.statistics import ALPHA, ConditionScores, compare_conditions, smallest_p
+from bci_mtml.report.wording import lay_out
 
 MAX_PANELS = 8
 

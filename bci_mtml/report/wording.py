@@ -1,4 +1,7 @@
-"""Numbers and settings, worded the same way in the terminal, the figures and the page."""
+"""Numbers and settings, worded the same way in the terminal, the figures and the page.
+
+Columns of text, for the terminal.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,12 +9,15 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from bci_mtml.report.results import part_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from bci_mtml.report.scores import Scores
+
 
 SIZE_NAMES = {
     "train_ratio": "training ratio",
@@ -148,3 +154,16 @@ def data_name(settings: Mapping[str, Any]) -> str:
     parts = takewhile(lambda part: not {"{", "*", "?"} & set(part), PurePath(settings["data"]).parts)
     name = printable(PurePath(*parts).name or settings["data"])
     return f"{name} (simulated)" if settings["simulated"] and "simulated" not in name.lower() else name
+
+
+WIDTH = 110
+
+Column = list[str]
+
+
+def lay_out(names: Column, columns: list[Column]) -> list[str]:
+    """Each column begins with its title. Those that do not fit in `WIDTH` continue in a block below."""
+    titles, *rows = zip(*columns, strict=True)
+    table = pd.DataFrame(rows, index=names[1:], columns=pd.Index(titles, name=names[0]))
+    widths = [max(map(len, column)) + 1 for column in columns]  # pandas leaves only one space before a title
+    return [line.rstrip() for line in table.to_string(col_space=widths, line_width=WIDTH).splitlines()]

@@ -7,7 +7,7 @@ import pytest
 
 from bci_mtml import load
 from bci_mtml.cli.main import COMMANDS, main
-from bci_mtml.evaluation.baselines.neighbours import Neighbours
+from bci_mtml.evaluation.baselines.tangent import Neighbours
 from tests.cohorts import CHANNELS, early, simulate
 from tests.metric.problems import vector_tasks
 

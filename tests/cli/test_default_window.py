@@ -11,8 +11,8 @@ import pytest
 from bci_mtml import Cohort, InputError, MultitaskDecoder, evaluate, load
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import Preparation, load_trials
-from bci_mtml.datasets.public.physionet import PhysioNet
-from bci_mtml.evaluation.inputs.cohorts import read_cohort
+from bci_mtml.datasets.physionet import PhysioNet
+from bci_mtml.evaluation.cohorts import read_cohort
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 CHANNELS = ["C3", "Cz", "C4"]

@@ -8,8 +8,8 @@ import pytest
 
 from bci_mtml import MultitaskDecoder, report
 from bci_mtml.cli.main import main
-from bci_mtml.evaluation.inputs import cohorts
-from bci_mtml.evaluation.no_calibration import PEERS, tasks_of
+from bci_mtml.evaluation import cohorts
+from bci_mtml.evaluation.reproductions import PEERS, tasks_of
 from tests.evaluation.simulated import study
 
 

@@ -52,7 +52,7 @@ def test_a_brainflow_file_tells_its_board_by_its_columns_and_stamps(tmp_path, la
     "name", ["neuropawn_knight_imu", "brainbit", "notion_1", "crown", "brainalive", "muse_s_athena", "pieeg", "galea"]
 )
 def test_a_boards_layout_is_brainflows_description(tmp_path, name):
-    from bci_mtml.online.sources.boards import find_board
+    from bci_mtml.online.sources.brainflow import find_board
 
     board = find_board(name)
     eeg, markers = files.signal(len(board.eeg_rows), int(board.sfreq))

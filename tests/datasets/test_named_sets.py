@@ -16,9 +16,9 @@ from moabb.datasets.bnci import base as bnci
 from moabb.datasets.bnci import bnci_2014
 from moabb.paradigms import MotorImagery
 
-from bci_mtml.datasets import BCICompetitionIIIa, Preparation, load_trials
-from bci_mtml.datasets.public import competition_iiia, downloads
-from bci_mtml.datasets.public.moabb_sets import checked_downloads, listed_locally
+from bci_mtml.datasets import BCICompetitionIIIa, Preparation, downloads, load_trials
+from bci_mtml.datasets import moabb_sets as competition_iiia
+from bci_mtml.datasets.moabb_sets import checked_downloads, listed_locally
 from bci_mtml.utils.errors import InputError
 from tests.datasets import eeg_files
 from tests.datasets.eeg_files import CLASSES, assert_bursts

@@ -6,8 +6,7 @@ import mne
 import numpy as np
 import pytest
 
-from bci_mtml.datasets import load_trials
-from bci_mtml.datasets.epoching import cutting
+from bci_mtml.datasets import cutting, load_trials
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import MEMORY_VARIABLE
 from tests.datasets.eeg_files import save, small_raw, write_gdf

@@ -10,7 +10,7 @@ from scipy import signal
 from scipy.io import savemat
 
 from bci_mtml.datasets import UNLABELLED, load_trials
-from bci_mtml.datasets.epoching.cutting import _band_pass
+from bci_mtml.datasets.cutting import _band_pass
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.datasets.preparation import CausalFilter, Preparation
 from bci_mtml.utils.errors import InputError

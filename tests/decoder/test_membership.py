@@ -8,7 +8,7 @@ from scipy import signal
 
 from bci_mtml.datasets import Preparation, Trials, load_trials
 from bci_mtml.datasets.electrodes import cap_map
-from bci_mtml.datasets.public.physionet import CLASSES, PhysioNet
+from bci_mtml.datasets.physionet import CLASSES, PhysioNet
 from bci_mtml.decoder.membership import Signature, is_recognisable, recognised
 from tests.cohorts import CHANNELS, covariances, simulate
 

@@ -5,7 +5,7 @@ import pytest
 
 from bci_mtml import MultitaskDecoder, public_cohort
 from bci_mtml.datasets import Preparation
-from bci_mtml.datasets.public import physionet as source
+from bci_mtml.datasets import physionet as source
 from bci_mtml.decoder.summary import PACKAGED, packaged, rebuilt
 
 EIGHT = ["Pz", "FC3", "FC4", "C3", "Cz", "C4", "CP3", "CP4"]

@@ -16,15 +16,13 @@ from sklearn.gaussian_process.kernels import DotProduct
 from sklearn.linear_model import Ridge
 
 from bci_mtml import MultitaskDecoder
-from bci_mtml.decoder import subject_fit
+from bci_mtml.decoder import fitting as subject_fit
 from bci_mtml.decoder.covariances import band_covariances
+from bci_mtml.decoder.fitting import SubjectData, _ridge_head
 from bci_mtml.decoder.head import fit_head, noise_covariance, targets_of
-from bci_mtml.decoder.hyperparameters import Hyperparameters
 from bci_mtml.decoder.learner import mean_beyond_boundary
-from bci_mtml.decoder.metric import Embedding
+from bci_mtml.decoder.model import Embedding, Hyperparameters
 from bci_mtml.decoder.recentring import SHRINKAGE, Centre
-from bci_mtml.decoder.shared_fit import _ridge_head
-from bci_mtml.decoder.subject_fit import SubjectData
 from bci_mtml.utils.spd import joined, split, to_matrices
 from tests.cohorts import CLASSES, covariances, simulate
 

@@ -14,7 +14,7 @@ from sklearn.base import clone
 from bci_mtml import Cohort, InputError, public_cohort
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import Preparation, load_trials
-from bci_mtml.datasets.public import physionet as source
+from bci_mtml.datasets import physionet as source
 
 EIGHT = ["Pz", "FC3", "FC4", "C3", "Cz", "C4", "CP3", "CP4"]
 MU = Preparation(band=(7, 14))  # a band that the package does not hold

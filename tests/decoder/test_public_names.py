@@ -15,7 +15,7 @@ FILES = [TESTS / "cohorts.py"] + [
     path for path in sorted((TESTS / "decoder").glob("*.py")) if path.name not in (*OF_THE_DESIGN, Path(__file__).name)
 ]
 # The command, the list of all methods, and the source whose server the download tests stand in for.
-ALLOWED = {"bci_mtml.cli.main.main", "bci_mtml.evaluation.registry.METHODS", "bci_mtml.datasets.public.physionet"}
+ALLOWED = {"bci_mtml.cli.main.main", "bci_mtml.evaluation.registry.METHODS", "bci_mtml.datasets.physionet"}
 
 
 def public_names():

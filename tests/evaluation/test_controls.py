@@ -8,7 +8,7 @@ import pytest
 from scipy import signal, stats
 
 from bci_mtml.cli.main import main
-from bci_mtml.datasets.epoching.cutting import Recording, Unread
+from bci_mtml.datasets.cutting import Recording, Unread
 from bci_mtml.datasets.loading import list_unread
 from bci_mtml.datasets.request import Request
 from bci_mtml.evaluation.controls import CONTROLS, auc_bound, check

@@ -17,8 +17,8 @@ from bci_mtml import InputError, evaluate
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import load_trials
 from bci_mtml.evaluation.main import Design
-from bci_mtml.evaluation.running.store import open_store
-from bci_mtml.evaluation.running.workers import Attempt
+from bci_mtml.evaluation.runner import open_store
+from bci_mtml.evaluation.workers import Attempt
 from benchmarks.accuracy import summarise
 from tests.evaluation.user_files import write_cohort
 

@@ -12,9 +12,9 @@ from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.trials import Trials
 from bci_mtml.decoder.recentring import Centre
 from bci_mtml.evaluation import protocols
+from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.registry import BASELINES, DEFAULT_METHODS, METHODS
-from bci_mtml.evaluation.studies.eeg_study import EEGStudy
-from bci_mtml.evaluation.studies.split_runner import SplitRunner
+from bci_mtml.evaluation.split_runner import SplitRunner
 from tests.cohorts import covariances, simulate
 
 X, y, who = simulate(subjects=3, trials=72, channels=5)

@@ -19,7 +19,10 @@ from bci_mtml.datasets.demo import ELECTRODES  # noqa: E402
 from bci_mtml.datasets.preparation import Preparation  # noqa: E402
 from bci_mtml.datasets.trials import Trials  # noqa: E402
 from bci_mtml.online.live.scheduler import ScheduledRun  # noqa: E402
-from bci_mtml.online.sources.simulated import SimulatedSubject, simulated_trials  # noqa: E402
+from bci_mtml.online.sources.simulated import (
+    SimulatedSubject,  # noqa: E402
+    simulated_trials,
+)
 from tests.fakes import Lab  # noqa: E402
 from tests.live.stand_in import HANDS, StandIn  # noqa: E402
 

@@ -9,7 +9,10 @@ from bci_mtml import InputError
 
 aiohttp = pytest.importorskip("aiohttp")
 
-from bci_mtml.online.live.server import Tab, serving  # noqa: E402
+from bci_mtml.online.live.server import (  # noqa: E402
+    Tab,
+    serving,
+)
 
 
 class Echo:

@@ -14,11 +14,17 @@ from hypothesis import strategies as st
 
 from bci_mtml.cli.main import main
 from bci_mtml.online import OnlineDecoder
-from bci_mtml.online.decoding.windows import GapFinder
 from bci_mtml.online.source import SourceAbsent, SystemClock
-from bci_mtml.online.sources.boards import find_board, input_params, list_boards, parse_board_options
-from bci_mtml.online.sources.brainflow import BrainFlowSource, PlaybackEnded
+from bci_mtml.online.sources.brainflow import (
+    BrainFlowSource,
+    PlaybackEnded,
+    find_board,
+    input_params,
+    list_boards,
+    parse_board_options,
+)
 from bci_mtml.online.sources.reader import EvenStamps
+from bci_mtml.online.windows import GapFinder
 from bci_mtml.utils.errors import InputError
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")

@@ -13,8 +13,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 from bci_mtml import InputError
-from bci_mtml.online.decoding.commands import CommandRule, Selector, SequentialTest
-from bci_mtml.online.decoding.rest_level import RestLevel
+from bci_mtml.online.commands import CommandRule, RestLevel, Selector, SequentialTest
 
 STEP = 0.125
 CLASSES = ("rest", "L", "R")

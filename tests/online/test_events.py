@@ -145,7 +145,9 @@ def test_live_takes_a_board_and_sends_too(model_file, recording, lab, receiver, 
     target, received = receiver
     asked = []
     amplifier = lab.play(recording, 30)
-    monkeypatch.setattr("bci_mtml.online.parts.BrainFlowSource", lambda *given: asked.append(given[:2]) or amplifier)
+    monkeypatch.setattr(
+        "bci_mtml.online.listening.BrainFlowSource", lambda *given: asked.append(given[:2]) or amplifier
+    )
     words = [model_file, "--board", "cyton", "--board-option", "serial_port=COM3", "--threshold", "0"]
     with open_page(_parser("live").parse_args(["live", *words, "--send", target, "--out", str(tmp_path)])) as page:
         while lab.clock.now() < START + 5:

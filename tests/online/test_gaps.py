@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bci_mtml.online import OnlineDecoder
-from bci_mtml.online.decoding.windows import GapFinder
+from bci_mtml.online.windows import GapFinder
 
 SFREQ = 128
 

@@ -5,7 +5,7 @@ import pytest
 
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.online.source import Chunk, SignalInfo
-from bci_mtml.online.sources.markers import MarkerCues
+from bci_mtml.online.sources.reader import MarkerCues
 from tests.fakes import FakeClock
 
 MARKER_FORMS = {

@@ -6,8 +6,9 @@ import pytest
 from bci_mtml import InputError, public_cohort
 from bci_mtml.datasets import Preparation
 from bci_mtml.datasets.montage import read_montage
-from bci_mtml.datasets.public.physionet import PhysioNet
-from bci_mtml.online import OnlineDecoder, parts
+from bci_mtml.datasets.physionet import PhysioNet
+from bci_mtml.online import OnlineDecoder
+from bci_mtml.online import listening as parts
 from bci_mtml.online.pipeline import Pipeline
 from bci_mtml.online.source import SignalInfo
 from bci_mtml.online.start_model import start_model

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 from bci_mtml import InputError, load
-from bci_mtml.online import OnlineDecoder, parts
+from bci_mtml.online import OnlineDecoder
+from bci_mtml.online import listening as parts
 from bci_mtml.online.source import SourceAbsent
-from bci_mtml.online.sources.markers import MarkerCues
+from bci_mtml.online.sources.reader import MarkerCues
 
 lsl = pytest.importorskip("mne_lsl.lsl")
 pytestmark = pytest.mark.slow

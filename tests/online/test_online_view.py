@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from bci_mtml.online import Decision, OnlineDecoder
-from bci_mtml.online.decoding.decision import Fault
-from bci_mtml.online.sinks.logs import StatusLog
-from bci_mtml.online.sinks.terminal import TerminalView
+from bci_mtml.online.decision import Fault
+from bci_mtml.online.sinks.logs import StatusLog, TerminalView
 from bci_mtml.online.source import Cue
 
 

@@ -11,7 +11,7 @@ from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.online import OnlineDecoder, listen
-from bci_mtml.online.decoding.commands import Streak
+from bci_mtml.online.commands import Streak
 from bci_mtml.online.sources.simulated import SimulatedSubject, simulated_trials
 from bci_mtml.online.start_model import StoredModel
 

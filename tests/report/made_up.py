@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from bci_mtml.evaluation.running.store import as_table
-from bci_mtml.evaluation.running.workers import Attempt
+from bci_mtml.evaluation.runner import as_table
+from bci_mtml.evaluation.workers import Attempt
 from bci_mtml.report.results import COLUMNS
 
 CHANNELS = ("Fz", "FC3", "FC4", "C5", "EEG C3-REF", "cz..", "C4", "C6", "CP3", "CP4", "Pz")

@@ -5,11 +5,10 @@ import re
 import pytest
 
 from bci_mtml.report import across, answer
-from bci_mtml.report.no_calibration import lead_table, lead_text
 from bci_mtml.report.page import write_report
 from bci_mtml.report.scores import scores_by_size
 from bci_mtml.report.statistics import meta_analysis
-from bci_mtml.report.table import summary_table
+from bci_mtml.report.table import lead_table, lead_text, summary_table
 from tests.report.made_up import SETTINGS, alone, results
 
 SKILL = {("mtml", None): 0.1, ("ts-lr-pooled", None): 0.05, ("mine", None): 0}

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from bci_mtml.evaluation.registry import METHODS
-from bci_mtml.evaluation.studies.vector_study import VECTOR_METHODS
+from bci_mtml.evaluation.vector_study import VECTOR_METHODS
 from bci_mtml.report.curves import confusion_figure, rank_figure, session_figure, size_figure
 from bci_mtml.report.drawing import method_styles
 from bci_mtml.report.patterns import pattern_figures

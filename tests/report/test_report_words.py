@@ -1,9 +1,9 @@
 import pytest
 
 from bci_mtml.report import answer
-from bci_mtml.report.layout import WIDTH
 from bci_mtml.report.scores import scores_by_size
 from bci_mtml.report.table import summary_table
+from bci_mtml.report.wording import WIDTH
 from tests.report.made_up import SETTINGS, alone, results
 
 

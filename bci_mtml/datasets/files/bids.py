@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 import mne_bids
 import pandas as pd
 
-from bci_mtml.datasets.files.entries import Entry, in_recording_order
+from bci_mtml.datasets.files.layout import Entry, in_recording_order
 from bci_mtml.datasets.formats.sidecars import table_rows
 from bci_mtml.datasets.names import natural_key
 from bci_mtml.utils.errors import InputError

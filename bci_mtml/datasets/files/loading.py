@@ -14,16 +14,14 @@ import numpy as np
 from tqdm import tqdm
 
 from bci_mtml.datasets.cache import SourceFiles
-from bci_mtml.datasets.epoching.cutting import Recording, Unread
-from bci_mtml.datasets.epoching.gathering import cut_runs
-from bci_mtml.datasets.epoching.joining import join
+from bci_mtml.datasets.cutting import Recording, Unread
 from bci_mtml.datasets.events import cue_classes
-from bci_mtml.datasets.files.entries import GROUPS, Entry
+from bci_mtml.datasets.files.layout import GROUPS, Entry
 from bci_mtml.datasets.files.listing import Listing
 from bci_mtml.datasets.files.npz import load_archives
 from bci_mtml.datasets.files.recordings import companions, read_signal
-from bci_mtml.datasets.formats.named_columns import is_synthetic
-from bci_mtml.datasets.formats.text_tables import read_header
+from bci_mtml.datasets.formats.text_tables import is_synthetic, read_header
+from bci_mtml.datasets.gathering import cut_runs, join
 from bci_mtml.datasets.inputs import metadata_conditions, metadata_groups
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request

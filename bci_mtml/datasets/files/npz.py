@@ -8,14 +8,14 @@ import numpy as np
 
 from bci_mtml.datasets.channels import channel_key, is_eeg, match_channels, present_channels
 from bci_mtml.datasets.electrodes import layout_positions
-from bci_mtml.datasets.epoching.joining import FileTrials, join
-from bci_mtml.datasets.epoching.stretches import frozen_samples
-from bci_mtml.datasets.files.entries import GROUPS, Entry
+from bci_mtml.datasets.files.layout import GROUPS, Entry
+from bci_mtml.datasets.gathering import FileTrials, join
 from bci_mtml.datasets.inputs import in_metres
 from bci_mtml.datasets.montage import Montage, place_channels
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.preparation import resampled
 from bci_mtml.datasets.request import UNUSED_CHANNEL, Request, check_name_count
+from bci_mtml.datasets.stretches import frozen_samples
 from bci_mtml.datasets.trials import UNLABELLED, Place, Trials, conditions_among
 from bci_mtml.datasets.units import MICROVOLTS_PER_VOLT, is_in_volts
 from bci_mtml.utils.errors import InputError

@@ -17,18 +17,19 @@ from bci_mtml.datasets.events import GDF_HIDDEN_CUE
 from bci_mtml.datasets.files.search import header_of
 from bci_mtml.datasets.formats import edf, text_tables
 from bci_mtml.datasets.formats.bci2000 import is_bci2000, open_bci2000
-from bci_mtml.datasets.formats.brainvision import brainvision_parts, open_brainvision
-from bci_mtml.datasets.formats.competition import (
+from bci_mtml.datasets.formats.repairs import (
+    brainvision_parts,
+    check_size,
     competition_names,
     fill_in_missing,
     label_candidates,
     merge_labels,
+    open_brainvision,
     read_labels,
 )
-from bci_mtml.datasets.formats.named_columns import open_table
 from bci_mtml.datasets.formats.sidecars import apply_channels, apply_events, electrode_positions, sidecar
+from bci_mtml.datasets.formats.text_tables import open_table
 from bci_mtml.datasets.formats.timeline import annotate_triggers, triggers_of
-from bci_mtml.datasets.formats.truncation import check_size
 from bci_mtml.datasets.formats.xdf import open_xdf
 from bci_mtml.datasets.inputs import eeg_channels, fif_text
 from bci_mtml.datasets.montage import Montage, place_channels

@@ -31,7 +31,7 @@ def open_bci2000(path: Path) -> "mne.io.BaseRaw":
     """In volts, with the first of the cues' states that is in use as its trigger channel."""
     import mne
 
-    from bci_mtml.datasets.formats.truncation import truncated  # it loads MNE
+    from bci_mtml.datasets.formats.repairs import truncated  # it loads MNE
 
     check_memory(12 * path.stat().st_size, f"{path}: its samples", "Split the recording.")
     with path.open("rb") as file:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bci_mtml.datasets.channels import is_stimulus
-from bci_mtml.datasets.epoching.stretches import overlapping, spans
 from bci_mtml.datasets.events import GDF_CUES, PAUSE, TriggerLine, find_event, is_event, marker_text, resumptions
+from bci_mtml.datasets.stretches import overlapping, spans
 from bci_mtml.datasets.units import MICROVOLTS_PER_VOLT
 from bci_mtml.utils.types import Array
 

@@ -19,7 +19,7 @@ from bci_mtml.evaluation.baselines.base import (
     TargetModel,
     choose,
 )
-from bci_mtml.evaluation.baselines.logistic import BandLogistic, logistic
+from bci_mtml.evaluation.baselines.tangent import BandLogistic, logistic
 from bci_mtml.utils.errors import ignoring
 from bci_mtml.utils.spd import map_eigenvalues, to_vectors
 from bci_mtml.utils.types import Array

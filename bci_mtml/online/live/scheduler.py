@@ -10,12 +10,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from bci_mtml.online.decoding.decision import ScoredTrial
+from bci_mtml.online.decision import ScoredTrial
 from bci_mtml.online.live.session_log import SessionLog
 from bci_mtml.online.live.summary import Score
 from bci_mtml.online.pipeline import Observer, Pipeline, State
 from bci_mtml.online.source import Cue, Marker
-from bci_mtml.online.sources.markers import MarkerCues
+from bci_mtml.online.sources.reader import MarkerCues
 from bci_mtml.utils.errors import InputError
 
 _Phase = Literal["pause", "fixation", "cue", "imagery", "done"]

@@ -21,8 +21,8 @@ from datetime import date
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
+from bci_mtml.online.decision import Decision
 from bci_mtml.online.decoder import OnlineDecoder
-from bci_mtml.online.decoding.decision import Decision
 from bci_mtml.online.live.summary import Score, Target
 from bci_mtml.online.sinks.logs import JsonLines
 from bci_mtml.online.sinks.recorder import Recorder, write_json

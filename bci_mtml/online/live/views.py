@@ -11,7 +11,7 @@ import numpy as np
 from bci_mtml.datasets.channels import channel_key, electrodes, is_eeg
 from bci_mtml.datasets.electrodes import coverage_warning
 from bci_mtml.datasets.preparation import CausalFilter, Preparation
-from bci_mtml.online.decoding.decision import Decision, Fault
+from bci_mtml.online.decision import Decision, Fault
 from bci_mtml.online.live.scheduler import LIMITS, LOST, CueScheduler, Plan, Run
 from bci_mtml.online.live.session_log import SessionLog
 from bci_mtml.online.live.summary import progress, summarise

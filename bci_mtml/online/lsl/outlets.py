@@ -12,10 +12,10 @@ from mne_lsl.lsl import StreamInfo, StreamOutlet
 
 from bci_mtml.datasets.events import is_event
 from bci_mtml.datasets.units import MICROVOLTS_PER_VOLT
+from bci_mtml.online.decision import Decision
 from bci_mtml.online.decoder import OnlineDecoder
-from bci_mtml.online.decoding.decision import Decision
 from bci_mtml.online.pipeline import Observer
-from bci_mtml.online.sources.markers import markers_name
+from bci_mtml.online.sources.reader import markers_name
 
 FORMAT_VERSION = 1  # of all three streams
 

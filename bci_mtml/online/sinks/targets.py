@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from bci_mtml.online.events import EVENT_FORMAT, CommandEvent
+from bci_mtml.online.decision import EVENT_FORMAT, CommandEvent
 from bci_mtml.utils.errors import InputError, import_extra
 from bci_mtml.utils.validation import group_name
 

@@ -11,7 +11,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 
-from bci_mtml.datasets.vectors import is_vector_source, load_vectors, public_sets
+from bci_mtml.datasets import vectors as public_sets
+from bci_mtml.datasets.vectors import is_vector_source, load_vectors
 from bci_mtml.utils.errors import InputError
 
 RNG = np.random.default_rng(0)

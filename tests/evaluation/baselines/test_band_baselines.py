@@ -11,9 +11,9 @@ from scipy import signal
 from bci_mtml import InputError, ReferenceDecoder, evaluate
 from bci_mtml.datasets import Trials
 from bci_mtml.evaluation.baselines.base import BandFeatures
+from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.registry import DEFAULT_METHODS
-from bci_mtml.evaluation.running.store import claim, earlier_default_methods
-from bci_mtml.evaluation.studies.eeg_study import EEGStudy
+from bci_mtml.evaluation.runner import claim, earlier_default_methods
 from tests.cohorts import covariances
 
 RATE = 100.0

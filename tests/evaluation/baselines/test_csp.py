@@ -5,7 +5,7 @@ import pytest
 from pyriemann.geometry.ajd import ajd_pham
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from bci_mtml.evaluation.baselines.csp import TunedCSP, diagonalise, nested_lda
+from bci_mtml.evaluation.baselines.published import TunedCSP, diagonalise, nested_lda
 
 pytestmark = pytest.mark.filterwarnings("error")
 

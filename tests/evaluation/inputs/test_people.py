@@ -9,8 +9,7 @@ from scipy import signal, stats
 
 from bci_mtml import InputError, evaluate
 from bci_mtml.datasets import Preparation, load_trials
-from bci_mtml.evaluation.inputs.cohorts import Cohorts
-from bci_mtml.evaluation.inputs.people import persons_of
+from bci_mtml.evaluation.cohorts import Cohorts, persons_of
 from bci_mtml.report.scores import scores_by_size
 from bci_mtml.report.statistics import meta_analysis
 from tests.cohorts import CHANNELS

@@ -11,10 +11,9 @@ from sklearn.pipeline import make_pipeline
 
 from bci_mtml import Cohort, InputError, MultitaskDecoder, ReferenceDecoder, kernel, metric, subject_scorer
 from bci_mtml.datasets import Preparation, load_trials
-from bci_mtml.evaluation.methods.user_code import Fingerprint
-from bci_mtml.evaluation.running.store import claim, digest
-from bci_mtml.evaluation.studies.eeg_study import EEGStudy
-from bci_mtml.evaluation.user_errors import is_users_file
+from bci_mtml.evaluation.eeg_study import EEGStudy
+from bci_mtml.evaluation.runner import claim, digest
+from bci_mtml.evaluation.user_code import Fingerprint, is_users_file
 
 TRIALS = load_trials(Path(__file__).parents[2] / "stored/simulated-cohort.npz")
 # As commit 13f2741 computed them.

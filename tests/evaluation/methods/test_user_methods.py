@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 from bci_mtml import InputError, MultitaskDecoder, ReferenceDecoder, evaluate
 from bci_mtml.cli.main import main
-from bci_mtml.evaluation.methods.method_names import named_methods
+from bci_mtml.evaluation.methods import named_methods
 from bci_mtml.evaluation.registry import METHODS
 from tests.evaluation.user_files import rows_of, write_cohort
 

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 from bci_mtml import SignalWarning, evaluate
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import load_trials
-from bci_mtml.evaluation.running.runner import run_study
+from bci_mtml.evaluation.runner import run_study
 from tests.evaluation.running.toy_study import ToyStudy
 from tests.evaluation.user_files import rows_of
 

@@ -14,8 +14,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from bci_mtml.cli.run_options import showing_elapsed_time
-from bci_mtml.evaluation.running.runner import run_study
-from bci_mtml.evaluation.running.store import open_store, read_versions
+from bci_mtml.evaluation.runner import open_store, read_versions, run_study
 from bci_mtml.report.results import COLUMNS, DETAILS
 from bci_mtml.utils.errors import InputError
 from tests.evaluation.running.toy_study import ToyStudy, wait_for

@@ -13,8 +13,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import bci_mtml
-from bci_mtml.evaluation.running import workers
-from bci_mtml.evaluation.running.runner import run_study
+from bci_mtml.evaluation import workers
+from bci_mtml.evaluation.runner import run_study
 from bci_mtml.utils.errors import InputError
 from tests.evaluation.running.dask_command import run_dask
 from tests.evaluation.running.toy_study import ToyStudy, wait_for

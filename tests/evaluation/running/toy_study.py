@@ -94,7 +94,7 @@ class SlowToEnd:
 
 
 if __name__ == "__main__":
-    from bci_mtml.evaluation.running.runner import run_study
+    from bci_mtml.evaluation.runner import run_study
 
     study = ToyStudy(Path(sys.argv[1]))
     study.cargo = SlowToEnd()

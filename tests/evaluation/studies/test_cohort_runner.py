@@ -9,11 +9,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from bci_mtml import Cohort, InputError, MultitaskDecoder, ReferenceDecoder, evaluate
-from bci_mtml.evaluation import protocols
-from bci_mtml.evaluation.inputs import cohorts
-from bci_mtml.evaluation.methods.method_names import named_methods
+from bci_mtml.evaluation import cohorts, protocols
+from bci_mtml.evaluation.eeg_study import EEGStudy
+from bci_mtml.evaluation.methods import named_methods
 from bci_mtml.evaluation.registry import METHODS
-from bci_mtml.evaluation.studies.eeg_study import EEGStudy
 from tests.evaluation.simulated import study
 
 DATA, COHORT = study(0, 2), study(1, 3, "cohort")

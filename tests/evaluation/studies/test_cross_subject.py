@@ -17,8 +17,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 from bci_mtml import MultitaskDecoder, evaluate
 from bci_mtml.datasets.trials import Trials
-from bci_mtml.evaluation.inputs.people import euclidean_aligned
-from bci_mtml.evaluation.studies.eeg_study import EEGStudy
+from bci_mtml.evaluation.cohorts import euclidean_aligned
+from bci_mtml.evaluation.eeg_study import EEGStudy
 from tests.evaluation.simulated import as_covariances, study
 
 DATA = study()

@@ -15,10 +15,10 @@ from sklearn.pipeline import make_pipeline
 from bci_mtml import Cohort, InputError, MultitaskDecoder, evaluate, public_cohort
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import Preparation, Trials, demo, load_trials
+from bci_mtml.evaluation import cohorts
 from bci_mtml.evaluation.baselines.adapters import for_unseen_subject
-from bci_mtml.evaluation.inputs import cohorts
+from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.registry import METHODS
-from bci_mtml.evaluation.studies.eeg_study import EEGStudy
 from tests.cohorts import CHANNELS, covariances, simulate
 from tests.evaluation.user_files import write_cohort
 

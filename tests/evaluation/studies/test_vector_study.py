@@ -7,7 +7,7 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from bci_mtml.datasets.vectors import VectorTasks, load_vectors
-from bci_mtml.evaluation.studies.vector_study import VECTOR_METHODS, VectorStudy, prepared_split, training_mask
+from bci_mtml.evaluation.vector_study import VECTOR_METHODS, VectorStudy, prepared_split, training_mask
 from bci_mtml.metric import MultitaskMetricClassifier
 from bci_mtml.report.results import COLUMNS, DETAILS
 from bci_mtml.utils.errors import InputError

@@ -1,1 +1,0 @@
-"""Public EEG data sets, which are asked for by name and downloaded."""

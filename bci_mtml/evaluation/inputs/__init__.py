@@ -1,1 +1,0 @@
-"""What is evaluated: data sets, their conditions and cohorts, and who is who among them."""

@@ -1,1 +1,0 @@
-"""What is compared: our methods by name and users' estimators, each with a name and a fingerprint."""
