@@ -20,7 +20,7 @@ from bci_mtml import MultitaskDecoder, SignalWarning
 from bci_mtml.online import OnlineDecoder
 from bci_mtml.online.commands import CommandRule, Selector
 from bci_mtml.online.defaults import FALSE_ACTIVATIONS, SMOOTHING, STEP, THRESHOLD
-from bci_mtml.online.sources.simulated import DECODER_SETTINGS, SimulatedCohort, SimulatedSubject
+from bci_mtml.online.simulated import DECODER_SETTINGS, SimulatedCohort, SimulatedSubject
 from bci_mtml.utils.types import Array
 from benchmarks.online import CAUSAL, COMMANDS, RUNS, SFREQ, WITH_REST, cohorts, load_runs, recording, rotations
 

@@ -65,10 +65,10 @@ def open_page(args: argparse.Namespace) -> Iterator["Page"]:
     from bci_mtml.online.live.page import Page
     from bci_mtml.online.live.scheduler import CueScheduler
     from bci_mtml.online.live.session_log import MODEL, POSITIONS, SessionLog
-    from bci_mtml.online.sinks.logs import StatusLog
-    from bci_mtml.online.sinks.recorder import ModelSaver, Recorder
-    from bci_mtml.online.sources.reader import MarkerCues
-    from bci_mtml.online.sources.simulated import SimulatedSource, SimulatedSubject
+    from bci_mtml.online.logs import StatusLog
+    from bci_mtml.online.reader import MarkerCues
+    from bci_mtml.online.recorder import ModelSaver, Recorder
+    from bci_mtml.online.simulated import SimulatedSource, SimulatedSubject
 
     events = parse_events(args.events) if args.events else None
     with ExitStack() as stack:
@@ -100,7 +100,7 @@ def open_page(args: argparse.Namespace) -> Iterator["Page"]:
 def _pipeline(
     args: argparse.Namespace, personal: Path, events: dict[str, str] | None, rest_seconds: float | None
 ) -> "Pipeline":
-    from bci_mtml.online.sources.simulated import DECODER_SETTINGS, SimulatedCohort
+    from bci_mtml.online.simulated import DECODER_SETTINGS, SimulatedCohort
     from bci_mtml.online.start_model import start_model
 
     is_simulated = args.demo and not args.model

@@ -34,8 +34,8 @@ def run(args: argparse.Namespace) -> None:
     from bci_mtml.datasets.files.loading import is_simulated
     from bci_mtml.datasets.files.recordings import keep_eeg, read_recording
     from bci_mtml.datasets.request import Request
-    from bci_mtml.online.lsl.outlets import Player
-    from bci_mtml.online.sources.reader import markers_name
+    from bci_mtml.online.lsl import Player
+    from bci_mtml.online.reader import markers_name
 
     is_demo = args.recording.casefold() == "demo"
     request = Request.of(

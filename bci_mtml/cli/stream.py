@@ -57,9 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from bci_mtml.online import listening as parts
     from bci_mtml.online.listening import deferred_signals, events_of
-    from bci_mtml.online.sinks.logs import StatusLog
-    from bci_mtml.online.sinks.recorder import ModelSaver, Recorder
-    from bci_mtml.online.sources.reader import MarkerCues, markers_name
+    from bci_mtml.online.logs import StatusLog
+    from bci_mtml.online.reader import MarkerCues, markers_name
+    from bci_mtml.online.recorder import ModelSaver, Recorder
     from bci_mtml.online.start_model import start_model
 
     events = parse_events(args.events) if args.events else None
@@ -110,7 +110,7 @@ def _check_paths(args: argparse.Namespace) -> None:
 
 def _displays(args: argparse.Namespace, stack: ExitStack) -> "list[Observer]":
     """The view needs the terminal to itself, so it gives way to JSON lines that may end up there."""
-    from bci_mtml.online.sinks.logs import JsonLines, TerminalView
+    from bci_mtml.online.logs import JsonLines, TerminalView
 
     lines: TextIO = sys.stdout
     if to_file := args.out not in (None, "-"):

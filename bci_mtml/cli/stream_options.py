@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from bci_mtml.cli.data_options import MONTAGE_HELP, comma_list
 from bci_mtml.cli.models import add_public_options
 from bci_mtml.online.defaults import FALSE_ACTIVATIONS, MAX_GAP, THRESHOLD, TIMEOUT
-from bci_mtml.online.sinks.targets import TARGET_HELP
+from bci_mtml.online.targets import TARGET_HELP
 from bci_mtml.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def pipeline_from(
 
 def source_from(args: argparse.Namespace, clock: "Clock") -> "Source | None":
     from bci_mtml.online import listening as parts
-    from bci_mtml.online.sources.brainflow import parse_board_options
+    from bci_mtml.online.boards import parse_board_options
 
     if args.board_option and args.board is None:
         raise InputError("--board-option needs --board, the name of a BrainFlow board.")

@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bci_mtml.decoder.multitask import MultitaskDecoder
+from bci_mtml.online.boards import BrainFlowSource
 from bci_mtml.online.decision import CommandEvent
 from bci_mtml.online.defaults import POLL_SECONDS
+from bci_mtml.online.logs import StatusLog
 from bci_mtml.online.pipeline import Observer, Pipeline
-from bci_mtml.online.sinks.logs import StatusLog
-from bci_mtml.online.sinks.targets import open_target
-from bci_mtml.online.source import Clock, Source, SystemClock
-from bci_mtml.online.sources.brainflow import BrainFlowSource
+from bci_mtml.online.source import Clock, Source
 from bci_mtml.online.start_model import class_named, start_model
+from bci_mtml.online.targets import open_target
 from bci_mtml.utils.errors import InputError
 
 if TYPE_CHECKING:
-    from bci_mtml.online.lsl.outlets import Outlets
+    from bci_mtml.online.lsl import Outlets
 
 
 def has_lsl() -> bool:
@@ -33,7 +33,7 @@ def has_lsl() -> bool:
 def default_clock() -> Clock:
     """LSL's where there is LSL, since other programs compare its time stamps."""
     if not has_lsl():
-        return SystemClock()
+        return Clock()
     from bci_mtml.online.lsl import LslClock
 
     return LslClock()
@@ -46,7 +46,7 @@ def open_source(stream: str | None, board: str | None, options: Mapping[str, obj
 
 
 def lsl_source(name: str, is_markers: bool = False) -> Source:
-    from bci_mtml.online.lsl.source import LslSource
+    from bci_mtml.online.lsl import LslSource
 
     return LslSource(name, is_markers)
 
@@ -54,7 +54,7 @@ def lsl_source(name: str, is_markers: bool = False) -> Source:
 def lsl_outlets(name: str, has_cues: bool = False) -> "Outlets | None":
     if not has_lsl():
         return None
-    from bci_mtml.online.lsl.outlets import Outlets
+    from bci_mtml.online.lsl import Outlets
 
     return Outlets(name, has_cues)
 
@@ -62,7 +62,7 @@ def lsl_outlets(name: str, has_cues: bool = False) -> "Outlets | None":
 def streams_in_sight() -> list[dict[str, object]]:
     if not has_lsl():
         return []
-    from bci_mtml.online.lsl.source import signal_streams
+    from bci_mtml.online.lsl import signal_streams
 
     return signal_streams()
 

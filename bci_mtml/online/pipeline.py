@@ -18,8 +18,8 @@ from bci_mtml.datasets.electrodes import coverage_warning
 from bci_mtml.online.decision import HEARTBEAT_SECONDS, CommandEvent, Decision, Fault, ScoredTrial, Sink
 from bci_mtml.online.decoder import OnlineDecoder
 from bci_mtml.online.defaults import MAX_GAP, MAX_LAG, TIMEOUT
+from bci_mtml.online.reader import UNIT_SECONDS, SignalReader, joined
 from bci_mtml.online.source import Clock, Cue, CueSource, Signal, SignalInfo, Source
-from bci_mtml.online.sources.reader import UNIT_SECONDS, SignalReader, joined
 from bci_mtml.online.start_model import Placing, StartModel, StoredModel, check_rate, rest_class
 from bci_mtml.utils.background import in_background
 from bci_mtml.utils.errors import InputError

@@ -10,15 +10,9 @@ from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
 
 
-class Clock(Protocol):
+class Clock:
     """Samples, cues and events all carry seconds on one clock, which never goes back."""
 
-    def now(self) -> float: ...
-
-    def sleep(self, seconds: float) -> None: ...
-
-
-class SystemClock:
     def now(self) -> float:
         return time.perf_counter()
 

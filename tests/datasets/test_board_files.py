@@ -52,7 +52,7 @@ def test_a_brainflow_file_tells_its_board_by_its_columns_and_stamps(tmp_path, la
     "name", ["neuropawn_knight_imu", "brainbit", "notion_1", "crown", "brainalive", "muse_s_athena", "pieeg", "galea"]
 )
 def test_a_boards_layout_is_brainflows_description(tmp_path, name):
-    from bci_mtml.online.sources.brainflow import find_board
+    from bci_mtml.online.boards import find_board
 
     board = find_board(name)
     eeg, markers = files.signal(len(board.eeg_rows), int(board.sfreq))
@@ -334,7 +334,7 @@ def test_channel_names_replace_those_of_any_file(tmp_path, caplog):
 
 @pytest.mark.slow
 def test_replay_takes_a_rate_and_knows_a_synthetic_board(tmp_path, monkeypatch):
-    monkeypatch.setattr("bci_mtml.online.lsl.outlets.Player", player := MagicMock())
+    monkeypatch.setattr("bci_mtml.online.lsl.Player", player := MagicMock())
     synthetic = board_table(32, 16)
     synthetic[:, 17:23] = 0.9
     main(["replay", str(write_brainflow(tmp_path / "a.csv", synthetic))])

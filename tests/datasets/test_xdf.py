@@ -5,8 +5,8 @@ import pytest
 
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.events import TriggerLine
-from bci_mtml.online.source import Chunk, SignalInfo, SystemClock
-from bci_mtml.online.sources.reader import SignalReader
+from bci_mtml.online.reader import SignalReader
+from bci_mtml.online.source import Chunk, Clock, SignalInfo
 from bci_mtml.utils.errors import InputError
 from tests.datasets.eeg_files import (
     SMALL_ROWS,
@@ -130,7 +130,7 @@ def test_biosemis_pause_in_trig1_is_a_gap_in_a_file_and_live(tmp_path, idle):
     source.read.side_effect = [
         Chunk(samples=stream["samples"][part].T, times=TIMES[part]) for part in np.split(np.arange(len(TIMES)), 36)
     ]
-    reader = SignalReader(source, SystemClock(), Mock(), None, None, 0.1)
+    reader = SignalReader(source, Clock(), Mock(), None, None, 0.1)
     while not reader.connection.is_open:  # it opens on a thread
         reader.connection.connect()
     assert [part.times[0] for _ in range(36) for part in reader.read()[0] if part.after_gap] == [500, 507.5]

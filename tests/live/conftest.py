@@ -19,7 +19,7 @@ from bci_mtml.datasets.demo import ELECTRODES  # noqa: E402
 from bci_mtml.datasets.preparation import Preparation  # noqa: E402
 from bci_mtml.datasets.trials import Trials  # noqa: E402
 from bci_mtml.online.live.scheduler import ScheduledRun  # noqa: E402
-from bci_mtml.online.sources.simulated import (
+from bci_mtml.online.simulated import (
     SimulatedSubject,  # noqa: E402
     simulated_trials,
 )

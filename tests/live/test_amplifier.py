@@ -8,7 +8,7 @@ import pytest
 from bci_mtml import InputError, load
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.demo import ELECTRODES
-from bci_mtml.online.sources.simulated import SimulatedSubject
+from bci_mtml.online.simulated import SimulatedSubject
 from tests.live.stand_in import HANDS, lines, n_trials
 
 NAMES = list(ELECTRODES)

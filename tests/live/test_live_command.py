@@ -17,7 +17,7 @@ from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.trials import Trials
 from bci_mtml.online.live.views import Traces
-from bci_mtml.online.sources.simulated import SimulatedCohort, simulated_trials
+from bci_mtml.online.simulated import SimulatedCohort, simulated_trials
 from bci_mtml.online.start_model import PublicCohort
 from tests.live.stand_in import HANDS, LONG_IMAGERY, lines, n_trials
 
@@ -114,7 +114,7 @@ def test_a_failed_fit_stops_the_run_and_the_old_model_goes_on(live, monkeypatch)
     def fail(*_):
         raise InputError("The cohort cannot be read.")
 
-    monkeypatch.setattr("bci_mtml.online.sources.simulated._COHORT", (1, 2))
+    monkeypatch.setattr("bci_mtml.online.simulated._COHORT", (1, 2))
     with live("--demo") as browser:
         browser.until(lambda state: state["form"]["ready"])
         monkeypatch.setattr(SimulatedCohort, "fit", fail)

@@ -15,11 +15,11 @@ import pytest
 from bci_mtml import load
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.demo import ELECTRODES, simulate_recording
-from bci_mtml.online.sources.simulated import SimulatedSubject
+from bci_mtml.online.simulated import SimulatedSubject
 from tests.live.stand_in import LONG_IMAGERY, lines
 
 lsl, playwright = pytest.importorskip("mne_lsl.lsl"), pytest.importorskip("playwright.sync_api")
-Player = pytest.importorskip("bci_mtml.online.lsl.outlets").Player
+Player = pytest.importorskip("bci_mtml.online.lsl").Player
 expect = playwright.expect
 pytestmark = pytest.mark.slow
 

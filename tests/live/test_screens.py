@@ -14,7 +14,7 @@ from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.demo import ELECTRODES
 from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.online import listening as parts
-from bci_mtml.online.sources.simulated import SimulatedSubject
+from bci_mtml.online.simulated import SimulatedSubject
 from tests.live.stand_in import HANDS, lines
 
 expect = pytest.importorskip("playwright.sync_api").expect

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from bci_mtml.cli.main import main
 from bci_mtml.online import OnlineDecoder
-from bci_mtml.online.source import SourceAbsent, SystemClock
-from bci_mtml.online.sources.brainflow import (
+from bci_mtml.online.boards import (
     BrainFlowSource,
     PlaybackEnded,
     find_board,
@@ -23,7 +22,8 @@ from bci_mtml.online.sources.brainflow import (
     list_boards,
     parse_board_options,
 )
-from bci_mtml.online.sources.reader import EvenStamps
+from bci_mtml.online.reader import EvenStamps
+from bci_mtml.online.source import Clock, SourceAbsent
 from bci_mtml.online.windows import GapFinder
 from bci_mtml.utils.errors import InputError
 
@@ -31,7 +31,7 @@ on_posix = pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-termina
 
 
 def board(name, **options):
-    return BrainFlowSource(name, options, SystemClock())
+    return BrainFlowSource(name, options, Clock())
 
 
 def chunks_of(source, n_samples=np.inf):
@@ -105,7 +105,7 @@ def test_options_get_brainflows_types():
 )
 def test_a_wrong_board_or_option_is_refused_before_anything_opens(name, pairs, message):
     with pytest.raises(InputError, match=message) as caught:
-        BrainFlowSource(name, parse_board_options(pairs), SystemClock())
+        BrainFlowSource(name, parse_board_options(pairs), Clock())
     assert not isinstance(caught.value, SourceAbsent)
 
 

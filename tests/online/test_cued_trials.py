@@ -7,7 +7,7 @@ import pytest
 
 from bci_mtml import MultitaskDecoder, load
 from bci_mtml.online import OnlineDecoder
-from bci_mtml.online.sinks.recorder import ModelSaver
+from bci_mtml.online.recorder import ModelSaver
 from bci_mtml.report.spectra import TrialSpectra, trial_spectra
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from bci_mtml.datasets.events import parse_events
+from bci_mtml.online.reader import MarkerCues
 from bci_mtml.online.source import Chunk, SignalInfo
-from bci_mtml.online.sources.reader import MarkerCues
 from tests.fakes import FakeClock
 
 MARKER_FORMS = {

@@ -14,8 +14,8 @@ import pytest
 from bci_mtml import InputError, load
 from bci_mtml.online import OnlineDecoder
 from bci_mtml.online import listening as parts
+from bci_mtml.online.reader import MarkerCues
 from bci_mtml.online.source import SourceAbsent
-from bci_mtml.online.sources.reader import MarkerCues
 
 lsl = pytest.importorskip("mne_lsl.lsl")
 pytestmark = pytest.mark.slow

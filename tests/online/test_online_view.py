@@ -8,7 +8,7 @@ import pytest
 
 from bci_mtml.online import Decision, OnlineDecoder
 from bci_mtml.online.decision import Fault
-from bci_mtml.online.sinks.logs import StatusLog, TerminalView
+from bci_mtml.online.logs import StatusLog, TerminalView
 from bci_mtml.online.source import Cue
 
 

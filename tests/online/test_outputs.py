@@ -11,9 +11,9 @@ import time
 import pytest
 from pythonosc.osc_message import OscMessage
 
+from bci_mtml.online import targets
 from bci_mtml.online.decision import CommandEvent
-from bci_mtml.online.sinks import targets
-from bci_mtml.online.sinks.targets import BackgroundSink, open_target
+from bci_mtml.online.targets import BackgroundSink, open_target
 from bci_mtml.utils.errors import InputError
 
 HANDS = ("left_hand", "right_hand")

@@ -13,7 +13,7 @@ import pytest
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.demo import simulate_recording
-from bci_mtml.online.sinks.recorder import Recorder
+from bci_mtml.online.recorder import Recorder
 from bci_mtml.online.source import Cue, Signal, SignalInfo
 from bci_mtml.utils.errors import InputError
 
@@ -111,7 +111,7 @@ def test_a_run_without_cues_and_another_cap_do_no_harm(tmp_path, recording, sign
 
 def test_it_is_readable_before_every_write(tmp_path, recording, monkeypatch):
     """Whatever a kill can leave behind is the state between two writes, or a torn block of samples."""
-    from bci_mtml.online.sinks import recorder as module
+    from bci_mtml.online import recorder as module
 
     with recording_in(tmp_path) as recorder:
         record(recorder, recording, seconds=9)
@@ -133,7 +133,7 @@ def test_it_is_readable_before_every_write(tmp_path, recording, monkeypatch):
 KILLED = """
 import sys, numpy as np
 from pathlib import Path
-from bci_mtml.online.sinks.recorder import Recorder
+from bci_mtml.online.recorder import Recorder
 from bci_mtml.online.source import Cue, Signal, SignalInfo
 recorder, rng, names = Recorder(Path(sys.argv[1])), np.random.default_rng(0), ("C3", "Cz", "C4")
 recorder.on_connect(SignalInfo(sfreq=128, n_channels=3, ch_names=names))

@@ -12,7 +12,7 @@ from bci_mtml.datasets.files.recordings import read_recording
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.online import OnlineDecoder, listen
 from bci_mtml.online.commands import Streak
-from bci_mtml.online.sources.simulated import SimulatedSubject, simulated_trials
+from bci_mtml.online.simulated import SimulatedSubject, simulated_trials
 from bci_mtml.online.start_model import StoredModel
 
 HANDS = ("left_hand", "right_hand")

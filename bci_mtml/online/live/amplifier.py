@@ -12,12 +12,12 @@ from typing import Any
 from bci_mtml.datasets.channels import is_eeg
 from bci_mtml.datasets.electrodes import check_channel_list, recommended_positions
 from bci_mtml.online import listening as parts
+from bci_mtml.online.boards import OPTION_EXAMPLES, list_boards, parse_board_options
 from bci_mtml.online.live.views import electrode, usual_positions
 from bci_mtml.online.pipeline import Pipeline
-from bci_mtml.online.sinks.recorder import write_json
+from bci_mtml.online.reader import MarkerCues, markers_name
+from bci_mtml.online.recorder import write_json
 from bci_mtml.online.source import Chunk, SignalInfo, Source
-from bci_mtml.online.sources.brainflow import OPTION_EXAMPLES, list_boards, parse_board_options
-from bci_mtml.online.sources.reader import MarkerCues, markers_name
 from bci_mtml.utils.background import in_background
 from bci_mtml.utils.errors import InputError
 

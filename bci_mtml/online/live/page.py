@@ -17,8 +17,8 @@ from bci_mtml.online.live.server import Tab
 from bci_mtml.online.live.summary import Target
 from bci_mtml.online.live.views import Traces
 from bci_mtml.online.pipeline import Observer, Pipeline
+from bci_mtml.online.simulated import SimulatedSubject
 from bci_mtml.online.source import Signal, SignalInfo
-from bci_mtml.online.sources.simulated import SimulatedSubject
 from bci_mtml.utils.background import in_background
 from bci_mtml.utils.errors import InputError
 

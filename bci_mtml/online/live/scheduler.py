@@ -14,8 +14,8 @@ from bci_mtml.online.decision import ScoredTrial
 from bci_mtml.online.live.session_log import SessionLog
 from bci_mtml.online.live.summary import Score
 from bci_mtml.online.pipeline import Observer, Pipeline, State
+from bci_mtml.online.reader import MarkerCues
 from bci_mtml.online.source import Cue, Marker
-from bci_mtml.online.sources.reader import MarkerCues
 from bci_mtml.utils.errors import InputError
 
 _Phase = Literal["pause", "fixation", "cue", "imagery", "done"]

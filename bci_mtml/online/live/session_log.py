@@ -1,4 +1,4 @@
-"""A person's days in their folder. Beside the recording (see `online.sinks.recorder`), the folder holds:
+"""A person's days in their folder. Beside the recording (see `online.recorder`), the folder holds:
 
 model.bci          the person's model, replaced after each trial
 scores.jsonl       a line for each scored trial
@@ -24,8 +24,8 @@ from typing import Any, TextIO, TypeVar
 from bci_mtml.online.decision import Decision
 from bci_mtml.online.decoder import OnlineDecoder
 from bci_mtml.online.live.summary import Score, Target
-from bci_mtml.online.sinks.logs import JsonLines
-from bci_mtml.online.sinks.recorder import Recorder, write_json
+from bci_mtml.online.logs import JsonLines
+from bci_mtml.online.recorder import Recorder, write_json
 from bci_mtml.utils.background import in_background
 from bci_mtml.utils.errors import InputError
 

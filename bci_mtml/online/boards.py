@@ -23,8 +23,8 @@ import numpy as np
 
 from bci_mtml.datasets.events import marker_text
 from bci_mtml.datasets.packets import GANGLION_PERIOD, PacketCounter, stamped_rate, true_rate
+from bci_mtml.online.reader import EvenStamps
 from bci_mtml.online.source import Chunk, Clock, Marker, SignalInfo, SourceAbsent, SourceEnded
-from bci_mtml.online.sources.reader import EvenStamps
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.types import Array

@@ -1,1 +1,0 @@
-"""Where commands, decisions and the signal go."""
