@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import fields
 from pathlib import Path
 
@@ -16,7 +16,11 @@ from bci_mtml.cli.data_options import (
 )
 from bci_mtml.cli.main import with_flags
 from bci_mtml.cli.models import add_public_options, model_from
+from bci_mtml.datasets.loading import list_unread
+from bci_mtml.datasets.preparation import Preparation
+from bci_mtml.datasets.request import Request
 from bci_mtml.utils.errors import InputError
+from bci_mtml.utils.files import write_csv
 
 _TABLE_FORMAT = 1
 _MOST_REASONS = 5  # for leaving files out; the table has all
@@ -40,24 +44,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.report:
         print("Checking the recordings, one session at a time.", file=sys.stderr, flush=True)
-    from bci_mtml.decoder.model_file import is_model_file, is_public
     from bci_mtml.report.data_text import describe, describe_signal, describe_vectors
 
-    first = args.data[0]
-    is_one = len(args.data) == 1
-    args.data = first if is_one else args.data
-    if is_one and (is_public(args.data) or is_model_file(args.data)):
+    first, *others = args.data
+    args.data = args.data if others else first
+    if not others and _is_model(first):
         if args.report:
             raise InputError(f"--report checks recordings, and {first} is a model. Draw it with --out.")
         _inspect_model(args)
     elif args.out:
         raise InputError(f"--out draws what a model learned, and {first} is not a model. Leave it out.")
-    elif is_one and (vectors := vectors_from(args)) is not None:
+    elif not others and (vectors := vectors_from(args)) is not None:
         if args.report:
             raise InputError(f"--report checks EEG, and {first} is vector data. Leave it out.")
         print(describe_vectors(vectors))
     elif args.report:
-        _check_study(args)
+        _check_study(args, f"{first} and {len(others)} more" if others else first)
     else:
         (trials,) = read_records(args)
         print(describe(trials), end="\n\n", flush=True)  # checking the signal takes a while
@@ -66,48 +68,44 @@ def run(args: argparse.Namespace) -> None:
             print(f"\nTrials run from {window_text(args, trials.preparation)}.")
 
 
-def _check_study(args: argparse.Namespace) -> None:
+def _is_model(name: str) -> bool:
+    from bci_mtml.decoder.model_file import is_model_file, is_public
+
+    return is_public(name) or is_model_file(name)
+
+
+def _check_study(args: argparse.Namespace, title: str) -> None:
     import pandas as pd
 
-    from bci_mtml.datasets.loading import list_unread
-    from bci_mtml.datasets.preparation import Preparation
-    from bci_mtml.datasets.request import Request
-    from bci_mtml.evaluation.controls import COLUMNS, check
-    from bci_mtml.evaluation.recordings import LEAD_SECONDS, Survey
-    from bci_mtml.report import desynchronisation, inspection
-    from bci_mtml.utils.files import write_csv
+    from bci_mtml.evaluation import controls, recordings
+    from bci_mtml.report.desynchronisation import maps_of
+    from bci_mtml.report.inspection import write_report
 
     options = {item.name: getattr(args, item.name) for item in fields(Request) if hasattr(args, item.name)}
     asked = Preparation(args.band or Preparation.band, args.window or Preparation.window)
     request, unread = list_unread(args.data, Request.of(**options, preparation=asked, whole_trial=not args.window))
     args.report.mkdir(parents=True, exist_ok=True)
-    survey = Survey(request)
-    rows = []
-    maps = {}
-    windows = set()
+    survey = recordings.Survey(request)
+    rows, maps, windows = [], {}, set()
     for session in survey.sessions(unread):
-        rows.append(row := check(session))
+        rows.append(row := controls.check(session))
         name = ", ".join(filter(None, [f"Subject {row['subject']}", f"session {row['session']}", session.condition]))
         print(f"{name}: {row['verdict']}. {row['reason']}", flush=True)
-        trials = session.trials
+        trials, long = session.trials, session.unfiltered
         if used := trials.preparation:
             windows.add("{:g} to {:g} s".format(*used.window))
-        if used and trials.sfreq and (shown := session.for_maps()):
-            epochs, names, y = shown
-            maps[row["subject"], row["session"], session.condition] = desynchronisation.maps_of(
-                epochs, -LEAD_SECONDS, trials.sfreq, names, trials.positions, y, used.window
-            )
-    for row in survey.rows:
-        row.update({name: with_flags(row[name]) for name in ("left_out", "notes")})
-    recordings = pd.DataFrame(survey.rows, dtype=object)
-    checks = pd.DataFrame(rows, columns=COLUMNS)
-    for name, table in {"recordings": recordings, "checks": checks}.items():
+        if used and long and trials.sfreq and trials.ch_names and any(long.y):
+            signal = long.X, -recordings.LEAD_SECONDS, trials.sfreq, trials.ch_names, trials.positions
+            maps[row["subject"], row["session"], session.condition] = maps_of(*signal, long.y, used.window, session.bad)
+    files = pd.DataFrame(survey.rows, columns=recordings.COLUMNS, dtype=object)
+    files[["left_out", "notes"]] = files[["left_out", "notes"]].map(with_flags)
+    checks = pd.DataFrame(rows, columns=controls.COLUMNS)
+    for name, table in {"recordings": files, "checks": checks}.items():
         versioned = table.assign(format=_TABLE_FORMAT)
         write_csv(args.report / f"{name}.csv", list(versioned), versioned.itertuples(index=False))
-    left_out = [row for row in survey.rows if row["left_out"]]
-    reasons: dict[str, list[str]] = {}
-    for row in left_out:
-        reasons.setdefault(row["left_out"].removeprefix(row["file"]).lstrip(": "), []).append(row["file"])
+    left_out, reasons = files[files.left_out != ""], defaultdict(list)
+    for file, reason in zip(left_out.file, left_out.left_out, strict=True):
+        reasons[reason.removeprefix(file).lstrip(": ")].append(file)
     for reason, (file, *others) in list(reasons.items())[:_MOST_REASONS]:
         print(f"Left out {file}{f' and {len(others)} more' * bool(others)}: {reason}")
     if not rows:
@@ -115,11 +113,10 @@ def _check_study(args: argparse.Namespace) -> None:
     facts = {"Decoder": "MultitaskDecoder, fitted on each session's other runs with no cohort"}
     if windows:
         facts |= {"Band": "{:g} to {:g} Hz".format(*asked.band), "Window": "; ".join(sorted(windows))}
-    title = args.data if isinstance(args.data, str) else f"{args.data[0]} and {len(args.data) - 1} more"
-    page = inspection.write_report(args.report, title, recordings, checks, maps, facts, survey.simulated)
+    page = write_report(args.report, title, files, checks, maps, facts, survey.simulated)
     verdicts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(checks.verdict).most_common())
     print(f"\nVerdicts{' on simulated data' * survey.simulated}: {verdicts}.")
-    print(f"Used {len(recordings) - len(left_out)} of {len(recordings)} recordings.")
+    print(f"Used {len(files) - len(left_out)} of {len(files)} recordings.")
     print(f"Wrote {page}, with checks.csv and recordings.csv beside it")
 
 

@@ -1,14 +1,11 @@
 """Whether the decoder's held-out answers in a session come from the motor cortex, or rest on something else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import fft, signal
-from scipy.special import ndtri
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from scipy.special import ndtri, softmax
 
 from bci_mtml.datasets.electrodes import Cap
 from bci_mtml.datasets.preparation import Preparation
@@ -16,6 +13,7 @@ from bci_mtml.datasets.trials import Trials, rows_by
 from bci_mtml.decoder.channel_check import SignalWarning
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.evaluation.recordings import LEAD_SECONDS, Session
+from bci_mtml.report.desynchronisation import stratified_folds
 from bci_mtml.utils.errors import InputError, ignoring
 from bci_mtml.utils.scorecard import ALPHA, Scorecard
 from bci_mtml.utils.spd import map_eigenvalues, to_vectors
@@ -41,33 +39,28 @@ _SLOW_FILTERED_OUT = 0.1  # as above; unfiltered EEG has over 5
 _GAZE = (0.2, 1.5)  # seconds after the cue
 _BLOCK = 3  # trials of one class in a row, on average; random cues of two classes have 2
 _SHRINKAGE = 1e-3
+_PENALTY, _NEWTON_STEPS = 0.01, 15
 _Z = float(ndtri(1 - ALPHA))
 
-Folds = list[tuple[Array, Array]]
-Features = Callable[[Array], Array]  # from the training rows, a vector for every trial
+Features = Callable[[Array], Array]  # from a mask of the training trials, a vector for every trial
 
 
 def check(session: Session) -> dict[str, Any]:
     """The session's row of `COLUMNS`. A score that was not tested is missing."""
     trials = session.trials
-    row: dict[str, Any] = {
-        "subject": str(trials.subject[0]),
-        "session": str(trials.session[0]),
-        "n_trials": len(trials),
-    }
-    row |= {"condition": session.condition, "nth_session": session.nth, "verdict": "none", "folds": "", "note": ""}
-    classes, y, counts = np.unique(trials.y, return_inverse=True, return_counts=True)
-    if len(classes) < 2 or counts.min() < _FEWEST_TRIALS:
-        return row | {
-            "reason": f"Nothing was scored: that needs {_FEWEST_TRIALS} trials of each of two or more classes."
-        }
+    row: dict[str, Any] = {"subject": str(trials.subject[0]), "session": str(trials.session[0]), "verdict": "none"}
+    row |= {"n_trials": len(trials), "condition": session.condition, "nth_session": session.nth, "note": ""}
+    _, y, counts = np.unique(trials.y, return_inverse=True, return_counts=True)
+    if len(counts) < 2 or counts.min() < _FEWEST_TRIALS:
+        needs = f"{_FEWEST_TRIALS} trials of each of two or more classes"
+        return row | {"reason": f"Nothing was scored: that needs {needs}."}
     folds, row["folds"] = _folds(y, trials.run)
     try:
-        scores = {"imagery": _held_out(partial(_decoded, trials), y, folds)}
+        scores = {"imagery": _held_out(partial(_decoded, trials), folds)}
     except InputError as error:
         return row | {"reason": f"Nothing was scored. {error}"}
     for name, features in _features(session, y).items():
-        scores[name] = _held_out(partial(_regressed, features, y), y, folds)
+        scores[name] = _held_out(partial(_regressed, features, y), folds)
     aucs = {name: _auc(y, values) for name, values in scores.items()}
     row |= {f"{name}_auc": round(auc, 4) for name, auc in aucs.items()} | {"chance_bound": round(auc_bound(y), 4)}
     verdict, reason = _verdict(y, scores, aucs)
@@ -91,36 +84,38 @@ def _auc(y: Array, scores: Array) -> float:
     return Scorecard(y, scores.argmax(axis=1), scores.shape[1], scores).auc or 0.0
 
 
-def _folds(y: Array, runs: Array) -> tuple[Folds, str]:
-    """Whole runs are held out if every class is in several; otherwise stretches of each class's trials."""
-    if (count := min(_MOST_FOLDS, *(len(set(runs[y == label])) for label in set(y)))) > 1:
-        folds = [fold for fold in StratifiedGroupKFold(count).split(y, y, runs) if len(fold[1])]
-        if all(np.bincount(y[train], minlength=y.max() + 1).min() > 1 for train, _ in folds):
-            return folds, f"{len(folds)} by run"
-    return list(StratifiedKFold(_MOST_FOLDS).split(y, y)), f"{_MOST_FOLDS} by time"
+def _folds(y: Array, runs: Array) -> tuple[Array, str]:
+    """Each trial's. Whole runs are held out if every class is in several; or else stretches of each class's trials."""
+    run_of = np.unique(runs, return_inverse=True)[1]
+    counts = np.array([np.bincount(y[run_of == run], minlength=y.max() + 1) for run in range(run_of.max() + 1)])
+    if (count := min(_MOST_FOLDS, np.count_nonzero(counts, axis=0).min())) > 1:
+        kinds = np.unique(counts > 0, axis=0, return_inverse=True)[1]  # runs with the same classes are spread evenly
+        folds = stratified_folds(kinds, count)
+        if all(counts[folds != fold].sum(axis=0).min() > 1 for fold in range(count)):
+            return folds[run_of], f"{count} by run"
+    return stratified_folds(y, _MOST_FOLDS), f"{_MOST_FOLDS} by time"
 
 
-def _held_out(score: Callable[[Array, Array], Array], y: Array, folds: Folds) -> Array:
-    scores = np.empty((len(y), y.max() + 1))
-    for train, test in folds:
-        scores[test] = score(train, test)
-    return scores
+def _held_out(score: Callable[[Array], Array], folds: Array) -> Array:
+    """From a mask of the training trials, `score` gives those of the others."""
+    scores = np.concatenate([score(folds != fold) for fold in np.unique(folds)])
+    return scores[folds.argsort(kind="stable").argsort()]
 
 
-def _decoded(trials: Trials, train: Array, test: Array) -> Array:
+def _decoded(trials: Trials, train: Array) -> Array:
     with ignoring(category=SignalWarning):  # the table of recordings has them
-        return MultitaskDecoder().fit(trials.select(train)).predict_proba(trials.select(test).without_labels())
+        return MultitaskDecoder().fit(trials.select(train)).predict_proba(trials.select(~train).without_labels())
 
 
-def _regressed(features: Features, y: Array, train: Array, test: Array) -> Array:
+def _regressed(features: Features, y: Array, train: Array) -> Array:
     """Ridge regression on the classes, with a penalty of the vectors' mean squared length, so nothing is tuned."""
     vectors = features(train)
     targets = np.eye(y.max() + 1)[y[train]]
     vectors = vectors - (targets / targets.sum(axis=0)).mean(axis=1) @ vectors[train]
     products = vectors @ vectors[train].T
-    penalty = np.trace(products[train]) / len(train) or 1.0
-    weights = np.linalg.solve(products[train] + penalty * np.eye(len(train)), targets - targets.mean(axis=0))
-    return products[test] @ weights
+    penalty = np.trace(products[train]) / len(targets) or 1.0
+    weights = np.linalg.solve(products[train] + penalty * np.eye(len(targets)), targets - targets.mean(axis=0))
+    return products[~train] @ weights
 
 
 def _tangent(covariances: Array, train: Array) -> Array:
@@ -132,38 +127,39 @@ def _tangent(covariances: Array, train: Array) -> Array:
 
 def _features(session: Session, y: Array) -> dict[str, Features]:
     """For each control that the cap and the file can supply, and for the two scores that they are weighed with."""
-    trials, epochs = session.trials, session.unfiltered
+    trials, unfiltered = session.trials, session.unfiltered
     found: dict[str, Features] = {}
-    if trials.in_recording_order or epochs is not None:
+    if trials.in_recording_order or unfiltered:
         sequence = _sequence(y, trials.run)
         found["order"] = lambda _: sequence
-    if epochs is None or not trials.sfreq or not trials.preparation:
+    if not (unfiltered and trials.sfreq and trials.preparation):
         return found
     sfreq, band, window = trials.sfreq, trials.preparation.band, trials.preparation.window
     regions = _regions(session)
 
     def during(start: float, stop: float, region: str) -> Array:
         first, last = (max(0, round((time + LEAD_SECONDS) * sfreq)) for time in (start, stop))
-        return epochs[:, regions[region], first:last]
+        return unfiltered.X[..., first:last].take(regions[region], axis=1)
 
     if regions["all"]:
-        found["before_cue"] = partial(_tangent, _band_covariances(during(-LEAD_SECONDS, 0, "all"), sfreq, band))
+        found["before_cue"] = partial(_tangent, *_band_covariances(during(-LEAD_SECONDS, 0, "all"), sfreq, band))
     for name, region in {"motor_channels": "motor", "occipital": "back", "eyes_in_band": "eyes"}.items():
         if regions[region]:
-            part = trials.X[:, regions[region]]
+            part = trials.X.take(regions[region], axis=1)
             found[name] = partial(_tangent, part @ part.mT)
     if regions["edge"] and sfreq / 2 > _MUSCLE_BAND[0] + 5 and window[1] > 0:
-        fast, usual = (_band_covariances(during(*window, "edge"), sfreq, edges) for edges in (_MUSCLE_BAND, band))
-        if np.median(np.einsum("nii->ni", fast) / np.einsum("nii->ni", usual)) > _FILTERED_OUT:
+        fast, usual = _band_covariances(during(*window, "edge"), sfreq, _MUSCLE_BAND, band)
+        if _ratio(fast, usual) > _FILTERED_OUT:
             found["muscle"] = partial(_tangent, fast)
     if regions["eyes"]:
-        slow, usual = (
-            _band_covariances(epochs[:, regions["eyes"]], sfreq, edges) for edges in (_SLOW_BAND, Preparation.band)
-        )
-        if np.median(np.einsum("nii->ni", slow) / np.einsum("nii->ni", usual)) > _SLOW_FILTERED_OUT:
-            shifts = during(*_GAZE, "eyes").mean(axis=2) - epochs[:, regions["eyes"]].mean(axis=2)
-            found["eyes"] = partial(_whitened, shifts)
+        eyes = unfiltered.X.take(regions["eyes"], axis=1)
+        if _ratio(*_band_covariances(eyes, sfreq, _SLOW_BAND, Preparation.band)) > _SLOW_FILTERED_OUT:
+            found["eyes"] = partial(_whitened, during(*_GAZE, "eyes").mean(axis=2) - eyes.mean(axis=2))
     return found
+
+
+def _ratio(covariances: Array, usual: Array) -> float:
+    return float(np.median(np.einsum("nii->ni", covariances) / np.einsum("nii->ni", usual)))
 
 
 def _whitened(vectors: Array, train: Array) -> Array:
@@ -188,14 +184,16 @@ def _regions(session: Session) -> dict[str, list[int]]:
     return {name: np.flatnonzero(mask & is_live).tolist() for name, mask in masks.items()}
 
 
-def _band_covariances(epochs: Array, sfreq: float, band: tuple[float, float]) -> Array:
+def _band_covariances(epochs: Array, sfreq: float, *bands: tuple[float, float]) -> Iterator[Array]:
     """From each window's own spectrum, so that nothing leaks in from beside it. The mains are left out."""
-    frequencies = fft.rfftfreq(epochs.shape[2], 1 / sfreq)
-    wanted = (frequencies >= band[0]) & (frequencies <= band[1]) & (np.abs(np.abs(frequencies - 55) - 5) > 2)
-    taper = signal.get_window(("tukey", 0.5), epochs.shape[2])
-    spectra = fft.rfft((epochs - epochs.mean(axis=2, keepdims=True)) * taper)[..., wanted]
-    parts = np.concatenate([spectra.real, spectra.imag], axis=2)
-    return np.asarray(parts @ parts.mT / max(wanted.sum(), 1))
+    hertz = np.fft.rfftfreq(epochs.shape[2], 1 / sfreq)
+    place = np.arange(epochs.shape[2]) / epochs.shape[2]
+    tukey = np.sin(2 * np.pi * np.minimum(place, 1 - place).clip(max=0.25)) ** 2
+    spectra = np.fft.rfft((epochs - epochs.mean(axis=2, keepdims=True)) * tukey)
+    for low, high in bands:
+        wanted = (hertz >= low) & (hertz <= high) & (np.abs(np.abs(hertz - 55) - 5) > 2)
+        parts = spectra.compress(wanted, axis=2).view(float)  # real and imaginary ones
+        yield parts @ parts.mT / max(wanted.sum(), 1)
 
 
 def _sequence(y: Array, runs: Array) -> Array:
@@ -212,12 +210,25 @@ def _sequence(y: Array, runs: Array) -> Array:
 def _tells_beyond(y: Array, scores: Array, control: Array) -> bool:
     """A one-sided score test: whether `scores` still tell the classes in a logistic model that has the control's."""
     control = (control - control.mean(axis=0)) / (control.std() or 1)
-    expected = LogisticRegression(C=100).fit(control, y).predict_proba(control)
-    weights = np.sqrt((expected * (1 - expected)).sum(axis=1, keepdims=True))
     known = np.c_[np.ones(len(y)), control]
+    expected = _logistic(known, y)
+    weights = np.sqrt((expected * (1 - expected)).sum(axis=1, keepdims=True))
     rest = scores - known @ np.linalg.lstsq(weights * known, weights * scores, rcond=1e-8)[0]
     rest -= (expected * rest).sum(axis=1, keepdims=True)
     return bool(rest[np.arange(len(y)), y].sum() > _Z * np.sqrt((expected * rest**2).sum()))
+
+
+def _logistic(known: Array, y: Array) -> Array:
+    """The probabilities of a lightly penalised logistic model, by Newton's method. scikit-learn is slow to import."""
+    classes = np.eye(y.max() + 1)
+    weights = np.zeros((len(classes), known.shape[1]))
+    for _ in range(_NEWTON_STEPS):
+        expected = softmax(known @ weights.T, axis=1)
+        slope = (classes[y] - expected).T @ known - _PENALTY * weights
+        curvature = np.einsum("nab,ni,nj->aibj", expected[..., None] * (classes - expected[:, None]), known, known)
+        curvature = curvature.reshape(weights.size, -1) + _PENALTY * np.eye(weights.size)
+        weights += np.linalg.solve(curvature, slope.ravel()).reshape(weights.shape)
+    return softmax(known @ weights.T, axis=1)
 
 
 def _rests_on_blocks(y: Array, scores: Array) -> bool:

@@ -1,7 +1,7 @@
 """What was understood of a source, its signal or a model, as text."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,19 +10,17 @@ import numpy as np
 from bci_mtml.datasets.names import counted, listing, natural_key
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.trials import UNLABELLED, Trials, in_order, rows_by
-from bci_mtml.decoder.channel_check import ChannelMap, summary
+from bci_mtml.decoder.channel_check import ChannelMap, Findings, summary
 from bci_mtml.decoder.covariances import covariances_of
-from bci_mtml.decoder.model import Model
-from bci_mtml.decoder.patterns import Patterns
 from bci_mtml.decoder.screening import screened
-from bci_mtml.report import wording
 from bci_mtml.report.wording import printable
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
 
 if TYPE_CHECKING:
     from bci_mtml.datasets.vectors import VectorTasks
-
+    from bci_mtml.decoder.model import Model
+    from bci_mtml.decoder.patterns import Patterns
 
 _MOST_CLASS_COLUMNS = 12
 
@@ -39,114 +37,62 @@ def describe_found(records: Sequence[Trials]) -> str:
         "People": listing(people),
         "Sessions": listing(trials.session.tolist()),
         "Classes": _class_counts(trials.y),
+        "Channels": " or ".join(dict.fromkeys(str(record.X.shape[1]) for record in records)),
     }
-    facts["Channels"] = " or ".join(dict.fromkeys(str(record.X.shape[1]) for record in records))
-    lines = [*_fact_lines(facts), *_condition_lines(trials)]
+    lines = _fact_lines(facts)
+    lines += [f"By {name}: {listing(np.where(own == '', '(blank)', own))}" for name, own in trials.conditions.items()]
     return "\n".join([f"Found {', '.join(sizes)} in {trials.source}", *(f"  {printable(line)}" for line in lines)])
-
-
-def _class_counts(y: Array) -> str:
-    counts = Counter(y.tolist())
-    return ", ".join(f"{_title(name)} ({counts[name]})" for name in _classes(y))
-
-
-def _classes(y: Array) -> list[str]:
-    return sorted(set(y.tolist()), key=lambda name: (name == UNLABELLED, natural_key(name)))
-
-
-def _condition_lines(trials: Trials) -> list[str]:
-    return [
-        f"By {name}: {listing(value or '(blank)' for value in values.tolist())}"
-        for name, values in trials.conditions.items()
-    ]
 
 
 def describe(trials: Trials) -> str:
     """The source and its preparation, then the runs and class counts of each subject's sessions and conditions."""
     n_channels, n_samples = trials.X.shape[1:]
-    epochs = trials.kind == "epochs"
-    shape = f"epochs of {n_samples} samples" if epochs else f"covariances ({n_channels} x {n_channels})"
-    classes = _classes(trials.y)
+    shape = f"epochs of {n_samples} samples" if trials.kind == "epochs" else f"covariances ({n_channels} x {n_samples})"
     facts = {
         "Source": trials.source,
         "Trials": f"{len(trials)} {shape}, from {counted(len(set(trials.subject)), 'subject')}",
         "Classes": _class_counts(trials.y),
         **signal_facts(n_channels, trials.ch_names, trials.sfreq, trials.preparation),
     }
-    return "\n".join([*_fact_lines(facts), "", *_table(trials, classes if len(classes) <= _MOST_CLASS_COLUMNS else [])])
+    classes = _classes(trials.y) if len(set(trials.y)) <= _MOST_CLASS_COLUMNS else {}
+    rows = [["subject", "session", *trials.conditions, "trials", *classes.values(), "runs"]]
+    for names, here in rows_by([trials.subject, trials.session, *trials.conditions.values()]).items():
+        counts = [len(here), *(np.sum(trials.y[here] == name) for name in classes)]
+        rows.append([*names, *map(str, counts), ", ".join(in_order(trials.run[here]))])
+    return "\n".join([*_fact_lines(facts), "", *table_lines(rows)])
+
+
+def describe_signal(trials: Trials) -> str:
+    lines = []
+    for (subject, session), rows in rows_by([trials.subject, trials.session]).items():
+        try:
+            told = summary(findings_of(trials.view(rows)))
+        except InputError as error:  # the rest of the description is still of use
+            told = str(error)
+        if told:
+            lines.append(f"  subject {subject}, session {session}: {told}")
+    return "\n".join(["Signal (trials count from 0 in each session):", *lines]) if lines else "Signal: no trouble found"
+
+
+def findings_of(trials: Trials) -> list[Findings]:
+    """The troubles of each of one session's trials, against the others and in the amplifier's reference."""
+    covariances = covariances_of(replace(trials, average_reference=False))
+    return screened(covariances, ChannelMap.of(trials.ch_names, trials.X.shape[1], False)).findings
 
 
 def describe_vectors(data: "VectorTasks") -> str:
     """The source, then the rows and classes of each task."""
     facts = {"Source": data.source, "Vectors": f"{len(data.X)} of {data.X.shape[1]} features"}
-    rows = [
-        [task, str(np.sum(data.task == task)), str(len(set(data.y[data.task == task])))] for task in in_order(data.task)
-    ]
+    rows = [[task, str(len(here)), str(len(set(data.y[here])))] for (task,), here in rows_by([data.task]).items()]
     return "\n".join([*_fact_lines(facts), "", *table_lines([["task", "rows", "classes"], *rows])])
 
 
-def signal_facts(
-    n_channels: int, ch_names: Sequence[str] | None, sfreq: float | None, preparation: Preparation | None
-) -> dict[str, str]:
-    facts = {
-        "Channels": f"{n_channels}: {', '.join(ch_names or ['unnamed'])}",
-        "Rate": f"{sfreq:g} Hz" if sfreq else "not stated",
-        "Band": "as stored",
-        "Window": "as stored",
-    }
-    if preparation:
-        phase = "causal" if preparation.causal else "zero-phase"
-        facts["Band"] = f"{preparation.band[0]:g}-{preparation.band[1]:g} Hz, {phase}"
-        facts["Window"] = f"{preparation.window[0]:g} to {preparation.window[1]:g} s after the cue"
-    return facts
-
-
-def _fact_lines(facts: Mapping[str, str]) -> list[str]:
-    return [f"{name + ':':<10}{fact}" for name, fact in facts.items()]
-
-
-def _title(name: str) -> str:
-    return "unlabelled" if name == UNLABELLED else name
-
-
-def _table(trials: Trials, classes: list[str]) -> list[str]:
-    rows = [["subject", "session", *trials.conditions, "trials", *map(_title, classes), "runs"]]
-    for names, here in rows_by([trials.subject, trials.session, *trials.conditions.values()]).items():
-        counts = [len(here), *(np.sum(trials.y[here] == name) for name in classes)]
-        rows.append([*names, *map(str, counts), ", ".join(in_order(trials.run[here]))])
-    return table_lines(rows)
-
-
-def table_lines(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def describe_signal(trials: Trials) -> str:
-    troubles = list(_troubles(trials))
-    return "\n".join(
-        ["Signal (trials count from 0 in each session):", *troubles] if troubles else ["Signal: no trouble found"]
-    )
-
-
-def _troubles(trials: Trials) -> Iterator[str]:
-    channel_map = ChannelMap.of(trials.ch_names, trials.X.shape[1], False)
-    for subject, person in replace(trials, average_reference=False).by_subject().items():
-        for session in in_order(person.session):
-            try:
-                told = summary(screened(covariances_of(person.select(person.session == session)), channel_map).findings)
-            except InputError as error:  # the rest of the description is still of use
-                told = str(error)
-            if told:
-                yield f"  subject {subject}, session {session}: {told}"
-
-
-def describe_model(model: Model, patterns: Patterns) -> str:
+def describe_model(model: "Model", patterns: "Patterns") -> str:
     """Its settings, where each class desynchronises most, each subject's nearest other, and the bands' weights."""
     signal = model.acquisition
     content = "a cohort" if model.subjects else "the shared part alone, from a cohort"
     facts = {
-        "Model": f"{content} of {wording.count(len(model.sources), 'subject')}{' (simulated data)' * signal.simulated}",
+        "Model": f"{content} of {counted(len(model.sources), 'subject')}{' (simulated data)' * signal.simulated}",
         "Settings": ", ".join(f"{name}={value}" for name, value in model.parameters.items() if value is not None),
         "Classes": ", ".join(patterns.classes),
         **signal_facts(signal.n_channels, signal.ch_names, signal.sfreq, signal.preparation),
@@ -173,7 +119,7 @@ def describe_model(model: Model, patterns: Patterns) -> str:
     return "\n".join([*_fact_lines(facts), "", heading, *table_lines(rows), "", *_band_lines(model, patterns)])
 
 
-def _band_lines(model: Model, patterns: Patterns) -> list[str]:
+def _band_lines(model: "Model", patterns: "Patterns") -> list[str]:
     if not patterns.bands:
         return ["The model has no narrow bands to weigh against each other."]
     rows = [["subject", *(f"{low:g}-{high:g} Hz" for low, high in patterns.bands)]]
@@ -186,3 +132,39 @@ def _band_lines(model: Model, patterns: Patterns) -> list[str]:
             f"The trials stated no sampling rate, so these frequencies rest on a guess of {rate.sfreq:.0f} Hz."
         )
     return lines
+
+
+def signal_facts(
+    n_channels: int, ch_names: Sequence[str] | None, sfreq: float | None, preparation: Preparation | None
+) -> dict[str, str]:
+    facts = {
+        "Channels": f"{n_channels}: {', '.join(ch_names or ['unnamed'])}",
+        "Rate": f"{sfreq:g} Hz" if sfreq else "not stated",
+        "Band": "as stored",
+        "Window": "as stored",
+    }
+    if preparation:
+        phase = "causal" if preparation.causal else "zero-phase"
+        facts["Band"] = f"{preparation.band[0]:g}-{preparation.band[1]:g} Hz, {phase}"
+        facts["Window"] = f"{preparation.window[0]:g} to {preparation.window[1]:g} s after the cue"
+    return facts
+
+
+def table_lines(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _fact_lines(facts: Mapping[str, str]) -> list[str]:
+    return [f"{name + ':':<10}{fact}" for name, fact in facts.items()]
+
+
+def _classes(y: Array) -> dict[str, str]:
+    """Each with its title, and the trials without a label last."""
+    names = sorted(set(y.tolist()), key=lambda name: (name == UNLABELLED, natural_key(name)))
+    return {name: name or "unlabelled" for name in names}
+
+
+def _class_counts(y: Array) -> str:
+    counts = Counter(y.tolist())
+    return ", ".join(f"{title} ({counts[name]})" for name, title in _classes(y).items())

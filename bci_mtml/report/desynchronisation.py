@@ -1,18 +1,17 @@
-"""The numbers behind the figures of a motor-imagery paper: how the rhythms change after the cue, where and when."""
+"""The numbers behind the figures of a motor-imagery paper: how the rhythms change after the cue, where and when.
 
-from collections.abc import Sequence
+Each transform is one product with a small basis. MNE's give the same, but compute far more than is shown.
+"""
+
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import pandas as pd
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy.signal import detrend, get_window
-from sklearn.model_selection import StratifiedKFold
 
 from bci_mtml.datasets.channels import channel_keys
 from bci_mtml.datasets.electrodes import CENTRE, FEWEST_FOR_AVERAGE, NEAR, Cap, Positions
-from bci_mtml.datasets.trials import UNLABELLED
+from bci_mtml.datasets.trials import UNLABELLED, rows_by
 from bci_mtml.utils.types import Array
 
 SITES = ("C3", "Cz", "C4")
@@ -21,6 +20,7 @@ BANDS = {"mu": (8, 13), "beta": (14, 30)}
 PAUSE = (-1.5, -0.25)
 EDGE = 0.25  # seconds, and three of a wavelet's standard deviations: what lies beyond the epoch is not seen from here
 STRIDE, FOLDS, MOST_CHANNELS = 0.25, 5, 20  # of the sliding windows, which are a second long
+_SPREAD = 1 / (4 * np.pi)  # seconds: the standard deviation of any wavelet with half as many cycles as hertz
 _SHORTEST_PAUSE = 0.25
 _EARLIEST = 0.5  # before this, the classes may differ by the response to the cue's picture
 _SHRINKAGE = 0.1
@@ -48,15 +48,15 @@ def maps_of(
     positions: Positions,
     y: Array,
     window: tuple[float, float] = (0.5, 3.5),
+    bad: Container[str] = (),
 ) -> Maps:
     """From unfiltered (trials, channels, samples) that start `tmin` s after the cue. `window` is the scalp maps'."""
-    y = np.asarray(y).astype(str)
-    usable = (y != UNLABELLED) & np.isfinite(epochs).all(axis=(1, 2))
-    alive = np.ptp(epochs, axis=2)[usable].any(axis=0)
+    y, ranges = np.asarray(y).astype(str), np.ptp(epochs, axis=2)
+    usable = (y != UNLABELLED) & np.isfinite(ranges).all(axis=1)
+    alive = ranges[usable].any(axis=0) & [name not in bad for name in ch_names]
     names = [name for name, is_alive in zip(ch_names, alive, strict=True) if is_alive]
     signal, y = np.asarray(epochs[np.ix_(usable, alive)], float), y[usable]
-    to_average = len(names) >= FEWEST_FOR_AVERAGE and not any("-" in key for key in channel_keys(names))
-    if to_average:
+    if to_average := len(names) >= FEWEST_FOR_AVERAGE and not any("-" in key for key in channel_keys(names)):
         signal -= signal.mean(axis=1, keepdims=True)
     times = (round(tmin * sfreq) + np.arange(signal.shape[2])) / sfreq
     places = _places(ch_names, positions)
@@ -65,20 +65,18 @@ def maps_of(
     electrodes = _nearest(gaps, names)
     settings = {"Reference": "the average of the channels" if to_average else "that of the recording"}
 
-    power, scalp = pd.DataFrame(), pd.Series()
+    power, scalp, accuracy = pd.DataFrame(), pd.Series(), pd.Series()
     pause = max(PAUSE[0], times[0] + EDGE), PAUSE[1]
     window = max(window[0], times[0]), min(window[1], times[-1])
     if names and min(pause[1] - pause[0], window[1] - window[0]) >= _SHORTEST_PAUSE:
         shown = signal[:, [names.index(name) for name in electrodes.values()]]
         power = _power(shown, times, sfreq, y, list(electrodes), pause)
-        scalp = _scalp(signal, times, sfreq, y, names, pause, window)
+        scalp = _scalp([signal[..., slice(*times.searchsorted(span))] for span in (pause, window)], sfreq, y, names)
         settings |= {"Pause": "{:.3g} to {:.3g} s".format(*pause), "Imagery": "{:.3g} to {:.3g} s".format(*window)}
-
-    counts = np.unique(y, return_counts=True)[1]
-    accuracy = pd.Series()
+    _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
     if names and len(counts) > 1 and counts.min() >= FOLDS and len(times) >= round(sfreq):
         central = np.argsort(gaps.min(axis=0), kind="stable")[: MOST_CHANNELS if places else None]
-        accuracy = _accuracy(signal[:, central], times, sfreq, y)
+        accuracy = _accuracy(signal.take(central, axis=1), times[0], sfreq, codes)
     return Maps(
         power=power,
         electrodes=electrodes,
@@ -102,6 +100,15 @@ def suggested_window(accuracy: pd.Series, chance: float, n_trials: float) -> tup
     start = max(_EARLIEST, min(centres[0] - STRIDE, centres[-1] - 0.5))
     end = max(centres[-1] + STRIDE, start + 1)
     return round(start / STRIDE) * STRIDE, round(end / STRIDE) * STRIDE
+
+
+def stratified_folds(y: Array, count: int) -> Array:
+    """Each trial's fold under scikit-learn's `StratifiedKFold`, whose import takes longer than checking a person."""
+    folds, dealt = np.empty(len(y), int), 0
+    for rows in rows_by([y]).values():
+        folds[rows] = np.sort((dealt + np.arange(len(rows))) % count)
+        dealt += len(rows)
+    return folds
 
 
 def _places(names: Sequence[str], positions: Positions) -> dict[str, Array]:
@@ -130,80 +137,83 @@ def _nearest(gaps: Array, names: list[str]) -> dict[str, str]:
 def _power(
     signal: Array, times: Array, sfreq: float, y: Array, sites: list[str], pause: tuple[float, float]
 ) -> pd.DataFrame:
-    from mne.baseline import rescale
-    from mne.time_frequency import morlet
-
-    hertz, decim, classes = FREQUENCIES[sfreq / 2 > FREQUENCIES], round(sfreq / 10), np.unique(y)
-    # MNE's own transform computes every sample before it decimates, and would take longer than all the rest.
-    wavelets = morlet(sfreq, hertz, hertz / 2, zero_mean=True)
-    half = max(map(len, wavelets)) // 2
-    kernels = np.array([np.pad(wavelet[::-1], half - len(wavelet) // 2) for wavelet in wavelets]).T
-    padded, centres = np.pad(detrend(signal), [(0, 0), (0, 0), (half, half)]), times[::decim]
-    stretches = sliding_window_view(padded, len(kernels), axis=2)[:, :, ::decim].copy()
-    by_trial = (stretches @ kernels.real.copy()) ** 2 + (stretches @ kernels.imag.copy()) ** 2
-    power = [by_trial[y == name].mean(axis=0).mT for name in classes]
-    change = rescale(np.array(power), centres, pause, "percent", verbose="error").reshape(-1, len(centres))
-    rows = pd.MultiIndex.from_product([classes, sites, hertz], names=["class", "site", "frequency"])
-    inside = (centres >= times[0] + EDGE) & (centres <= times[-1] - EDGE)
-    return pd.DataFrame(change[:, inside], rows, centres[inside])
+    """By Morlet wavelets of zero mean. Their scale cancels against the pause."""
+    hertz, decim, half = FREQUENCIES[sfreq / 2 > FREQUENCIES], round(sfreq / 10), int(5 * _SPREAD * sfreq)
+    lags = np.arange(-half, half + 1)[:, None] / sfreq
+    waves = np.exp(2j * np.pi * hertz * lags) - np.exp(-2 * (np.pi * hertz * _SPREAD) ** 2)
+    wavelets = waves * np.exp(-((lags / _SPREAD) ** 2) / 2)
+    power = _class_power(np.pad(_detrended(signal), [(0, 0), (0, 0), (half, half)]), wavelets, decim, y)
+    centres, rows = times[::decim], pd.MultiIndex.from_product([np.unique(y), sites, hertz])
+    change = power / power[(centres >= pause[0]) & (centres <= pause[1])].mean(axis=0) - 1
+    table = pd.DataFrame(change.reshape(len(centres), -1).T, rows.set_names(["class", "site", "frequency"]), centres)
+    return table.loc[:, times[0] + EDGE : times[-1] - EDGE]
 
 
-def _scalp(
-    signal: Array, times: Array, sfreq: float, y: Array, names: list[str], *spans: tuple[float, float]
-) -> pd.Series:
+def _scalp(spans: list[Array], sfreq: float, y: Array, names: list[str]) -> pd.Series:
     """The change from the first span to the second. Their segments are of one length, so that both leak alike."""
-    parts = [signal[..., slice(*np.searchsorted(times, span))] for span in spans]
-    length, classes = min(round(sfreq), *(part.shape[2] for part in parts)), np.unique(y)
-    power = np.empty((2, len(classes), len(BANDS), len(names)))
-    for span, part in enumerate(parts):
-        for band, edges in enumerate(BANDS.values()):
-            by_trial = np.square(_waves(part, sfreq, length, length // 4, edges)).sum(axis=3).mean(axis=1)
-            power[span, :, band] = [by_trial[y == name].mean(axis=0) for name in classes]
-    rows = pd.MultiIndex.from_product([classes, list(BANDS), names], names=["class", "band", "electrode"])
-    return pd.Series((power[1] / power[0] - 1).ravel(), rows)
+    length = min(round(sfreq), *(span.shape[2] for span in spans))
+    hertz, basis = _fourier(sfreq, length)
+    in_band = np.array([(hertz >= low) & (hertz <= high) for low, high in BANDS.values()])
+    pause, imagery = (in_band @ _class_power(span, basis, length // 4, y).mean(axis=0).mT for span in spans)
+    rows = pd.MultiIndex.from_product([np.unique(y), list(BANDS), names], names=["class", "band", "electrode"])
+    return pd.Series((imagery / pause - 1).ravel(), rows)
 
 
-def _waves(signal: Array, sfreq: float, length: int, stride: int, band: tuple[int, int]) -> Array:
-    """(trials, segments, channels, parts): the Fourier coefficients at each whole hertz, under a Hann window."""
-    basis = _basis(sfreq, length, band)
-    starts = range(0, signal.shape[2] - length + 1, stride)
-    return np.stack([signal[..., start : start + length] @ basis for start in starts], axis=1)
+def _class_power(signal: Array, basis: Array, stride: int, y: Array) -> Array:
+    """(segments, classes, channels, frequencies), summed over each class's trials."""
+    squares = np.square(_coefficients(signal, basis, stride))
+    sums = (np.unique(y)[:, None] == y) @ squares.reshape(*squares.shape[:2], -1)
+    return sums.reshape(len(squares), -1, signal.shape[1], basis.shape[1], 2).sum(axis=-1)
 
 
-@cache
-def _basis(sfreq: float, length: int, band: tuple[int, int]) -> Array:
-    """Without a trend of its own, it is blind to that of the signal."""
-    phases = 2 * np.pi * np.outer(np.arange(length) / sfreq, np.arange(band[0], min(band[1] + 1, sfreq / 2)))
-    return np.ascontiguousarray(detrend(get_window("hann", length)[:, None] * np.c_[np.cos(phases), np.sin(phases)], 0))
+def _coefficients(signal: Array, basis: Array, stride: int) -> Array:
+    """(segments, trials, channels, parts): the real and the imaginary part at each frequency, in turn."""
+    rows = signal.reshape(-1, signal.shape[2])
+    segments = np.lib.stride_tricks.sliding_window_view(rows, len(basis), axis=1)[:, ::stride].swapaxes(0, 1)
+    return (segments @ np.ascontiguousarray(basis).view(float)).reshape(len(segments), *signal.shape[:2], -1)
 
 
-def _accuracy(signal: Array, times: Array, sfreq: float, y: Array) -> pd.Series:
-    length, stride = round(sfreq), round(STRIDE * sfreq)
-    waves = _waves(signal, sfreq, length, stride, (BANDS["mu"][0], BANDS["beta"][1]))
-    codes = np.unique(y, return_inverse=True)[1]
+def _fourier(sfreq: float, length: int) -> tuple[Array, Array]:
+    """The whole hertz of the bands, and their waves under a Hann window. Without a trend, they see no signal's."""
+    hertz = np.arange(BANDS["mu"][0], min(BANDS["beta"][1] + 1, sfreq / 2))
+    waves = np.hanning(length + 1)[:-1] * np.exp(2j * np.pi * hertz[:, None] * np.arange(length) / sfreq)
+    return hertz, _detrended(waves).T
+
+
+def _detrended(signal: Array) -> Array:
+    trends = np.linalg.qr(np.vander(np.arange(signal.shape[-1]), 2))[0]
+    return signal - signal @ trends @ trends.T
+
+
+def _accuracy(signal: Array, start: float, sfreq: float, codes: Array) -> pd.Series:
+    length, stride, folds = round(sfreq), round(STRIDE * sfreq), stratified_folds(codes, FOLDS)
+    waves = _coefficients(signal, _fourier(sfreq, length)[1], stride).swapaxes(0, 1)
     covariances = _shrunk(waves @ waves.mT, 1e-3)  # An average reference leaves one direction empty.
     is_right = np.empty(waves.shape[:2])
-    for train, test in StratifiedKFold(FOLDS).split(codes, codes):
-        is_right[test] = _answers(covariances, train, codes[train])[test] == codes[test, None]
-    centres = times[0] + (stride * np.arange(waves.shape[1]) + length / 2) / sfreq
-    return pd.Series(pd.DataFrame(is_right).groupby(codes).mean().mean().to_numpy(), centres)
+    for test in np.arange(FOLDS)[:, None] == folds:
+        is_right[test] = _answers(covariances, np.where(test, -1, codes))[test] == codes[test, None]
+    centres = start + (stride * np.arange(waves.shape[1]) + length / 2) / sfreq
+    return pd.Series(np.mean([is_right[codes == code].mean(axis=0) for code in set(codes)], axis=0), centres)
 
 
-def _answers(covariances: Array, train: Array, codes: Array) -> Array:
-    """(trials, windows), by CSP and LDA. All windows are fitted at once, which no library's estimator can do."""
-    classes = np.unique(codes)
-    means = np.array([covariances[train[codes == code]].mean(axis=0) for code in classes])
+def _answers(covariances: Array, codes: Array) -> Array:
+    """(trials, windows), by CSP and LDA on the trials whose code is not -1. No library fits all windows at once."""
+    members = np.arange(codes.max() + 1)[:, None] == codes
+    shares = members / members.sum(axis=1, keepdims=True)
+    means = np.tensordot(shares, covariances, 1)
     whitener = np.linalg.inv(np.linalg.cholesky(means.mean(axis=0)))
     vectors = np.linalg.eigh(whitener @ means @ whitener.mT)[1]
     filters = np.concatenate(whitener.mT @ vectors[..., :2], axis=-1)
-    features = np.log(((covariances @ filters) * filters).sum(axis=2))
-    centres = np.array([features[train[codes == code]].mean(axis=0) for code in classes])
-    spread = (features[train] - centres[codes]).swapaxes(0, 1)
+    features = np.log(np.vecdot((covariances @ filters).mT, filters.mT))
+    centres = np.tensordot(shares, features, 1)
+    spread = (features - centres[codes])[codes >= 0].swapaxes(0, 1)
     gaps = features[:, None] - centres
     precision = np.linalg.inv(_shrunk(spread.mT @ spread, _SHRINKAGE))
-    return ((gaps[..., None, :] @ precision)[..., 0, :] * gaps).sum(axis=-1).argmin(axis=1)
+    return np.vecdot(np.matvec(precision, gaps), gaps).argmin(axis=1)
 
 
 def _shrunk(matrices: Array, share: float) -> Array:
-    level = np.maximum(np.einsum("...ii", matrices) / matrices.shape[-1], 1e-30)
-    return (1 - share) * matrices + share * level[..., None, None] * np.eye(matrices.shape[-1])
+    """In place."""
+    diagonal = np.einsum("...ii->...i", matrices)
+    diagonal += share / (1 - share) * np.maximum(diagonal.mean(axis=-1, keepdims=True), 1e-30)
+    return matrices

@@ -6,12 +6,13 @@ import mne
 import numpy as np
 import pytest
 from scipy import signal, stats
+from sklearn.linear_model import LogisticRegression
 
 from bci_mtml.cli.main import main
 from bci_mtml.datasets.cutting import Recording, Unread
 from bci_mtml.datasets.loading import list_unread
 from bci_mtml.datasets.request import Request
-from bci_mtml.evaluation.controls import CONTROLS, auc_bound, check
+from bci_mtml.evaluation.controls import CONTROLS, _logistic, auc_bound, check
 from bci_mtml.evaluation.recordings import Survey
 
 pytestmark = pytest.mark.slow
@@ -99,6 +100,14 @@ def test_the_plain_bound_is_mann_and_whitneys():
     assert auc_bound(y, inflation=1) == pytest.approx(np.quantile(aucs, 0.95), abs=0.003)
 
 
+@pytest.mark.parametrize("separation", [0, 1, 30])
+def test_the_logistic_model_is_scikit_learns(separation):
+    y = np.arange(60) % 3
+    known = np.c_[np.ones(60), stats.zscore(np.random.default_rng(0).normal(separation * np.eye(3)[y]))]
+    oracle = LogisticRegression(C=100, fit_intercept=False, tol=1e-10, max_iter=1000).fit(known, y)
+    np.testing.assert_allclose(_logistic(known, y), oracle.predict_proba(known), atol=1e-5)
+
+
 def test_real_imagery_is_motor(physionet):
     request, unread = list_unread(str(physionet), Request.of(subjects=["S002", "S004", "S007"], whole_trial=True))
     assert [check(session)["verdict"] for session in Survey(request).sessions(unread)] == ["motor"] * 3
@@ -148,4 +157,14 @@ def test_a_run_for_each_class_stays_one_session():
     raws = [recording(seed) for seed in range(4)]
     for raw, name in zip(raws, ["left_hand", "right_hand"] * 2, strict=True):
         raw.set_annotations(mne.Annotations(raw.annotations.onset, 3, name))
-    assert len(session_of(raws).trials) == 80
+    row = check(session_of(raws))
+    assert (row["n_trials"], row["folds"]) == (80, "2 by run")
+
+
+def test_files_at_two_rates_and_with_other_bad_channels_make_one_session():
+    raws = [recording(0, MU), recording(1, MU).resample(200), recording(2, MU)]
+    raws[0].info["bads"] = ["Cz"]
+    session = session_of(raws)
+    assert session.unfiltered.X.shape == (60, len(CAP) - 1, 5 * RATE)
+    assert session.unfiltered.ch_names == session.trials.ch_names
+    assert check(session)["verdict"] == "motor"

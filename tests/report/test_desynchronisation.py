@@ -3,8 +3,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import welch
+from sklearn.model_selection import StratifiedKFold
 
-from bci_mtml.report.desynchronisation import maps_of, suggested_window
+from bci_mtml.report.desynchronisation import maps_of, stratified_folds, suggested_window
 
 CAP = ["Fz", "C4", "Cz", "C3", "Pz", "Oz"]
 
@@ -67,6 +68,13 @@ def test_no_window_is_suggested_without_imagery():
     assert suggested_window(maps.accuracy, maps.chance, maps.n_trials) is None
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_folds_are_scikit_learns(seed):
+    y = np.random.default_rng(seed).integers(2 + seed, size=67)
+    for fold, (_, test) in enumerate(StratifiedKFold(5).split(y, y)):
+        np.testing.assert_array_equal(np.flatnonzero(stratified_folds(y, 5) == fold), test)
+
+
 def test_the_window_is_the_stretch_around_the_peak():
     accuracy = pd.Series([0.9, 0.8, 0.5, 0.8, 0.9, 0.8, 0.6], np.arange(0.5, 4, 0.5))
     assert suggested_window(accuracy, 0.5, 100) == (1.75, 3.25)
@@ -92,6 +100,14 @@ def test_a_flat_channel_and_a_broken_trial_are_left_out():
     assert list(maps.electrodes) == ["C3", "C4"]
     assert np.isfinite(maps.power).all(axis=None)
     assert np.isfinite(maps.scalp).all()
+
+
+def test_bad_channels_and_unlabelled_trials_count_for_nothing():
+    X, y = simulated()
+    expected = maps_of(X[1:, 1:], -2, 100, CAP[1:], {}, y[1:])
+    X[0] *= 100
+    y[0] = ""
+    pd.testing.assert_frame_equal(maps_of(X, -2, 100, CAP, {}, y, bad=["Fz"]).power, expected.power)
 
 
 def test_trials_without_a_pause_have_accuracy_and_no_maps():
