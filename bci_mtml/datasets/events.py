@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bci_mtml.datasets.csv_text import decoded
 from bci_mtml.datasets.names import listing
 from bci_mtml.datasets.trials import UNLABELLED
 from bci_mtml.utils.errors import InputError
@@ -84,8 +83,11 @@ def _split_class(text: str, spaced_classes: bool) -> tuple[str, str]:
 
 def marker_text(value: object) -> str:
     """A marker as it came from a recorder, in one spelling: text for bytes, and 1 for 1.000."""
-    if isinstance(value, bytes):
-        value = decoded(value, "latin_1")
+    if isinstance(stored := value, bytes):
+        try:
+            value = stored.decode()
+        except UnicodeDecodeError:  # its user cannot save a recording anew
+            value = stored.decode("latin_1")
     text = group_name(value).strip("\0 \t\r\n")
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
 

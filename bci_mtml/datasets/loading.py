@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bci_mtml.datasets.cache import SourceFiles, cached, cached_records
-from bci_mtml.datasets.files.listing import Listing, list_recordings
+from bci_mtml.datasets.files.listing import Listing, holds_recordings, list_recordings
 from bci_mtml.datasets.files.npz import load_archives
-from bci_mtml.datasets.files.search import holds_recordings
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.request import Names, Request
 from bci_mtml.datasets.trials import Trials

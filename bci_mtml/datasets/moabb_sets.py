@@ -34,8 +34,8 @@ from bci_mtml.datasets.cache import SourceFiles
 from bci_mtml.datasets.cutting import Recording, Unread, shrunk
 from bci_mtml.datasets.downloads import fetch
 from bci_mtml.datasets.events import GDF_CUES, GDF_REJECTED_TRIAL, cue_classes, is_artefact
+from bci_mtml.datasets.files.listing import FORMATS
 from bci_mtml.datasets.files.recordings import keep_eeg, read_signal
-from bci_mtml.datasets.files.search import FORMATS
 from bci_mtml.datasets.formats.repairs import check_size
 from bci_mtml.datasets.gathering import gather
 from bci_mtml.datasets.names import choose, natural_key

@@ -1,13 +1,28 @@
-"""Names of subjects, sessions, runs, classes and channels: finding them, ordering them and listing them."""
+"""Names of subjects, sessions, runs, classes, channels and files: finding them, ordering them and listing them."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.validation import group_name
 
 _NUMBER = re.compile(r"([0-9]+)")
 _MOST_LISTED = 30
+
+
+def folded(name: str) -> str:
+    return group_name(name).casefold()
+
+
+def in_any_case(path: Path) -> Path:
+    """The one file that Windows would find by this path, in any letter case or Unicode form, if there is one."""
+    if os.path.exists(path) or not path.name:
+        return path
+    folder = in_any_case(path.parent)
+    alike = [name for name in os.listdir(folder) if folded(name) == folded(path.name)] if os.path.isdir(folder) else []
+    return folder / (alike[0] if len(alike) == 1 else path.name)
 
 
 def natural_key(name: str) -> list[str | int]:

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bci_mtml.datasets.events import marker_text
-from bci_mtml.datasets.packets import GANGLION_PERIOD, PacketCounter, stamped_rate, true_rate
+from bci_mtml.datasets.formats.timeline import GANGLION_PERIOD, PacketCounter, stamped_rate, true_rate
 from bci_mtml.online.reader import EvenStamps
 from bci_mtml.online.source import Chunk, Clock, Marker, SignalInfo, SourceAbsent, SourceEnded
 from bci_mtml.utils.errors import InputError

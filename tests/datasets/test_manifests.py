@@ -7,7 +7,7 @@ import pytest
 from bci_mtml.datasets import cache, load_trials
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.files import loading
-from bci_mtml.datasets.files.listing import Entry, read_manifest
+from bci_mtml.datasets.files.layout import Entry, read_manifest
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.utils.errors import InputError
 from tests.datasets.eeg_files import SMALL_ROWS, assert_bursts, save, small_raw

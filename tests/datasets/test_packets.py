@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bci_mtml.datasets.packets import GANGLION_PERIOD, PacketCounter
+from bci_mtml.datasets.formats.timeline import GANGLION_PERIOD, PacketCounter
 
 COUNT = np.arange(1200)
 BOARDS = {

@@ -1,29 +1,27 @@
-"""The list of a study's recordings, from whatever source: whose each one is, and in which order they were made.
+"""Whose recordings they are, and in which order they were made: as a manifest says, or as the names of the files do."""
 
-Whose recordings they are, by the names of files and folders.
-
-A template such as `data/{subject}/{cap}/day{session}/run{run}.edf` states it. Without one, it is inferred.
-"""
-
-import glob
 import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum
+from itertools import zip_longest
 from pathlib import Path
+from typing import Literal
 
-from bci_mtml.datasets.files.search import files_in, header_of, is_folder, recordings_among, stem_of
-from bci_mtml.datasets.names import counted, in_serial_order, listing, natural_key, serial_numbers
+from bci_mtml.datasets.csv_text import find_header, read_text, too_many_cells, without_blank_end
+from bci_mtml.datasets.events import parse_events
+from bci_mtml.datasets.names import folded, in_any_case, in_serial_order, listing, natural_key, serial_numbers
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.validation import group_name
 
 logger = logging.getLogger(__name__)
 
+Clue = Literal["template", "labels", "folders", "files", "nothing"]  # what told the people apart
 GROUPS = ("subject", "session", "run")
-SPELLINGS = {
+MAX_MANIFEST_BYTES = 10 * 2**20
+_SPELLINGS = {
     "file": ("file", "files", "filename", "filepath", "path", "recording"),
     "subject": ("subject", "subjects", "subjectid", "participant", "participantid"),
     "session": ("session", "sessions", "sessionid"),
@@ -31,60 +29,13 @@ SPELLINGS = {
     "events": ("events", "event"),
     "labels": ("labels", "labelfile"),
 }
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One recording to read. An empty `run` is filled in from the order of the session's files.
-
-    `unstated` are those of `GROUPS` that the user did not give, on which the file's metadata has the last word.
-    """
-
-    file: Path
-    subject: str
-    session: str = "0"
-    run: str = ""
-    events: dict[str, str] | None = None
-    label_file: Path | None = None
-    conditions: Mapping[str, str] = field(default_factory=dict)
-    unstated: tuple[str, ...] = ()
-
-
-def column_name(title: str) -> str:
-    """Which of `SPELLINGS` a manifest's column or a template's field is. Empty for a condition."""
-    key = re.sub(r"[\W_]", "", title.casefold())
-    return next((name for name, spellings in SPELLINGS.items() if key in spellings), "")
-
-
-def in_recording_order(entries: list[Entry]) -> list[Entry]:
-    """Group by subject and session, and name the runs. Numbers set the order; without them it is kept."""
-    groups: dict[str, dict[str, list[Entry]]] = {}
-    for entry in entries:
-        groups.setdefault(entry.subject, {}).setdefault(entry.session, []).append(entry)
-    ordered = []
-    for subject in in_serial_order(groups):
-        for session in in_serial_order(groups[subject]):
-            ordered += _ordered_runs(groups[subject][session])
-    return ordered
-
-
-def _ordered_runs(entries: list[Entry]) -> list[Entry]:
-    if not any(entry.run for entry in entries):
-        numbers = serial_numbers([entry.file.stem for entry in entries]) or range(len(entries))
-        return [replace(entry, run=str(number)) for number, entry in sorted(zip(numbers, entries, strict=True))]
-    if unnamed := [entry.file for entry in entries if not entry.run]:
-        raise InputError(f"{unnamed[0]} has no run, but other files of its session have. Fill it in.")
-    runs = in_serial_order(entry.run for entry in entries)
-    conditions = [entry.conditions for entry in entries]
-    # Where each condition counts its runs from the start, one condition came after the other.
-    restarts = len(runs) < len(entries)
-    return sorted(entries, key=lambda entry: (restarts * conditions.index(entry.conditions), runs.index(entry.run)))
-
-
-_PIECE = re.compile(r"(\{[^{}/]*\}|\*\*/|\*|\?|\[[^\]/]+\])")
-_FIELD = re.compile(r"\{\s*(?P<title>[^\W\d][\w -]*?)\s*(?::0?(?P<width>[1-9]\d?)?(?P<digits>d)?)?\}")
-_WILDCARDS = {"**/": "(?:[^/]+/)*?", "*": "[^/]*?", "?": "[^/]"}
+_NO_RECORDING = "Nor is it a table of samples, whose header names electrodes and a column of times or markers."
 _CONDITION = "condition"  # what is left of the names, where it tells a session's files apart
+# Finds `ses-pre`, `day 2` and `D2`. A label may follow a number at once, as in `S001R04`.
+_LABEL = r"(?i)(?<![^\W\d_])(?:{}-(?P<name>[^\W_]+)|(?:(?:{})[-_ ]?|{})(?P<number>\d+))"
+_SUBJECT = re.compile(_LABEL.format("sub", "subject|subj|sub|sbj|participant|patient|person|user|pp|vp", "[ps]"))
+_SESSION = re.compile(_LABEL.format("ses", "session|sess|ses|day|visit|week", "[ds]"))
+_RUN = re.compile(_LABEL.format("run", "run|block|recording|rec", "r"))
 _MONTH = r"(?:0?[1-9]|1[0-2])"
 _MONTH_NAME = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DAY = r"(?:0?[1-9]|[12]\d|3[01])"
@@ -113,91 +64,124 @@ _PROCESSING = re.compile(r"raw|epo|csd|ica|laplacian|filt(ered)?|clean(ed)?|prep
 _WORD = re.compile(r"[^\W_]+")
 
 
-def is_template(text: str) -> bool:
-    return "{" in text or "}" in text
+@dataclass(frozen=True)
+class Entry:
+    """One recording to read. An empty `run` is filled in from the order of the session's files."""
+
+    file: Path
+    subject: str
+    session: str = "0"
+    run: str = ""
+    events: dict[str, str] | None = None
+    label_file: Path | None = None
+    conditions: Mapping[str, str] = field(default_factory=dict)
+    unstated: tuple[str, ...] = ()  # the `GROUPS` that the user did not give, and that the file's metadata may
 
 
-def read_template(template: str) -> dict[Path, dict[str, str]]:
-    """The fields of each recording that fits, in natural order. A template may also end at a folder."""
-    template = Path(template).as_posix()
-    pattern, expression, names = _translate(template)
-    fields: dict[Path, dict[str, str]] = {}
-    misfits = []
-    for path in map(Path, glob.iglob(pattern, recursive=True)):
-        if match := re.fullmatch(expression, path.as_posix()):
-            values = {name: group_name(value) for name, value in zip(names, match.groups(), strict=True)}
-            fields |= dict.fromkeys(map(header_of, files_in(path) if is_folder(path) else [path]), values)
-        else:
-            misfits.append(str(path))
-    if not fields:
-        raise no_match(template, pattern, misfits)
-    if misfits:
-        told = counted(len(misfits), "file")
-        logger.warning("%s: leaving out %s whose fields do not fit: %s.", template, told, listing(misfits))
-    return {path: fields[path] for path in recordings_among(fields, template)}
+def stem_of(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
 
 
-def no_match(text: str, pattern: str, nearest: list[str] | None = None) -> InputError:
-    """Shows what lies at the deepest level that the pattern does reach."""
-    for parent in Path(pattern).parents:
-        nearest = nearest or sorted(glob.glob(str(parent / "*"), recursive=True))
-    found = f" The nearest are {', '.join(nearest[:3])}." if nearest else ""
-    return InputError(f"{text}: no file fits this pattern.{found} Check its folders, letter case and suffix.")
+def column_name(title: str) -> str:
+    """The usual name of a manifest's column or a template's field. Empty for a condition."""
+    key = re.sub(r"[\W_]", "", title.casefold())
+    return next((name for name, spellings in _SPELLINGS.items() if key in spellings), "")
 
 
-def _translate(template: str) -> tuple[str, str, list[str]]:
-    """As a glob, and as a regular expression with a group for each of the names. Fields take as little as they can."""
-    pattern = ""
-    expression = ""
-    names = list[str]()
-    is_open = False  # whether the last piece was a field of any length
-    for index, piece in enumerate(_PIECE.split(template)):
-        if index % 2 and piece.startswith("{") and (field := _FIELD.fullmatch(piece)):
-            name = group if (group := column_name(field["title"])) in GROUPS else field["title"]
-            if is_open and not field["width"]:
-                raise InputError(
-                    f"{template}: nothing says where {piece} starts. Give it, or the field before it, a length, "
-                    "as in {subject:3}{session}."
-                )
-            length = f"{{{field['width']}}}" if field["width"] else "+?"
-            if name in names:
-                expression += f"(?P=field{names.index(name)})"
-            else:
-                expression += f"(?P<field{len(names)}>{'[0-9]' if field['digits'] else '[^/]'}{length})"
-                names.append(name)
-            pattern += "?*"
-            is_open = not field["width"] and not field["digits"]
-        elif is_template(piece):
-            raise InputError(
-                f"{template}: cannot read {piece!r}. Write each field as a name in braces, like {{subject}}."
-            )
-        elif piece:
-            pattern += piece
-            expression += _WILDCARDS.get(piece, "[^/]") if index % 2 else re.escape(piece)
-            is_open = False
-    return pattern, expression, names
+def in_recording_order(entries: list[Entry]) -> list[Entry]:
+    """Group by subject and session, and name the runs. Numbers set the order; without them it is kept."""
+    groups: dict[str, dict[str, list[Entry]]] = {}
+    for entry in entries:
+        groups.setdefault(entry.subject, {}).setdefault(entry.session, []).append(entry)
+    sessions = (groups[name][session] for name in in_serial_order(groups) for session in in_serial_order(groups[name]))
+    return [entry for session in sessions for entry in _ordered_runs(session)]
 
 
-def _label(bids: str, words: str, letters: str) -> re.Pattern[str]:
-    """Finds `ses-pre`, `day 2` and `D2`. A label may follow a number at once, as in `S001R04`."""
-    return re.compile(
-        rf"(?<![^\W\d_])(?:{bids}-(?P<name>[^\W_]+)|(?:(?:{words})[-_ ]?|{letters})(?P<number>\d+))", re.I
-    )
+def _ordered_runs(entries: list[Entry]) -> list[Entry]:
+    if not any(entry.run for entry in entries):
+        numbers = serial_numbers([entry.file.stem for entry in entries]) or range(len(entries))
+        return [replace(entry, run=str(number)) for number, entry in sorted(zip(numbers, entries, strict=True))]
+    if unnamed := [entry.file for entry in entries if not entry.run]:
+        raise InputError(f"{unnamed[0]} has no run, but other files of its session have. Fill it in.")
+    runs = in_serial_order(entry.run for entry in entries)
+    conditions = [entry.conditions for entry in entries]
+    # Where each condition counts its runs from the start, one condition came after the other.
+    restarts = len(runs) < len(entries)
+    return sorted(entries, key=lambda entry: (restarts * conditions.index(entry.conditions), runs.index(entry.run)))
 
 
-_SUBJECT = _label("sub", "subject|subj|sub|sbj|participant|patient|person|user|pp|vp", "[ps]")
-_SESSION = _label("ses", "session|sess|ses|day|visit|week", "[ds]")
-_RUN = _label("run", "run|block|recording|rec", "r")
+def is_manifest_header(header: list[str]) -> bool:
+    return {"file", "subject"} <= set(map(column_name, header))
 
 
-class Clue(Enum):
-    """What told the people apart."""
+def read_manifest(path: Path) -> list[Entry]:
+    """The manifest's recordings, in recording order. Every file is checked to exist."""
+    entries = []
+    lines: dict[str, int] = {}
+    spellings: dict[tuple[str, str], str] = {}
 
-    STATED = "the template"
-    LABEL = "labels in the names"
-    FOLDER = "the names of their folders"
-    FILE = "the names of their files"
-    NONE = "nothing"
+    def spelt(column: str, name: str) -> str:
+        return spellings.setdefault((column, folded(name)), group_name(name))
+
+    if not (rows := _manifest_rows(path)):
+        raise InputError(f"{path} lists no recordings. Add a line for each, below the header.")
+    with_sessions = {row.get("subject") for row in rows.values() if "session" in row}
+    for line, row in rows.items():
+        where = f"{path}, line {line}"
+        for column in ["file", "subject"] + ["session"] * (row.get("subject") in with_sessions):
+            if column not in row:
+                raise InputError(f"{where}: the column '{column}' is empty. Fill it in on every line.")
+        file = _locate(row["file"], path.parent, where)
+        if (first := lines.setdefault(os.path.realpath(file), line)) != line:
+            raise InputError(f"{where}: {row['file']} is on line {first} too. List each recording once.")
+        subject, session = spelt("subject", row["subject"]), spelt("session", row.get("session", "0"))
+        cues = parse_events(row["events"], where) if "events" in row else {}
+        events = {event: spelt("class", name) for event, name in cues.items()}
+        label_file = _locate(row["labels"], path.parent, where) if "labels" in row else None
+        conditions = {name: spelt(name, cell) for name, cell in row.items() if name not in _SPELLINGS}
+        entries.append(Entry(file, subject, session, row.get("run", ""), events or None, label_file, conditions))
+    return in_recording_order(entries)
+
+
+def _manifest_rows(path: Path) -> dict[int, dict[str, str]]:
+    """By line, the cells that are not blank and whose column has a title."""
+    if path.stat().st_size > MAX_MANIFEST_BYTES:
+        limit = f"{MAX_MANIFEST_BYTES >> 20} MB"
+        raise InputError(f"{path} is over {limit}, the limit for a manifest, which only lists files. {_NO_RECORDING}")
+    if (found := find_header(path, is_manifest_header)) is None:
+        raise InputError(
+            f"{path} has no header with the columns 'file' and 'subject', which a manifest needs "
+            f"('session' and 'events' are optional). It starts with {read_text(path).strip()[:60]!r}. {_NO_RECORDING}"
+        )
+    columns = _manifest_columns(without_blank_end(found[0]), path)
+    rows = {}
+    for line, cells in found[1]:
+        if surplus := list(filter(None, cells[len(columns) :])):
+            if columns[-1] != "events" or "=" not in surplus[-1]:
+                raise too_many_cells(path, line)
+            cells[len(columns) - 1] += "," + ",".join(surplus)  # events that were typed without quotes
+        rows[line] = {column: cell for column, cell in zip(columns, cells, strict=False) if column and cell}
+    return rows
+
+
+def _manifest_columns(header: list[str], path: Path) -> list[str]:
+    columns: list[str] = []
+    for title in header:
+        name = column_name(title) or group_name(title)
+        if name in _SPELLINGS and name in columns:
+            twins = listing(other for other in header if column_name(other) == name)
+            raise InputError(f"{path} has more than one column for '{name}' ({twins}). Keep one.")
+        if name and name in columns:
+            logger.warning("%s has more than one column '%s'. Only the first is read.", path, name)
+        columns.append("" if name in columns else name)
+    return columns
+
+
+def _locate(name: str, folder: Path, where: str) -> Path:
+    given = folder / os.path.expanduser(name.strip('"').replace("\\", "/"))
+    if not os.path.exists(found := in_any_case(given)):
+        raise InputError(f"{where}: there is no file {given}. Paths count from the manifest's folder.")
+    return found
 
 
 @dataclass
@@ -209,15 +193,27 @@ class _ParsedPath:
     stated: Mapping[str, str]
     found: dict[str, str] = field(default_factory=dict)
 
+    def first(self, label: re.Pattern[str]) -> re.Match[str] | None:
+        return next(filter(None, map(label.search, self.names)), None)
+
     def take(self, label: re.Pattern[str]) -> re.Match[str] | None:
         """The outermost label of this kind. It goes wherever it stands."""
-        matches = [match for name in self.names for match in label.finditer(name)]
-        if matches:
-            key = natural_key(matches[0][0])
-            self.names = [
-                label.sub(lambda match: "_" if natural_key(match[0]) == key else match[0], name) for name in self.names
-            ]
-        return matches[0] if matches else None
+        if first := self.first(label):
+            key = natural_key(first[0])
+            self.names = [label.sub(lambda m: "_" if natural_key(m[0]) == key else m[0], name) for name in self.names]
+        return first
+
+    def folder_words(self) -> list[str]:
+        return [name for name in self.names[:-1] if _words(name) and not _SUBJECT.search(name)]
+
+    def file_words(self) -> list[str]:
+        return [] if self.stated else [word for word in _words(self.names[-1]) if not _PROCESSING.fullmatch(word)]
+
+    def entry(self) -> Entry:
+        values = {"session": "0", "run": "", **self.found, **self.stated}
+        conditions = {name: value for name, value in values.items() if name not in GROUPS and value}
+        unstated = tuple(name for name in GROUPS if name not in self.stated)
+        return Entry(self.file, values["subject"], values["session"], values["run"], None, None, conditions, unstated)
 
 
 def lay_out(files: Mapping[Path, Mapping[str, str]]) -> tuple[list[Entry], Clue]:
@@ -225,23 +221,29 @@ def lay_out(files: Mapping[Path, Mapping[str, str]]) -> tuple[list[Entry], Clue]
 
     A template says all that there is to say, unless it leaves out the subject.
     """
-    root = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))
-    paths = [_ParsedPath(file, _names_below(root, file), stated) for file, stated in files.items()]
-    _drop_times(paths)
-    clue = Clue.STATED if all("subject" in stated for stated in files.values()) else _find_subjects(paths, root)
+    folders = {file: Path(os.path.abspath(file.parent)) for file in files}
+    root = Path(os.path.commonpath(list(folders.values())))
+    names = {file: [*folder.relative_to(root).parts, stem_of(file)] for file, folder in folders.items()}
+    paths = [_ParsedPath(file, list(map(_without_times, names[file])), stated) for file, stated in files.items()]
+    _drop_bare_times(paths)
+    clue: Clue = "template" if all("subject" in path.stated for path in paths) else _find_subjects(paths, root)
     _find_sessions_and_runs([path for path in paths if not path.stated])
-    entries = [_entry(path) for path in paths]
-    entries.sort(key=lambda entry: (natural_key(entry.subject), _session_key(entry.session)))
-    return in_recording_order(_with_all_runs_or_none(entries)), clue
+    entries = sorted((path.entry() for path in paths), key=_session_order)
+    with_runs = {(entry.subject, entry.session) for entry in entries if entry.run}
+    for index, entry in enumerate(entries):
+        if not entry.run and (entry.subject, entry.session) in with_runs:  # as practice.edf beside run1.edf
+            entries[index] = replace(entry, run=stem_of(entry.file))
+    return in_recording_order(entries), clue
 
 
-def _drop_times(paths: list[_ParsedPath]) -> None:
-    """The time of day names nobody. `anna_0930` and `anna_1415` are times, but `id_1001` and `id_1002` are not."""
-    for path in paths:
-        dated = (_DATE.split(name) for name in path.names)  # the days are at the odd places
-        path.names = [
-            "".join(part if i % 2 else _TIME.sub("", part) for i, part in enumerate(parts)) for parts in dated
-        ]
+def _without_times(name: str) -> str:
+    """The time of day names nobody."""
+    parts = _DATE.split(group_name(name))  # the days are at the odd places
+    return "".join(part if index % 2 else _TIME.sub("", part) for index, part in enumerate(parts))
+
+
+def _drop_bare_times(paths: list[_ParsedPath]) -> None:
+    """`anna_0930` and `anna_1415` are times, but `id_1001` and `id_1002` are not."""
     names = [_SUBJECT.sub("_", _DATE.sub("_", path.names[-1])) for path in paths]
     times = list(filter(None, map(_MAYBE_TIME.search, names)))
     if len(times) == len(paths) < max(int(time[2]) for time in times) / 2 and len({time[1] for time in times}) > 1:
@@ -249,13 +251,9 @@ def _drop_times(paths: list[_ParsedPath]) -> None:
             path.names[-1] = path.names[-1].replace(time[0], "")
 
 
-def _session_key(name: str) -> tuple[bool, list[str | int]]:
+def _session_order(entry: Entry) -> tuple[list[str | int], bool, list[str | int]]:
     """The alphabet would put post before pre, and test before train."""
-    return not re.fullmatch(_EARLY, name, re.I), natural_key(name)
-
-
-def _names_below(root: Path, file: Path) -> list[str]:
-    return list(map(group_name, [*Path(os.path.abspath(file.parent)).relative_to(root).parts, stem_of(file)]))
+    return natural_key(entry.subject), not re.fullmatch(_EARLY, entry.session, re.I), natural_key(entry.session)
 
 
 def _find_subjects(paths: list[_ParsedPath], root: Path) -> Clue:
@@ -263,34 +261,32 @@ def _find_subjects(paths: list[_ParsedPath], root: Path) -> Clue:
         for value in path.stated.values():  # a template's other fields are not people
             path.names = [re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", "", name) for name in path.names]
     # Under a person's folder, such as anna/s1.edf, s1 is a session.
-    has_named_folders = _first_varying([_folder_words(path) for path in paths]) is not None
+    has_named_folders = _first_varying([path.folder_words() for path in paths]) is not None
     spellings: dict[tuple[object, ...], str] = {}
     for path in paths:
-        first = next(filter(None, map(_SUBJECT.search, path.names)), None)
-        if first and not (has_named_folders and re.fullmatch(r"[sS]\d", first[0])):
+        if (label := path.first(_SUBJECT)) and not (has_named_folders and re.fullmatch(r"[sS]\d", label[0])):
             path.take(_SUBJECT)
-            path.found["subject"] = spellings.setdefault(tuple(natural_key(first[0])), first["name"] or first[0])
+            path.found["subject"] = spellings.setdefault(tuple(natural_key(label[0])), label["name"] or label[0])
     if not (others := [path for path in paths if not path.found]):
-        return Clue.LABEL
-    is_one_person = bool(_SUBJECT.fullmatch(root.name))
-    for clue, words_of in ((Clue.FOLDER, _folder_words), (Clue.FILE, _file_words)) if not is_one_person else ():
-        words = [words_of(path) for path in others]
-        if (place := _first_varying(words)) is not None or (spellings and all(words)):
-            for path, parts in zip(others, words, strict=True):
-                name = path.found["subject"] = parts[place or 0] if len(parts) > (place or 0) else stem_of(path.file)
-                path.names = [other.replace(name, "", 1) for other in path.names]
-            return clue
+        return "labels"
+    if not _SUBJECT.fullmatch(root.name):
+        if _name_by_words(others, [path.folder_words() for path in others], bool(spellings)):
+            return "folders"
+        if _name_by_words(others, [path.file_words() for path in others], bool(spellings)):
+            return "files"
     for path in others:
         path.found["subject"] = _lone_subject(root)
-    return Clue.FOLDER if spellings else Clue.NONE
+    return "folders" if spellings else "nothing"
 
 
-def _folder_words(path: _ParsedPath) -> list[str]:
-    return [name for name in path.names[:-1] if _words(name) and not _SUBJECT.search(name)]
-
-
-def _file_words(path: _ParsedPath) -> list[str]:
-    return [] if path.stated else [word for word in _words(path.names[-1]) if not _PROCESSING.fullmatch(word)]
+def _name_by_words(paths: list[_ParsedPath], words: list[list[str]], has_other_people: bool) -> bool:
+    """Call each person by the first word that differs. False if the words tell nobody apart."""
+    if (place := _first_varying(words)) is None and not (has_other_people and all(words)):
+        return False
+    for path, parts in zip(paths, words, strict=True):
+        name = path.found["subject"] = next(iter(parts[place:]), stem_of(path.file))
+        path.names = [other.replace(name, "", 1) for other in path.names]
+    return True
 
 
 def _words(name: str) -> list[str]:
@@ -299,8 +295,7 @@ def _words(name: str) -> list[str]:
 
 
 def _first_varying(rows: list[list[str]]) -> int | None:
-    places = range(max(map(len, rows)))
-    return next((place for place in places if len({tuple(row[place : place + 1]) for row in rows}) > 1), None)
+    return next((place for place, words in enumerate(zip_longest(*rows)) if len(set(words)) > 1), None)
 
 
 def _lone_subject(root: Path) -> str:
@@ -326,32 +321,10 @@ def _find_sessions_and_runs(paths: list[_ParsedPath]) -> None:
     # As with P1_dry_run1 and P1_wet_run1.
     twins = Counter(tuple(path.found.items()) for path in paths if "run" in path.found)
     if max(twins.values(), default=0) > 1:
-        for path, parts in zip(paths, _varying(_WORD.findall(each.names[-1]) for each in paths), strict=True):
+        for path, parts in zip(paths, _varying([_WORD.findall(each.names[-1]) for each in paths]), strict=True):
             path.found[_CONDITION] = "/".join(filter(None, [path.found.get(_CONDITION), "_".join(parts)]))
 
 
-def _varying(rows: Iterable[list[str]]) -> list[list[str]]:
+def _varying(rows: list[list[str]]) -> list[list[str]]:
     """Each row without the words that all rows have."""
-    listed = list(rows)
-    return [[word for word in row if not all(word in other for other in listed)] for row in listed]
-
-
-def _entry(path: _ParsedPath) -> Entry:
-    values = {**path.found, **path.stated}
-    return Entry(
-        file=path.file,
-        subject=values["subject"],
-        session=values.get("session", "0"),
-        run=values.get("run", ""),
-        conditions={name: value for name, value in values.items() if name not in GROUPS and value},
-        unstated=tuple(name for name in GROUPS if name not in path.stated),
-    )
-
-
-def _with_all_runs_or_none(entries: list[Entry]) -> list[Entry]:
-    """Beside run1.edf and run2.edf, practice.edf is a run called practice."""
-    named = {(entry.subject, entry.session) for entry in entries if entry.run}
-    return [
-        replace(entry, run=stem_of(entry.file)) if not entry.run and (entry.subject, entry.session) in named else entry
-        for entry in entries
-    ]
+    return [[word for word in row if not all(word in other for other in rows)] for row in rows]

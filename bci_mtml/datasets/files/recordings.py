@@ -14,9 +14,9 @@ from scipy.io import loadmat
 
 from bci_mtml.datasets.channels import channel_key, electrodes
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE
-from bci_mtml.datasets.files.search import header_of
+from bci_mtml.datasets.files.bids import apply_channels, apply_events, electrode_positions, sidecar
+from bci_mtml.datasets.files.listing import header_of, is_bci2000
 from bci_mtml.datasets.formats import edf, text_tables
-from bci_mtml.datasets.formats.bci2000 import is_bci2000, open_bci2000
 from bci_mtml.datasets.formats.repairs import (
     brainvision_parts,
     check_size,
@@ -24,10 +24,10 @@ from bci_mtml.datasets.formats.repairs import (
     fill_in_missing,
     label_candidates,
     merge_labels,
+    open_bci2000,
     open_brainvision,
     read_labels,
 )
-from bci_mtml.datasets.formats.sidecars import apply_channels, apply_events, electrode_positions, sidecar
 from bci_mtml.datasets.formats.text_tables import open_table
 from bci_mtml.datasets.formats.timeline import annotate_triggers, triggers_of
 from bci_mtml.datasets.formats.xdf import open_xdf

@@ -10,11 +10,10 @@ from typing import Any
 import mne
 import numpy as np
 import pyxdf
-from scipy.ndimage import minimum_filter1d
 
 from bci_mtml.datasets.channels import is_stimulus
 from bci_mtml.datasets.events import GDF_CUES, MarkerReader, find_event
-from bci_mtml.datasets.formats.timeline import annotate_new, annotate_pauses, recording_seconds
+from bci_mtml.datasets.formats.timeline import annotate_new, annotate_pauses, recording_seconds, true_delays
 from bci_mtml.datasets.names import listing
 from bci_mtml.datasets.units import stream_scale
 from bci_mtml.utils.errors import InputError
@@ -120,7 +119,7 @@ def _as_raw(eeg: _XdfStream, sfreq: float) -> mne.io.BaseRaw:
 
 
 def _sample_times(eeg: _XdfStream, path: Path) -> tuple[float, Array]:
-    """The rate, and when each sample was taken. Packets come late and catch up, so the least delay ahead is true."""
+    """The rate, and when each sample was taken."""
     sfreq = eeg.sfreq
     stamps = eeg.stamps
     if (back := np.flatnonzero(np.diff(stamps) < -_CATCH_UP_SECONDS)).size:
@@ -134,8 +133,7 @@ def _sample_times(eeg: _XdfStream, path: Path) -> tuple[float, Array]:
         sfreq = float(round(stride / seconds))
         logger.warning("%s: %r declares %g Hz, but its time stamps say %g Hz.", path, eeg.name, eeg.sfreq, sfreq)
     regular = np.arange(len(stamps)) / sfreq
-    ahead = max(1, round(_CATCH_UP_SECONDS * sfreq))
-    return sfreq, regular + minimum_filter1d(stamps - regular, ahead, origin=-(ahead // 2), mode="nearest")
+    return sfreq, regular + true_delays(stamps - regular, _CATCH_UP_SECONDS * sfreq)
 
 
 def _markers(stream: _XdfStream, wanted: Collection[str], path: Path) -> tuple[Array, list[str]] | None:
