@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from bci_mtml import __version__
 from bci_mtml.cli.data_options import DATA_HELP, add_data_options, check_output
@@ -23,6 +22,7 @@ from bci_mtml.report import methods_text
 from bci_mtml.report.predictions import Answers
 from bci_mtml.report.spectra import why_no_spectra
 from bci_mtml.report.wording import count
+from bci_mtml.utils.background import progress
 from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.scorecard import label_positions
 from bci_mtml.utils.types import Array
@@ -152,10 +152,10 @@ def _by_person_and_cap(records: Sequence[Trials]) -> Iterator[tuple[Array, Trial
         for subject, rows in rows_by([record.subject]).items():
             groups.setdefault((subject, record.ch_names), []).append((record, rows, start))
         start += len(record)
-    for parts in tqdm(groups.values(), "Decoding", leave=False, disable=None, delay=1):
+    for parts in progress(groups.values(), "Decoding", "part"):
         positions = np.concatenate([rows + start for _, rows, start in parts])
-        found = [record.view(rows) for record, rows, _ in parts]
-        yield positions, Trials.joined(found) if len(found) > 1 else found[0]
+        found = [record.loaded().view(rows) for record, rows, _ in parts]
+        yield positions, Trials.drained(found) if len(found) > 1 else found[0]
 
 
 def _people(model: ModelArgument, study: Trials, args: argparse.Namespace) -> dict[str, str | None]:

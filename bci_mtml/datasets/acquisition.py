@@ -52,14 +52,13 @@ class Acquisition:
         def optional_tuple(key: str) -> Any:
             return header[key] and tuple(header[key])
 
-        stored = header["preparation"]
         return cls(
             n_channels=header["n_channels"],
             ch_names=optional_tuple("ch_names"),
             array_channels=optional_tuple("array_channels"),
             sfreq=header["sfreq"],
             array_rate=header["array_rate"] and ArrayRate(*header["array_rate"]),
-            preparation=stored and Preparation(tuple(stored["band"]), tuple(stored["window"]), stored["causal"]),
+            preparation=header["preparation"] and Preparation.from_header(header["preparation"]),
             band=optional_tuple("band"),
             average_reference=header["average_reference"],
             simulated=header["simulated"],

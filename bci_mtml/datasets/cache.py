@@ -1,33 +1,38 @@
 """Prepared trials kept on disk, for as long as their source files and settings stay the same."""
 
 import hashlib
+import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
 from bci_mtml import __version__
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.trials import Trials
-from bci_mtml.utils.errors import InputError
-from bci_mtml.utils.files import note_inputs, read_archive, write_archive
+from bci_mtml.utils.files import atomic_path, note_inputs
+from bci_mtml.utils.types import Array
 
 logger = logging.getLogger(__name__)
 
 CACHE_VARIABLE = "BCI_MTML_CACHE"
 _OFF = "off"  # as that variable's value
-FORMAT_VERSION = 4
-_HEADER = "bci_mtml_trials"
+FORMAT_VERSION = 5
+_HEADER = "header.json"
 MAX_BYTES = 10 * 2**30
-_COLUMNS = ("X", "y", "subject", "session", "run", "pauses")
+_IN_MEMORY = 2**26  # bytes of a shelf that is no entry of the cache
+_LABELS = ("y", "subject", "session", "run")
+_FACTS = ("source", "ch_names", "sfreq", "conditions", "positions", "in_recording_order", "simulated")
 _READERS = [Path(__file__).parents[1] / name for name in ("utils", "datasets")]
 _LIBRARIES = ("mne", "mne-bids", "moabb", "pyxdf", "pymatreader")
 
@@ -50,6 +55,75 @@ class SourceFiles:
         """Only notice their change. Of a folder, that is entries coming and going."""
         for path in paths:
             self.stamps.setdefault(os.path.abspath(path), _stamp(path))
+
+
+class Shelf:
+    """An `.npz` that takes the signal of trials as they are cut, so that a study need not fit in memory."""
+
+    def __init__(self, file: Path | IO[bytes], mode: Any = "w") -> None:
+        self.archive = ZipFile(file, mode)
+
+    def put(self, trials: Trials) -> "ShelvedTrials":
+        if isinstance(trials, ShelvedTrials):
+            return trials
+        members = {}
+        for name, array in {"X": trials.X, "pauses": trials.pauses}.items():
+            if array is not None:
+                members[name] = f"{len(self.archive.filelist)}.{name}.npy", array.shape[2]
+                with _as_cache_error(), self.archive.open(members[name][0], "w", force_zip64=True) as member:
+                    np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
+                    member.write(array.ravel("A").data)  # `np.save` would copy it
+        return self.outline(vars(trials), members, list(range(trials.X.shape[1])))
+
+    def outline(self, fields: dict[str, Any], members: dict[str, Any], channels: list[int]) -> "ShelvedTrials":
+        size = len(fields["y"]), len(channels)
+        shapes: Any = {name: np.broadcast_to(np.nan, (*size, length)) for name, (_, length) in members.items()}
+        return ShelvedTrials(**fields | shapes, shelf=self, members=members, channels=channels)
+
+    def close(self) -> None:
+        with suppress(OSError):  # of a full disk, which has been told
+            self.archive.close()
+
+    def get(self, name: str) -> Array:
+        with self.archive.open(name) as member:
+            return np.lib.format.read_array(member)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ShelvedTrials(Trials):
+    """Epochs whose signal lies on a shelf. Until they are `loaded`, `X` and `pauses` have only their shape."""
+
+    shelf: Shelf
+    members: dict[str, Any]  # for `X` and `pauses`: the name in the archive, and the samples
+    channels: list[int]  # among the stored ones
+
+    def loaded(self) -> Trials:
+        signals: dict[str, Any] = {name: self.shelf.get(member) for name, (member, _) in self.members.items()}
+        if self.channels != list(range(signals["X"].shape[1])):
+            signals = {name: signal.take(self.channels, axis=1) for name, signal in signals.items()}
+        return Trials(**self._fields() | signals)
+
+    def pick(self, channels: Sequence[int]) -> Trials:
+        picked = replace(Trials(**self._fields()), X=self.X[..., :0], pauses=None).pick(channels)
+        return self.shelf.outline(vars(picked), self.members, [self.channels[index] for index in channels])
+
+    def without_signal(self) -> Trials:
+        return Trials(**self._fields()).without_signal()
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Trials.__dataclass_fields__}
+
+
+class _CacheError(Exception):
+    """Unlike a recording that cannot be read, this does not stop the work."""
+
+
+@contextmanager
+def _as_cache_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _CacheError(error) from error
 
 
 def cache_folder() -> Path:
@@ -102,29 +176,28 @@ def _locked(folder: Path, alone: bool) -> Iterator[None]:
         yield
 
 
+Load = Callable[[SourceFiles, Shelf | None], list[Trials]]
+
+
 def cached(key: object, load: Callable[[SourceFiles], Trials]) -> Trials:
     """What `load` returned last time for this `repr(key)`, unless one of the files that it named changed."""
-    return cached_records(key, lambda files: [load(files)])[0]
+    return cached_records(key, lambda files, _: [load(files)])[0]
 
 
-def cached_records(key: object, load: Callable[[SourceFiles], list[Trials]]) -> list[Trials]:
-    """As `cached`, for a source whose caps have a record each."""
-    if not (path := cache_entry("trials", (FORMAT_VERSION, __version__, _readers(), key))):
-        return load(SourceFiles())
-    with suppress(InputError, OSError, KeyError, TypeError):  # absent or damaged: prepare anew
-        if (records := _read(path)) is not None:
+def cached_records(key: object, load: Load, *, on_shelf: bool = False, use_cache: bool = True) -> list[Trials]:
+    """As `cached`, for several records. With `on_shelf`, `load` gets a shelf, and their signal may stay there."""
+    path = cache_entry("trials", (FORMAT_VERSION, __version__, _readers(), key)) if use_cache else None
+    with suppress(OSError, BadZipFile, KeyError, TypeError, ValueError):  # absent or damaged: prepare anew
+        if path and (records := _read(path, on_shelf)):
             return records
-    files = SourceFiles()
-    with _recorded_messages() as messages:
-        records = load(files)
-    if files.stamps:
-        try:
-            with writing(path):
-                _write(path, records, files, messages)
-            _prune(keep=path)
-        except OSError as error:
-            logger.warning("The trials are not cached (%s). Set %s to a writable folder.", error, CACHE_VARIABLE)
-    return records
+    try:
+        if path:
+            return _prepare(path, load, on_shelf)
+        if on_shelf:
+            return load(SourceFiles(), Shelf(SpooledTemporaryFile(_IN_MEMORY)))
+    except _CacheError as error:
+        logger.warning("The trials are not cached (%s). Set %s to a writable folder.", error, CACHE_VARIABLE)
+    return load(SourceFiles(), None)
 
 
 @cache
@@ -163,34 +236,38 @@ def _recorded_messages() -> Iterator[list[str]]:
         package.removeHandler(collector)
 
 
-def _write(path: Path, records: list[Trials], files: SourceFiles, messages: list[str]) -> None:
-    facts = []
-    arrays: dict[str, Any] = {}
-    for number, trials in enumerate(records):
-        facts.append(
-            {
-                "source": trials.source,
-                "ch_names": trials.ch_names,
-                "sfreq": trials.sfreq,
-                "preparation": asdict(trials.preparation or Preparation()),
-                "conditions": {name: values.tolist() for name, values in trials.conditions.items()},
-                "positions": dict(trials.positions),
-                "in_recording_order": trials.in_recording_order,
-            }
-        )
-        arrays |= {f"{number}.{name}": values for name in _COLUMNS if (values := getattr(trials, name)) is not None}
-    header = {"format": FORMAT_VERSION, "files": files.stamps, "inputs": sorted(files.inputs), "messages": messages}
-    write_archive(path, _HEADER, header | {"records": facts}, arrays)
+def _prepare(path: Path, load: Load, on_shelf: bool) -> list[Trials]:
+    files = SourceFiles()
+    with writing(path), ExitStack() as unfinished:
+        with _as_cache_error():
+            shelf = Shelf(unfinished.enter_context(atomic_path(path, durable=False)))
+        unfinished.callback(shelf.close)
+        with _recorded_messages() as messages:
+            records = load(files, shelf if on_shelf else None)
+        facts = [_facts(shelf.put(trials)) for trials in records]
+        header = {"files": files.stamps, "inputs": sorted(files.inputs), "messages": messages, "records": facts}
+        with _as_cache_error():
+            shelf.archive.writestr(_HEADER, json.dumps(header, default=np.ndarray.tolist))
+            shelf.archive.close()
+            unfinished.close()
+            shelf.archive = ZipFile(path)
+    _prune(keep=path)
+    return records
 
 
-def _read(path: Path) -> list[Trials] | None:
-    header, arrays = read_archive(path, _HEADER)
-    if header["format"] != FORMAT_VERSION or any(_stamp(file) != old for file, old in header["files"].items()):
+def _facts(trials: ShelvedTrials) -> dict[str, Any]:
+    facts = {name: getattr(trials, name) for name in (*_LABELS, *_FACTS, "members", "channels")}
+    return facts | {"preparation": asdict(trials.preparation or Preparation())}
+
+
+def _read(path: Path, on_shelf: bool) -> list[Trials] | None:
+    shelf = Shelf(path, "r")
+    header = json.loads(shelf.archive.read(_HEADER))
+    if not header["files"] or any(_stamp(file) != old for file, old in header["files"].items()):
         return None
-    records = [
-        _record(facts, {name: arrays[key] for name in _COLUMNS if (key := f"{number}.{name}") in arrays})
-        for number, facts in enumerate(header["records"])
-    ]
+    if on_shelf and shelf.archive.testzip():  # damage must not show only when half of the people are decoded
+        return None
+    records = [_record(facts, shelf) if on_shelf else _record(facts, shelf).loaded() for facts in header["records"]]
     note_inputs(header["inputs"])
     for message in header["messages"]:
         logger.warning("%s", message)
@@ -199,19 +276,16 @@ def _read(path: Path) -> list[Trials] | None:
     return records
 
 
-def _record(facts: dict[str, Any], columns: dict[str, Any]) -> Trials:
-    stored = facts["preparation"]
-    return Trials(
-        kind="epochs",
-        source=facts["source"],
-        ch_names=tuple(facts["ch_names"]),
-        sfreq=facts["sfreq"],
-        preparation=Preparation(tuple(stored["band"]), tuple(stored["window"]), bool(stored["causal"])),
-        conditions={name: np.array(values) for name, values in facts["conditions"].items()},
-        positions={name: tuple(place) for name, place in facts["positions"].items()},
-        in_recording_order=facts["in_recording_order"],
-        **columns,
-    )
+def _record(facts: dict[str, Any], shelf: Shelf) -> Trials:
+    fields = {name: facts[name] for name in _FACTS} | {name: np.array(facts[name]) for name in _LABELS}
+    fields |= {
+        "kind": "epochs",
+        "ch_names": tuple(facts["ch_names"]),
+        "preparation": Preparation.from_header(facts["preparation"]),
+        "conditions": {name: np.array(values) for name, values in facts["conditions"].items()},
+        "positions": {name: tuple(place) for name, place in facts["positions"].items()},
+    }
+    return shelf.outline(fields, facts["members"], facts["channels"])
 
 
 def _prune(keep: Path) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import mne
 import numpy as np
-from scipy import signal
+import scipy
 
 from bci_mtml.datasets.channels import channel_key, match_channels, present_channels, without_reference
 from bci_mtml.datasets.events import GDF_NEW_RUN, NAME_EVENTS, cue_classes, events_found
@@ -41,7 +41,7 @@ from bci_mtml.utils.validation import as_text, check_trials, group_name
 logger = logging.getLogger(__name__)
 
 _FROZEN = "whose signal is frozen or zeroed"
-_BLOCK_VALUES = 2**19
+_BLOCK_VALUES = 2**17
 _RINGING_CYCLES = 8  # of the band's lower edge
 _PADDING_SECONDS = 2  # writers fill up their last record with zeros
 
@@ -175,7 +175,7 @@ def _band_pass(data: Array, preparation: Preparation, sfreq: float, where: str) 
         return CausalFilter(sections)(data)
     # To the last bit what `mne.filter.filter_data` gives, without its checks of the filter at every call.
     padding = min(_ringing_samples(*preparation.band, sfreq), data.shape[-1] - 1)
-    return signal.sosfiltfilt(sections, data, padlen=padding)
+    return scipy.signal.sosfiltfilt(sections, data, padlen=padding)
 
 
 @lru_cache

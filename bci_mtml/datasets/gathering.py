@@ -1,7 +1,4 @@
-"""Joining the trials of many files into one record, or one for each cap, with no signal in it twice.
-
-Cutting many runs alike, and checking that they have the events and classes that were asked for.
-"""
+"""Cutting many runs alike, and joining their trials with no signal in them twice."""
 
 import logging
 import os
@@ -11,29 +8,28 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, lru_cache
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
+from bci_mtml.datasets.cache import Shelf
 from bci_mtml.datasets.channels import channel_key, channel_keys, check_same_naming, match_channels
 from bci_mtml.datasets.cutting import Recording, cut
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, NAME_EVENTS, cue_classes, events_found, find_event
 from bci_mtml.datasets.inputs import good_channels
 from bci_mtml.datasets.names import choose, counted, listing
 from bci_mtml.datasets.request import Request
-from bci_mtml.datasets.trials import UNLABELLED, Place, Trials, is_sorted_by_class, room_for_pauses, rows_by
+from bci_mtml.datasets.trials import UNLABELLED, Trials, is_sorted_by_class, rows_by
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.types import Array
 
 logger = logging.getLogger(__name__)
 
-
 CHANNEL_SET = "channel_set"  # the condition that tells two caps apart, where nothing else does
 _DIRECTIONS = 16
-_BLOCK_VALUES = 2**16
+_BLOCK_VALUES = 2**17
 _SAME = 0.03  # of a trial's size: a copy in another format differs by its rounding, and another trial by about 1.4
 _NEARER = 4  # times, than any trial of the same recording: the trials of a test signal are all alike
 _COMPONENTS = 8
@@ -42,6 +38,8 @@ _FEWEST_TRIALS, _COMPARED_TRIALS = 3, 16
 _COMPARED_FILES = 30  # of those with the same cues: in some studies, that is every file
 _SHARED = 0.3  # the least sum of the components' squared correlations
 _ABOVE_CHANCE = 4  # times what the same trials share when they are paired wrongly
+
+ReadRuns = Callable[[], Iterable[Recording]]
 
 
 class FileTrials(NamedTuple):
@@ -52,7 +50,7 @@ class FileTrials(NamedTuple):
 
 
 def join(parts: list[FileTrials], request: Request, source: str, refuse_copies: bool) -> list[Trials]:
-    """One record; or with `request.by_cap`, one for each stretch of files with the same channels. Empties `parts`."""
+    """One record; or with `request.by_cap`, each file's, on the channels of its cap. Empties `parts`."""
     if refuse_copies:
         _leave_out_derivatives(parts, source)
     files = _told_apart(parts) if request.by_cap else [part.trials for part in parts]
@@ -63,8 +61,28 @@ def join(parts: list[FileTrials], request: Request, source: str, refuse_copies: 
         or _shared_channels([trials for trials, other in zip(files, caps, strict=True) if other == cap])
         for cap in dict.fromkeys(caps)
     }
-    stretches = [(names, len(list(same))) for names, same in groupby(channels[cap] for cap in caps)]
-    return [_join_first(count, files, names, source, refuse_copies) for names, count in stretches]
+    for index, cap in enumerate(caps):
+        files[index] = _on_channels(files[index], channels[cap])
+    for names in dict.fromkeys(channels.values()):
+        _check_for_copies([trials for trials in files if (trials.ch_names or ()) == names], source, refuse_copies)
+    is_in_order = not _has_a_part_for_each_class(files)
+    files = [replace(one, source=source, in_recording_order=is_in_order and one.in_recording_order) for one in files]
+    return files if request.by_cap else [Trials.drained(files)]
+
+
+def _on_channels(trials: Trials, names: tuple[str, ...]) -> Trials:
+    if not names or names == trials.ch_names:
+        return trials
+    picked = trials.pick(match_channels(names, trials.ch_names or (), trials.source))
+    spellings = dict(zip(picked.ch_names or (), names, strict=True))
+    return replace(picked, ch_names=names, positions={spellings[own]: at for own, at in picked.positions.items()})
+
+
+def _check_for_copies(files: list[Trials], source: str, refuse: bool) -> None:
+    if files[0].kind == "epochs" and (copy := _find_copy(files)):
+        if refuse:
+            raise InputError(f"{_copy_problem(*copy)} Keep only one of them in {source}.")
+        logger.warning("%s", _copy_problem(*copy))
 
 
 def _leave_out_derivatives(parts: list[FileTrials], source: str) -> None:
@@ -108,37 +126,10 @@ def _told_apart(parts: list[FileTrials]) -> list[Trials]:
     ]
 
 
-def _join_first(count: int, files: list[Trials], ch_names: tuple[str, ...], source: str, refuse_copies: bool) -> Trials:
-    """Takes the files out of the list, since letting go of each keeps the peak near one copy of the trials."""
-    columns = Trials.joined([trials.without_signal() for trials in files[:count]])
-    sources = np.repeat(np.array([trials.source for trials in files[:count]], object), list(map(len, files[:count])))
-    if _has_a_part_for_each_class(columns, np.repeat(np.arange(count), list(map(len, files[:count])))):
-        columns = replace(columns, in_recording_order=False)
-    n_channels = len(ch_names) or files[0].X.shape[1]
-    X = np.empty((len(columns), n_channels, files[0].X.shape[2] if columns.kind == "epochs" else n_channels))
-    pauses = room_for_pauses(files[:count], n_channels)
-    positions: dict[str, Place] = {}
-    filled = 0
-    for _ in range(count):
-        trials = files.pop(0)
-        trials = trials.pick(match_channels(ch_names, trials.ch_names or (), trials.source)) if ch_names else trials
-        X[filled : filled + len(trials)] = trials.X
-        if pauses is not None and trials.pauses is not None:
-            pauses[filled : filled + len(trials)] = trials.pauses[..., -pauses.shape[2] :]
-        for name, own in zip(ch_names, trials.ch_names or (), strict=True):
-            if own in trials.positions:
-                positions.setdefault(name, trials.positions[own])
-        filled += len(trials)
-    if columns.kind == "epochs" and (copy := find_copy(X, sources)):
-        problem = _copy_problem(*copy)
-        if refuse_copies:
-            raise InputError(f"{problem} Keep only one of them in {source}.")
-        logger.warning("%s", problem)
-    return replace(columns, X=X, source=source, ch_names=ch_names or None, pauses=pauses, positions=positions)
-
-
-def _has_a_part_for_each_class(trials: Trials, parts: Array) -> bool:
+def _has_a_part_for_each_class(files: list[Trials]) -> bool:
     """As `left.edf` and `right.edf` have. Nothing then shows that the session was recorded class by class."""
+    trials = Trials.joined([file.without_signal() for file in files])
+    parts = np.repeat(np.arange(len(files)), list(map(len, files)))
     sessions = ((trials.y[rows], parts[rows]) for rows in rows_by([trials.subject, trials.session]).values())
     return any(is_sorted_by_class(y) and np.diff(homes)[y[1:] != y[:-1]].any() for y, homes in sessions)
 
@@ -168,7 +159,7 @@ def find_derivatives(files: list[Trials]) -> Iterator[tuple[Trials, Trials]]:
     """
     files = [trials for trials in files if trials.kind == "epochs" and len(trials) >= _FEWEST_TRIALS]
     files.sort(key=lambda trials: len(_words(trials.source)))
-    spectra = cache(lambda index: _component_spectra(files[index].X, files[index].y))
+    spectra = cache(lambda index: _component_spectra(files[index].loaded().X, files[index].y))
     originals: list[int] = []
     by_cues: dict[tuple[str, ...], list[int]] = {}
     for index, trials in enumerate(files):
@@ -235,16 +226,18 @@ def _shared(one: Array, other: Array) -> float:
     return float((np.abs(by_delay) ** 2).sum(axis=(1, 2)).max()) / len(one) ** 2
 
 
-def find_copy(X: Array, sources: Array) -> tuple[str, str, int] | None:
+def _find_copy(files: list[Trials]) -> tuple[str, str, int] | None:
     """The two sources that share most trials, and how many, if any do."""
-    if len(set(sources.tolist())) < 2:
+    if len({trials.source for trials in files}) < 2:
         return None
-    directions = np.random.default_rng(0).standard_normal((_DIRECTIONS, X[0].size)) / np.sqrt(_DIRECTIONS)
-    blocks = np.array_split(X, min(len(X), 1 + X.size // _BLOCK_VALUES))
+    sources = np.repeat(np.array([trials.source for trials in files], object), list(map(len, files)))
+    directions = np.random.default_rng(0).standard_normal((_DIRECTIONS, files[0].X[0].size)) / np.sqrt(_DIRECTIONS)
+    signals = (trials.loaded().X for trials in files)
+    blocks = (block for X in signals for block in np.array_split(X, min(len(X), 1 + X.size // _BLOCK_VALUES)))
     sketches = np.concatenate([_balanced(block) @ directions.T for block in blocks])
     live = np.flatnonzero(sketches.any(axis=1))
     # Each trial's nearest alone: all pairs would be too many where a signal repeats itself.
-    nearest = KDTree(sketches[live]).query(sketches[live], k=2, distance_upper_bound=_SAME)[1]
+    nearest = scipy.spatial.KDTree(sketches[live]).query(sketches[live], k=2, distance_upper_bound=_SAME)[1]
     pairs = np.unique(np.sort(live[nearest[nearest[:, 1] < len(live)]]), axis=0)
     shared: Counter[tuple[str, str]] = Counter()
     for first, second in pairs[sources[pairs[:, 0]] != sources[pairs[:, 1]]]:
@@ -258,16 +251,14 @@ def find_copy(X: Array, sources: Array) -> tuple[str, str, int] | None:
 
 def _balanced(trials: Array) -> Array:
     """Each of length 1, with no channel louder than its median: one channel's hum could be alike in two trials."""
-    sizes = np.linalg.norm(trials, axis=2)
+    sizes = np.sqrt(np.vecdot(trials, trials))
     floors = np.median(sizes, axis=1, keepdims=True)
     weights = np.divide(1, np.maximum(sizes, floors), out=np.zeros_like(sizes), where=floors > 0)
     np.divide(weights, np.linalg.norm(weights * sizes, axis=1, keepdims=True), out=weights, where=floors > 0)
     return (weights[..., None] * trials).reshape(len(trials), -1)
 
 
-def gather(
-    read_runs: Callable[[], Iterable[Recording]], request: Request, source: str, *, refuse_copies: bool = False
-) -> Trials:
+def gather(read_runs: ReadRuns, request: Request, source: str, *, refuse_copies: bool = False) -> Trials:
     """The trials of all runs, in their order. One recording at a time is held in memory.
 
     Two runs with the same signal give a warning; with `refuse_copies`, one is left out or both are refused.
@@ -275,9 +266,9 @@ def gather(
     return join(cut_runs(read_runs, request, source), replace(request, by_cap=False), source, refuse_copies)[0]
 
 
-def cut_runs(read_runs: Callable[[], Iterable[Recording]], request: Request, source: str) -> list[FileTrials]:
+def cut_runs(read_runs: ReadRuns, request: Request, source: str, shelf: Shelf | None = None) -> list[FileTrials]:
     with _each_warning_once():
-        parts = _cut_alike(read_runs, request, source)
+        parts = _cut_alike(read_runs, request, source, shelf)
     first = parts[0].trials
     for trials, _ in parts:
         if trials.preparation != first.preparation:
@@ -308,9 +299,9 @@ def _each_warning_once() -> Iterator[None]:
             each.removeFilter(is_new)
 
 
-def _cut_alike(read_runs: Callable[[], Iterable[Recording]], request: Request, source: str) -> list[FileTrials]:
+def _cut_alike(read_runs: ReadRuns, request: Request, source: str, shelf: Shelf | None) -> list[FileTrials]:
     """At the lowest rate and with the shortest whole trial. Only files that differ in these are read twice."""
-    parts = _cut_all(read_runs(), request, source)
+    parts = _cut_all(read_runs(), request, source, shelf)
     common = request
     ends = {trials.preparation.window[1] for trials, _ in parts if trials.preparation}
     if request.whole_trial and len(ends) > 1:
@@ -327,10 +318,10 @@ def _cut_alike(read_runs: Callable[[], Iterable[Recording]], request: Request, s
     if common is request:
         return parts
     parts.clear()
-    return _cut_all(read_runs(), common, source)
+    return _cut_all(read_runs(), common, source, shelf)
 
 
-def _cut_all(runs: Iterable[Recording], request: Request, source: str) -> list[FileTrials]:
+def _cut_all(runs: Iterable[Recording], request: Request, source: str, shelf: Shelf | None) -> list[FileTrials]:
     parts: list[FileTrials] = []
     classes: set[str] = set()
     seen: set[str] = set()
@@ -346,8 +337,10 @@ def _cut_all(runs: Iterable[Recording], request: Request, source: str) -> list[F
                 missing.setdefault(event, f"{run.where} has no event {event!r}. {events_found(descriptions)}")
         part = cut(run, request)
         subjects[run.subject] = subjects.get(run.subject, False) or part is not None
-        if part is not None:
-            parts.append(FileTrials(part, frozenset(channel_keys(run.signal.ch_names))))
+        if part is None:
+            continue
+        parts.append(FileTrials(shelf.put(part) if shelf else part, frozenset(channel_keys(run.signal.ch_names))))
+        if not shelf:
             size += part.X.nbytes + (0 if part.pauses is None else part.pauses.nbytes)
             check_memory(size, f"{source}: the trials so far", "Use fewer `subjects=`, or `resample=128`.")
     for event, message in missing.items():

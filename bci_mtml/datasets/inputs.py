@@ -9,8 +9,8 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import signal
 
 from bci_mtml.datasets.channels import bank_labels, channel_key, electrodes, is_eeg
 from bci_mtml.datasets.electrodes import layout_positions
@@ -49,7 +49,7 @@ def holds(band: Band, inner: Band) -> bool:
 def _has_drift(epochs: Array, sfreq: float) -> bool:
     """Whether slow waves outweigh the motor rhythms. A header cannot tell: `EpochsArray` always says unfiltered."""
     probes = epochs[:: max(1, len(epochs) // _PROBES)]
-    frequencies, density = signal.periodogram(probes, sfreq, "hann")
+    frequencies, density = scipy.signal.periodogram(probes, sfreq, "hann")
     low, high = Preparation().band
     slow = density[..., (frequencies > 0) & (frequencies <= _DRIFT_HZ)]
     rhythms = density[..., (frequencies >= low) & (frequencies <= high)]
@@ -60,7 +60,7 @@ def at_rate(trials: Trials, sfreq: float | None) -> Trials:
     if trials.kind != "epochs" or not (sfreq and trials.sfreq) or sfreq == trials.sfreq:
         return trials
     ratio = Fraction(sfreq / trials.sfreq).limit_denominator(1000)
-    return trials.with_signal(lambda X: signal.resample_poly(X, *ratio.as_integer_ratio(), axis=2), sfreq=sfreq)
+    return trials.with_signal(lambda X: scipy.signal.resample_poly(X, *ratio.as_integer_ratio(), axis=2), sfreq=sfreq)
 
 
 def band_passed(trials: Trials, band: Band | None) -> Trials:
@@ -85,7 +85,7 @@ def band_passed(trials: Trials, band: Band | None) -> Trials:
     sections = Preparation(wanted).sections(trials.sfreq, trials.source)
     padding = round(trials.sfreq)
     return trials.with_signal(
-        lambda X: signal.sosfiltfilt(sections, X, padlen=min(X.shape[2] - 1, padding)), band=wanted
+        lambda X: scipy.signal.sosfiltfilt(sections, X, padlen=min(X.shape[2] - 1, padding)), band=wanted
     )
 
 

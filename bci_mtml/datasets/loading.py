@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bci_mtml.datasets.cache import SourceFiles, cached, cached_records
+from bci_mtml.datasets.cache import Shelf, SourceFiles, cached, cached_records
 from bci_mtml.datasets.files.listing import Listing, holds_recordings, list_recordings
 from bci_mtml.datasets.files.npz import load_archives
 from bci_mtml.datasets.preparation import Preparation
@@ -123,7 +123,7 @@ def load_within(source: DataSource, preparation: Preparation, cache: bool = True
 
 
 def load_records(source: DataSource, request: Request, cache: bool) -> list[Trials]:
-    """One record, or with `request.by_cap`, a new one wherever the channels change."""
+    """One record, or with `request.by_cap`, one for each file, whose signal is there once it is `loaded`."""
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not sources:
         raise InputError("The list of files is empty. Name at least one.")
@@ -141,7 +141,7 @@ def load_records(source: DataSource, request: Request, cache: bool) -> list[Tria
     else:
         load = partial(_load_files, found, request)
         key = (found, [os.path.abspath(entry.file) for entry in found.entries], request)
-        records = cached_records(key, load) if cache else load(SourceFiles())
+        records = cached_records(key, load, on_shelf=request.by_cap, use_cache=cache)
     # A file may name its subjects itself.
     names = {name for trials in records for name in trials.subject.tolist()}
     named_after_files = found.named_after_files and names <= {group_name(entry.subject) for entry in found.entries}
@@ -202,7 +202,7 @@ def _load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
     return load_data_set(name, request, files)
 
 
-def _load_files(found: Listing, request: Request, files: SourceFiles) -> list[Trials]:
+def _load_files(found: Listing, request: Request, files: SourceFiles, shelf: Shelf | None) -> list[Trials]:
     from bci_mtml.datasets.files.loading import load_files
 
-    return load_files(found, request, files)
+    return load_files(found, request, files, shelf)

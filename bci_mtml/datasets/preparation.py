@@ -1,13 +1,14 @@
 """How a recording becomes trials: the rate, the band-pass filter and the window after the cue."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import signal
+import scipy  # its `signal` is slow to import, and is loaded on first use
 
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import check_memory
@@ -35,6 +36,10 @@ class Preparation:
         if len(self.window) != 2 or not -np.inf < self.window[0] < self.window[1] < np.inf:
             raise InputError(f"The window {self.window} needs a start and a later end, such as 0.5,2.5.")
 
+    @classmethod
+    def from_header(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(tuple(stored["band"]), tuple(stored["window"]), stored["causal"])
+
     @property
     def is_whole_trial(self) -> bool:
         """Whether the window is the default one, lengthened as `load_trials` does to the end of imagery."""
@@ -61,7 +66,7 @@ class Preparation:
 @lru_cache
 def _butterworth(low: float, high: float, sfreq: float) -> Array:
     """Designing it takes longer than filtering a short recording."""
-    return signal.butter(FILTER_ORDER, (low, high), "bandpass", fs=sfreq, output="sos")
+    return scipy.signal.butter(FILTER_ORDER, (low, high), "bandpass", fs=sfreq, output="sos")
 
 
 class CausalFilter:
@@ -75,8 +80,8 @@ class CausalFilter:
         """Filter the next (channels, samples) of the signal."""
         if self._state is None:
             # Starting as if the first sample had always been there keeps a DC offset from ringing.
-            self._state = signal.sosfilt_zi(self._sections)[:, None, :] * chunk[None, :, :1]
-        filtered, self._state = signal.sosfilt(self._sections, chunk, zi=self._state)
+            self._state = scipy.signal.sosfilt_zi(self._sections)[:, None, :] * chunk[None, :, :1]
+        filtered, self._state = scipy.signal.sosfilt(self._sections, chunk, zi=self._state)
         return filtered
 
     def reset(self) -> None:
@@ -92,4 +97,4 @@ def resampled(data: Array, sfreq: float, new_sfreq: float) -> Array:
     ratio = Fraction(new_sfreq / sfreq).limit_denominator(200_000)
     # The polyphase filter would turn a large offset into ripple.
     offset = data.mean(axis=-1, keepdims=True)
-    return offset + signal.resample_poly(data - offset, *ratio.as_integer_ratio(), axis=-1, padtype="edge")
+    return offset + scipy.signal.resample_poly(data - offset, *ratio.as_integer_ratio(), axis=-1, padtype="edge")

@@ -67,12 +67,6 @@ def _joined_names(first: Array, second: Array) -> Array:
     return np.char.add(np.char.add(first, "/"), second)
 
 
-def room_for_pauses(parts: Sequence["Trials"], n_channels: int) -> Array | None:
-    """Zeros for the pauses of all the parts, as long as the shortest; or None if no part has any."""
-    lengths = [part.pauses.shape[2] for part in parts if part.pauses is not None]
-    return np.zeros((sum(map(len, parts)), n_channels, min(lengths)), np.float32) if lengths else None
-
-
 @dataclass(frozen=True, eq=False)
 class Trials:
     """The trials of one or more subjects, as `load_trials` returns them. Each subject's keep the source's order.
@@ -147,23 +141,33 @@ class Trials:
     @staticmethod
     def joined(parts: Sequence["Trials"]) -> "Trials":
         """Trials with the same channels and length, one part after another."""
-        columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
+        return Trials.drained(list(parts))
+
+    @staticmethod
+    def drained(parts: list["Trials"]) -> "Trials":
+        """As `joined`, but empties the list: letting go of each part keeps the peak near one copy of the trials."""
+        labels: dict[str, Any] = {name: np.concatenate([getattr(one, name) for one in parts]) for name in _COLUMNS[1:]}
         conditions = {
             name: np.concatenate([part.conditions.get(name, np.full(len(part), UNNAMED)) for part in parts])
             for name in dict.fromkeys(name for part in parts for name in part.conditions)
         }
-        pauses = room_for_pauses(parts, parts[0].X.shape[1])
-        for part, stop in zip(parts, np.cumsum(list(map(len, parts))), strict=True):
-            if pauses is not None and part.pauses is not None:
-                pauses[stop - len(part) : stop] = part.pauses[..., -pauses.shape[2] :]
-        return replace(
-            parts[0],
+        whole = replace(
+            parts[0].without_signal(),
             conditions=conditions,
             positions={name: place for part in reversed(parts) for name, place in part.positions.items()},
-            pauses=pauses,
             in_recording_order=all(part.in_recording_order for part in parts),
-            **columns,
+            **labels,
         )
+        X = np.empty((len(whole.y), *parts[0].X.shape[1:]))
+        shortest = min((part.pauses.shape[2] for part in parts if part.pauses is not None), default=0)
+        pauses = np.zeros((*X.shape[:2], shortest), np.float32)
+        stop = len(X)
+        while parts:
+            part = parts.pop().loaded()
+            rows = slice(stop - len(part), stop)
+            X[rows], pauses[rows] = part.X, 0 if part.pauses is None else part.pauses[..., -shortest:]
+            stop = rows.start
+        return replace(whole, X=X, pauses=pauses if shortest else None)
 
     @property
     def passband(self) -> tuple[float, float] | None:
@@ -175,6 +179,10 @@ class Trials:
 
     def __len__(self) -> int:
         return len(self.X)
+
+    def loaded(self) -> "Trials":
+        """With the signal in memory. Only the cache's `ShelvedTrials` lack it."""
+        return self
 
     def select(self, index: Array | slice) -> "Trials":
         """The trials at the given positions, or under the given mask."""

@@ -1,8 +1,8 @@
 """One person's covariances on their way into a fit, and the class means that a cohort keeps of them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,12 +20,14 @@ _SHORTEST_RUN = 8  # trials; the mean of fewer says more about their classes tha
 _MOST_PAUSES = 64
 
 
-class ClassMeans(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ClassMeans:
     """All that a cohort knows of one member."""
 
     classes: Array
     means: Array  # (classes, views, d, d)
     counts: Array  # of the trials behind each
+    _derived: dict[str, tuple[object, Any]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, covariances: Array, y: Array, runs: Array) -> Self:
@@ -41,7 +43,15 @@ class ClassMeans(NamedTuple):
 
     def on(self, mixing: Array, n_views: int) -> Self:
         """On the channels `mixing @ signal`, and in the first views."""
-        return self._replace(means=mixed(self.means[:, :n_views], mixing))
+        key = mixing.tobytes(), n_views
+        return self.derived("on", key, lambda: replace(self, means=mixed(self.means[:, :n_views], mixing)))
+
+    def derived(self, kind: str, key: object, make: Callable[[], Any]) -> Any:
+        """The latest of each kind is kept: a cohort is fitted again for each fold, and without each of its members."""
+        latest = self._derived.get(kind)
+        if latest is None or latest[0] != key:
+            latest = self._derived[kind] = key, make()
+        return latest[1]
 
 
 @dataclass(frozen=True)

@@ -203,16 +203,10 @@ def _read_trials(source: CohortSource, ch_names: Channels | None, classes: Seque
             cap = cap or _cap(ch_names, trials.ch_names, trials.positions, source)
             parts.append(_on_cap(trials, cap, f"{source.prefix}-{person}", classes))
     _check_classes(classes, {name for part in parts for name in part.y}, source)
-    trials = replace(Trials.joined([part.without_signal() for part in parts]), source=source.title)
-    X = np.empty((len(trials), *parts[0].X.shape[1:]))
-    stop = len(trials)
-    while parts:  # letting go of each person keeps the peak near one copy of the trials
-        signals = parts.pop().X
-        X[stop - len(signals) : stop] = signals
-        stop -= len(signals)
-    for column in (X, trials.y, trials.subject, trials.session, trials.run, *trials.conditions.values()):
+    trials = replace(Trials.drained(parts), source=source.title)
+    for column in (trials.X, trials.y, trials.subject, trials.session, trials.run, *trials.conditions.values()):
         column.flags.writeable = False  # the next caller gets the same arrays
-    return replace(trials, X=X), cap.notices if cap else []
+    return trials, cap.notices if cap else []
 
 
 def _on_cap(trials: Trials, cap: CapMap, name: str, classes: Sequence[str]) -> Trials:

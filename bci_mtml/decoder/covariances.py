@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
-from scipy import fft, signal
+import scipy
 
 from bci_mtml.datasets.inputs import Band
 from bci_mtml.datasets.trials import Trials
@@ -47,7 +47,7 @@ def band_covariances(epochs: Array, sfreq: float, bands: tuple[Band, ...], order
 @lru_cache(maxsize=16)
 def _gains(length: int, sfreq: float, bands: tuple[Band, ...], order: int) -> list[tuple[slice, Array]]:
     """The analogue filter's, which unlike a digital one's are the same at every rate."""
-    frequencies = fft.rfftfreq(length, 1 / sfreq)[1:]
+    frequencies = np.fft.rfftfreq(length, 1 / sfreq)[1:]
     found = []
     for low, high in bands:
         gains = 1 / (1 + ((frequencies**2 - low * high) / (frequencies * (high - low))) ** (2 * order))
@@ -58,7 +58,7 @@ def _gains(length: int, sfreq: float, bands: tuple[Band, ...], order: int) -> li
 
 def occupied_band(epochs: Array) -> Band | None:
     """The pass band of filtered epochs, in cycles a sample; None if they are not clearly band-limited."""
-    frequencies, density = signal.periodogram(epochs[:: max(1, len(epochs) // _PROBES)], window="hann")
+    frequencies, density = scipy.signal.periodogram(epochs[:: max(1, len(epochs) // _PROBES)], window="hann")
     density = np.median(density.reshape(-1, len(frequencies)), axis=0)
     if not density.any():
         return None

@@ -37,7 +37,7 @@ from bci_mtml.decoder.model import (
     task_factor,
     view_weights,
 )
-from bci_mtml.decoder.recentring import Centre, components_of, with_bands
+from bci_mtml.decoder.recentring import BandCentre, Centre, band_whiteners, components_of, with_bands
 from bci_mtml.utils.spd import Blocks, Layout, lengths, parts_of, psd_power
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import as_text
@@ -219,7 +219,7 @@ def fit_cohort(
         if start:
             components = start.shared.components
         else:
-            broad = [_member(one._replace(means=one.means[:, :1]), classes, centre, hyper) for one in means.values()]
+            broad = [_member(person, classes, centre, hyper) for person in means.values()]
             components = components_of(_scatter(broad, centre.layout)[0], setup.features.band_components)
         centre = with_bands(centre, overall[:, n_views:], components, hyper.shrinkage, np.inf)
     members = [_member(person, classes, centre, hyper) for person in means.values()]
@@ -249,8 +249,19 @@ def _among(person: ClassMeans, classes: Array) -> Array:
 
 def _member(person: ClassMeans, classes: Array, centre: Centre, hyper: Hyperparameters) -> _Member:
     among = _among(person, classes)
-    own = centre.like(person.means[among], hyper.shrinkage, person.counts[among].sum())
-    vectors = tangent_vectors(own.log_blocks(person.means, hyper.shrinkage), hyper)
+    n_views = len(centre.root)
+    bands = person.means[:, n_views:]
+
+    def recentred() -> tuple[Centre, Blocks, Array]:
+        own = Centre.of(person.means[among, :n_views], hyper.shrinkage)
+        whiteners = band_whiteners(own, bands[among], person.counts[among].sum()) if bands.size else bands
+        return own, own.log_blocks(person.means[:, :n_views], hyper.shrinkage), whiteners
+
+    own, logs, whiteners = person.derived("recentred", (among.tolist(), n_views, hyper.shrinkage), recentred)
+    if isinstance(centre, BandCentre):  # only this depends on the other members
+        own = BandCentre.around(own, bands[among], centre.components, whiteners @ centre.components, hyper.shrinkage)
+        logs += (own.band_logs(bands, hyper.shrinkage),)
+    vectors = tangent_vectors(logs, hyper)
     vectors -= vectors[among].mean(axis=0)
     choice = classes[:, None] == person.classes
     contrasts = choice @ vectors / (len(classes) * hyper.noise)  # in the units of `SubjectData.contrasts`

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 
 import numpy as np
+import scipy
 from scipy.linalg import lapack
-from scipy.optimize import minimize_scalar
 
 from bci_mtml.decoder.model import Hyperparameters
 from bci_mtml.utils.types import Array
@@ -118,7 +118,7 @@ def most_probable_inverse_temperature(scores: Array, labels: Array, n_classes: i
         log_loss = np.log(np.exp(np.exp(log_value) * margins).sum(axis=0)).sum() - np.exp(log_value) * true_margin
         return log_loss + ((log_value - usual) / hyper.temperature_spread) ** 2 / 2
 
-    return np.exp(minimize_scalar(cost, bounds=(usual - 5, usual + 2), options={"xatol": 1e-3}).x)
+    return np.exp(scipy.optimize.minimize_scalar(cost, bounds=(usual - 5, usual + 2), options={"xatol": 1e-3}).x)
 
 
 def _supervised(gram: Array, votes: Array, labels: Array, runs: Array, hyper: Hyperparameters) -> Head:

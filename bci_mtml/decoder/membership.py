@@ -6,14 +6,15 @@ the cap sat that day, and hardly on the window, but needs enough channels.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from bci_mtml.datasets.channels import channel_key
 from bci_mtml.datasets.trials import Trials, rows_by
-from bci_mtml.decoder.covariances import covariances_of
+from bci_mtml.datasets.units import total_power
+from bci_mtml.decoder.covariances import average_referenced, covariances_of
 from bci_mtml.decoder.recentring import Centre
 from bci_mtml.utils.errors import warn
 from bci_mtml.utils.types import Array
@@ -48,7 +49,7 @@ class Signature:
         pair = np.eye(size)[left] - np.eye(size)[right]
         seconds = min(trials.X.shape[2] / trials.sfreq, _SECONDS) if trials.sfreq else 0
         ripples = _ripples(trials, pair, round((_HIGH - _LOW) * seconds))
-        roots = Centre.at(np.stack([_mean(trials.select(rows)) for rows in _runs(trials)])).root
+        roots = Centre.at(np.stack([_levelled(trials.view(rows)).mean(axis=0) for rows in _runs(trials)])).root
         upper = roots[:, *np.triu_indices(size)]
         return cls(pair=pair, ripples=ripples.astype(np.float16), roots=upper.astype(np.float16))
 
@@ -70,6 +71,7 @@ class Members:
     signatures: dict[str, Signature]
     mixing: Array  # (the user's channels, the cohort's)
     sfreq: float | None  # of their recordings
+    _latest: dict[int, list[str]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, cohort: Trials) -> Self:
@@ -81,7 +83,7 @@ class Members:
 
     def among(self, people: Collection[Trials]) -> list[str]:
         """The members whose trials these are, with a warning that they are left out."""
-        found = [name for trials in people for name in recognised(trials, self.signatures, self.mixing)]
+        found = [name for trials in people for name in self._recognised(trials)]
         if found := list(dict.fromkeys(found)):
             warn(f"Some trials look like those of subject {', '.join(found)} of {self.title}, who is left out of it.")
         elif any(not is_recognisable(trials) and trials.sfreq in (None, self.sfreq) for trials in people):
@@ -94,7 +96,15 @@ class Members:
 
     def of_these(self, trials: Trials) -> list[str]:
         """Single trials are not looked at, which keeps a decision quick."""
-        return recognised(trials, self.signatures, self.mixing) if len(trials) >= _FEWEST_TO_CHECK else []
+        return self._recognised(trials) if len(trials) >= _FEWEST_TO_CHECK else []
+
+    def _recognised(self, trials: Trials) -> list[str]:
+        """A session asks about the very trials for which its decoder was chosen."""
+        key = hash((trials.X[..., :2].tobytes(), trials.X.shape, trials.session_runs().tobytes(), trials.sfreq))
+        if (found := self._latest.get(key)) is None:
+            self._latest.clear()
+            found = self._latest[key] = recognised(trials, self.signatures, self.mixing)
+        return found
 
     def warn_if_among(self, trials: Trials) -> None:
         """For a model that is fitted already, and cannot leave them out."""
@@ -110,7 +120,7 @@ def recognised(trials: Trials, signatures: Mapping[str, Signature], mixing: Arra
     if not signatures:
         return []
     sample = trials.view(_spread(len(trials), _MOST_TRIALS))
-    found = _with_same_trials(sample, signatures, mixing) | _with_same_head(trials, sample, signatures, mixing)
+    found = _with_same_trials(sample, signatures, mixing) | _with_same_head(trials, signatures, mixing)
     return [name for name in signatures if name in found]
 
 
@@ -138,16 +148,19 @@ def _with_same_trials(trials: Trials, signatures: Mapping[str, Signature], mixin
     return found
 
 
-def _with_same_head(trials: Trials, sample: Trials, signatures: Mapping[str, Signature], mixing: Array) -> set[str]:
+def _with_same_head(trials: Trials, signatures: Mapping[str, Signature], mixing: Array) -> set[str]:
     channels = _spread(len(mixing), _MOST_CHANNELS)
     picked = np.eye(len(mixing))[channels]
     picked -= picked.mean(axis=0)  # the reference is unknown
     theirs = [member.means(picked @ mixing) for member in signatures.values()]
     runs = _runs(trials)
-    parts = [trials.view(runs[index]) for index in _spread(len(runs), _MOST_RUNS)] if len(runs) > 1 else []
+    parts = [runs[index] for index in _spread(len(runs), _MOST_RUNS)] if len(runs) > 1 else []
+    parts.append(_spread(len(trials), _MOST_TRIALS))
+    needed = np.unique(np.concatenate(parts))
+    covariances = _levelled(trials.view(needed))
     found = set()
-    for part in [*parts, sample]:
-        centre = Centre.at(picked @ _mean(part) @ picked.T)
+    for rows in parts:
+        centre = Centre.at(picked @ covariances[np.isin(needed, rows)].mean(axis=0) @ picked.T)
         # The data's own directions count, since ICA or a flat channel may have removed some.
         rank = len(channels) - round(np.trace(centre.null))
         ratios = (np.linalg.eigvalsh(centre.whitener @ means @ centre.whitener)[:, -rank:] for means in theirs)
@@ -171,12 +184,10 @@ def _ripples(trials: Trials, weights: Array, n_steps: int, start: float = 0) -> 
     return steps / np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-300)
 
 
-def _mean(trials: Trials) -> Array:
-    """Against the average reference. Equal power for every trial keeps an artefact from pulling it away."""
-    covariances = covariances_of(trials)[:, 0]
-    centring = np.eye(covariances.shape[-1]) - 1 / covariances.shape[-1]
-    power = np.maximum(np.tensordot(covariances, centring, 2), 1e-300)
-    return centring @ np.mean(covariances / power[:, None, None], axis=0) @ centring
+def _levelled(trials: Trials) -> Array:
+    """Covariances against the average reference. Equal power keeps an artefact from pulling their mean away."""
+    covariances = average_referenced(covariances_of(trials)[:, 0], trials.X.shape[1])
+    return covariances / np.maximum(total_power(covariances), 1e-300)[:, None, None]
 
 
 def _runs(trials: Trials) -> list[Array]:

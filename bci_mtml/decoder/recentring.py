@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from bci_mtml.datasets.units import in_units_of, total_power
-from bci_mtml.utils.spd import Blocks, Layout, map_eigenvalues
+from bci_mtml.utils.spd import Blocks, Layout, from_eigenvalues, map_eigenvalues
 from bci_mtml.utils.types import Array
 
 SHRINKAGE = 0.05  # towards the subject's own mean, which unlike the identity keeps the weak directions
@@ -20,8 +20,6 @@ _MEAN_STEPS = 2
 # The weight of a session's first centre, in trials. The cohort's is a poor guess at an unknown person's.
 _KNOWN_WEIGHT = 8
 _UNKNOWN_WEIGHT = 0.5
-
-
 _FREEDOM = 20  # about the independent samples that one trial has in a narrow band
 
 
@@ -40,13 +38,12 @@ class Centre:
     def at(cls, mean: Array) -> "Centre":
         values, vectors = np.linalg.eigh(mean)
         # Judged against the median too, so that one channel gone wild does not drown the others.
-        typical = np.median(values, axis=-1, keepdims=True)
+        size = values.shape[-1]
+        typical = (values[..., [(size - 1) // 2]] + values[..., [size // 2]]) / 2
         top = values[..., -1:]
         kept = values > _NULL * np.where(typical > 1e-12 * top, np.minimum(top, 1e3 * typical), top)
         roots = np.sqrt(np.where(kept, values, 1))
-        root, whitener, null = (
-            (vectors * scale[..., None, :]) @ vectors.mT for scale in (kept * roots, kept / roots, ~kept)
-        )
+        root, whitener, null = (from_eigenvalues(scale, vectors) for scale in (kept * roots, kept / roots, ~kept))
         return Centre(root=root, whitener=whitener, null=null)
 
     @classmethod
@@ -107,16 +104,20 @@ class Centre:
         return self.whitener @ in_units_of(covariances, self.power) @ self.whitener + self.null
 
     def logs(self, covariances: Array, shrinkage: float = 0) -> Array:
-        def shrunk_log(values: Array) -> Array:
-            return np.log((1 - shrinkage) * np.maximum(values, 1e-300) + shrinkage)
-
-        return map_eigenvalues(self.whitened(covariances), shrunk_log)
+        return from_eigenvalues(*self._log_eigenvalues(covariances, shrinkage))
 
     def log_blocks(self, covariances: Array, shrinkage: float) -> Blocks:
         return (self.logs(covariances, shrinkage),)
 
-    def moved_by(self, step: Blocks) -> "Centre":
-        return self.moved(step[0])
+    def towards(self, covariance: Array, shrinkage: float, share: float) -> tuple[Blocks, "Centre"]:
+        """One trial's logarithm as a batch of one, and the centre after this share of the way to it."""
+        values, vectors = self._log_eigenvalues(covariance[None], shrinkage)
+        factor = self.root @ (vectors[0] * np.exp(share * values[0] / 2)[..., None, :])
+        return (from_eigenvalues(values, vectors),), self.at(factor @ factor.mT)
+
+    def _log_eigenvalues(self, covariances: Array, shrinkage: float) -> tuple[Array, Array]:
+        values, vectors = np.linalg.eigh(self.whitened(covariances))
+        return np.log((1 - shrinkage) * np.maximum(values, 1e-300) + shrinkage), vectors
 
 
 def trimming(covariances: Array) -> Array:
@@ -145,9 +146,8 @@ class RunningCentre:
 
     def follow(self, covariance: Array) -> tuple[Blocks, "RunningCentre"]:
         """One trial's logarithm at this centre, as a batch of one, and the centre after its step towards the trial."""
-        logs = self.centre.log_blocks(covariance[None], self.shrinkage)
         weight = min(self.weight + 1, self.memory_trials)
-        centre = self.centre.moved_by(tuple(block[0] / weight for block in logs))
+        logs, centre = self.centre.towards(covariance, self.shrinkage, 1 / weight)
         return logs, replace(self, centre=centre, weight=weight)
 
     def transports(self, covariances: Array, home: Centre, adapt: bool) -> tuple[Array, "RunningCentre"]:
@@ -204,13 +204,16 @@ class BandCentre(Centre):
         return Centre.at(np.r_[self.mean, self.root @ whitened @ self.root])
 
     def log_blocks(self, covariances: Array, shrinkage: float) -> Blocks:
-        bands = self._into_components @ covariances[:, 1:] @ self._into_components.mT
-        return self.logs(covariances[:, :1], shrinkage), self.bands.logs(bands, shrinkage)
+        return self.logs(covariances[:, :1], shrinkage), self.band_logs(covariances[:, 1:], shrinkage)
 
-    def moved_by(self, step: Blocks) -> Self:
-        broad = self.moved(step[0])
-        bands = self.bands.moved(step[1])
-        return replace(self, root=broad.root, whitener=broad.whitener, null=broad.null, bands=bands)
+    def band_logs(self, bands: Array, shrinkage: float) -> Array:
+        return self.bands.logs(self._into_components @ bands @ self._into_components.mT, shrinkage)
+
+    def towards(self, covariance: Array, shrinkage: float, share: float) -> tuple[Blocks, Self]:
+        logs, broad = super().towards(covariance[:1], shrinkage, share)
+        narrow = self._into_components @ covariance[1:] @ self._into_components.mT
+        band_logs, bands = self.bands.towards(narrow, shrinkage, share)
+        return logs + band_logs, replace(self, root=broad.root, whitener=broad.whitener, null=broad.null, bands=bands)
 
     @cached_property
     def _into_components(self) -> Array:

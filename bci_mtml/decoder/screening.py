@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import median_filter
+import scipy
 
 from bci_mtml.decoder.channel_check import (
     PERSONAL,
@@ -164,7 +164,8 @@ class SignalMonitor:
         checked = [self.check(covariance, running, False) for covariance in covariances]
         if not self._known or len(checked) < _FEWEST_RECENT:
             return checked
-        levels = median_filter([trial.power for trial in checked], min(_RECENT, len(checked)), mode="reflect")
+        powers = [trial.power for trial in checked]
+        levels = scipy.ndimage.median_filter(powers, min(_RECENT, len(checked)), mode="reflect")
         return [
             trial._replace(findings=(*trial.findings, Finding.of_gain(level)))
             if _beyond(level, _GAIN_CHANGE) and all(finding.trouble != "gain" for finding in trial.findings)

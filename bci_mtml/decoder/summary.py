@@ -27,6 +27,7 @@ from bci_mtml.decoder.covariances import FeatureSpec, features_for
 from bci_mtml.decoder.membership import Signature
 from bci_mtml.decoder.model_file import is_public
 from bci_mtml.decoder.recentring import Centre
+from bci_mtml.utils.background import progress
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.files import read_archive, write_archive
 from bci_mtml.utils.spd import to_matrices, to_vectors
@@ -91,9 +92,7 @@ class LoadedTrials:
 
 
 def each_person(source: CohortSource) -> Iterable[str]:
-    from tqdm import tqdm
-
-    return tqdm(source.people, f"Reading {source.title}", unit="person", leave=False, disable=None, delay=1)
+    return progress(source.people, f"Reading {source.title}", "person")
 
 
 def open_source(
@@ -144,11 +143,12 @@ class Summary:
 
     def write(self, path: Path) -> None:
         arrays: dict[str, Any] = {}
-        for index, (name, (classes, means, counts)) in enumerate(self.means.items()):
+        for index, (name, person) in enumerate(self.means.items()):
+            means = person.means
             # Whitened, all entries are of one size, so half precision loses nothing, also on fewer channels.
             centre = Centre.at(means[:, : self.features.n_broad_views].mean(axis=(0, 1)))
             whitened = to_vectors(centre.whitener @ means @ centre.whitener).astype(np.float16)
-            parts = {"classes": classes, "counts": counts, "whitened": whitened}
+            parts = {"classes": person.classes, "counts": person.counts, "whitened": whitened}
             parts |= {"root": to_vectors(centre.root).astype(np.float32)}
             parts |= vars(self.signatures[name]) if self.signatures else {}
             arrays |= {f"{index}.{key}": array for key, array in parts.items()}

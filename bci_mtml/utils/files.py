@@ -52,16 +52,20 @@ def check_replaceable(path: Path) -> None:
 
 
 @contextmanager
-def atomic_path(path: str | Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` only if the block ends without error."""
+def atomic_path(path: str | Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only if the block ends without error.
+
+    What can be made again need not be `durable`, which waits for the disk.
+    """
     path = Path(path)
     check_replaceable(path)
     scratch = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
+        if durable:
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
         scratch.replace(path)
     except OSError as error:  # it names the scratch file, or none
         cause = f"{error.filename} is no folder" if isinstance(error, FileExistsError) else error.strerror or error

@@ -19,7 +19,11 @@ Layout = Sequence[tuple[int, int]]  # the views and the size of each block
 def map_eigenvalues(matrices: Array, function: Callable[[Array], Array]) -> Array:
     """Apply `function` to the eigenvalues of each matrix in (..., d, d)."""
     values, vectors = np.linalg.eigh(matrices)
-    return (vectors * function(values)[..., None, :]) @ vectors.mT
+    return from_eigenvalues(function(values), vectors)
+
+
+def from_eigenvalues(values: Array, vectors: Array) -> Array:
+    return (vectors * values[..., None, :]) @ vectors.mT
 
 
 def psd_power(matrices: Array, exponent: float) -> Array:
@@ -44,7 +48,7 @@ def matrix_logs(X: Array) -> Array:
         values[:, 0] <= values[:, -1] * X.shape[1] * np.finfo(float).eps,
         "is not positive definite. Estimate covariances with shrinkage, or drop the channels that depend on others.",
     )
-    return (vectors * np.log(values)[:, None]) @ vectors.mT
+    return from_eigenvalues(np.log(values), vectors)
 
 
 def to_vectors(matrices: Array) -> Array:

@@ -6,6 +6,7 @@ import mne
 import numpy as np
 import pytest
 
+from bci_mtml.cli.main import main
 from bci_mtml.datasets import cutting, load_trials
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import MEMORY_VARIABLE
@@ -38,3 +39,19 @@ def test_the_estimate_is_within_a_quarter_of_the_peak(path, monkeypatch):
     monkeypatch.setenv(MEMORY_VARIABLE, str(0.9 * peak))
     with pytest.raises(InputError, match="its samples would take"):
         load_trials(path, cache=False)
+
+
+@pytest.mark.slow
+def test_predict_holds_one_person_at_a_time(tmp_path):
+    names = ["FC3", "FCz", "FC4", "C5", "C3", "Cz", "C4", "C6", "CP3", "CPz", "CP4", "Pz"]
+    for person in range(20):
+        save(small_raw(names, 500, ["769", "770"] * 8, seed=person), tmp_path / f"sub-{person}_raw.fif")
+    files, peaks = sorted(map(str, tmp_path.glob("*.fif"))), []
+    for count in (3, 2, 20):  # the first loads the libraries
+        tracemalloc.start()
+        try:
+            assert main(["predict", "public", *files[:count]]) == 0
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]

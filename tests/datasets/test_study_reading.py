@@ -1,5 +1,6 @@
 """The trials of a folder or a template: conditions, caps, the cache, archives and PhysioNet's own layout."""
 
+import errno
 from collections import Counter
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bci_mtml.datasets import load_trials
+from bci_mtml.datasets import Preparation, Trials, load_trials
 from bci_mtml.datasets.files import loading
 from bci_mtml.datasets.files.listing import list_recordings
 from bci_mtml.datasets.loading import load_records
@@ -45,22 +46,49 @@ def test_conditions_come_from_the_cache_until_a_file_arrives(study, monkeypatch)
 
 def test_each_cap_can_keep_its_own_channels(study):
     for _ in ("read", "cached"):
-        dry, wet = load_records(TEMPLATE, Request(by_cap=True), cache=True)
-        assert (dry.ch_names, wet.ch_names) == (DRY, WET)
-        assert_bursts(wet, SMALL_ROWS * 2)
+        dry, *wet = load_records(TEMPLATE, Request(by_cap=True), cache=True)
+        assert (dry.ch_names, wet[0].ch_names, wet[1].ch_names) == (DRY, WET, WET)
+        assert_bursts(Trials.joined(wet), SMALL_ROWS * 2)
 
 
 def test_caps_that_nothing_else_tells_apart_become_a_condition(study):
     records = load_records("data/{subject}/*/*.fif", Request(by_cap=True), cache=False)
-    assert [set(record.conditions["channel_set"]) for record in records] == [{"3 channels"}, {"4 channels"}]
+    assert [set(one.conditions["channel_set"]) for one in records] == [{"3 channels"}, *[{"4 channels"}] * 2]
 
 
 def test_a_channel_marked_bad_in_one_run_makes_no_other_cap():
     marked = small_raw(WET, seed=1)
     marked.info["bads"] = ["Pz"]
     files = [save(small_raw(WET), Path("P1/run1_raw.fif")), save(marked, Path("P1/run2_raw.fif"))]
-    (trials,) = load_records(files, Request(by_cap=True), cache=False)
-    assert (trials.ch_names, trials.conditions) == (("C3", "C4", "CP3"), {})
+    whole = load_trials(files, preparation=Preparation(), cache=False)
+    for cache in (False, True, True):
+        trials = Trials.joined(load_records(files, Request(by_cap=True), cache))
+        assert (trials.ch_names, trials.conditions) == (("C3", "C4", "CP3"), {})
+        np.testing.assert_equal(vars(trials), vars(whole))
+
+
+def test_a_damaged_signal_in_the_cache_is_prepared_anew(study, tmp_path):
+    expected = load_records(TEMPLATE, Request(by_cap=True), cache=True)[0].loaded().X
+    (entry,) = (tmp_path / "cache").iterdir()
+    content = bytearray(entry.read_bytes())
+    content[1000] ^= 0xFF
+    entry.write_bytes(content)
+    np.testing.assert_array_equal(load_records(TEMPLATE, Request(by_cap=True), cache=True)[0].loaded().X, expected)
+
+
+def test_a_disk_that_fills_up_on_the_way_loses_no_trial(study, tmp_path, monkeypatch, caplog):
+    expected = load_records(TEMPLATE, Request(by_cap=True), cache=False)
+    room, write = iter(range(3)), np.lib.format.write_array_header_1_0
+
+    def write_until_full(*given):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(*given)
+
+    monkeypatch.setattr(np.lib.format, "write_array_header_1_0", write_until_full)
+    found = load_records(TEMPLATE, Request(by_cap=True), cache=True)
+    np.testing.assert_equal([vars(one.loaded()) for one in found], [vars(one.loaded()) for one in expected])
+    assert "not cached" in caplog.text and not list((tmp_path / "cache").iterdir())
 
 
 def test_a_folders_recordings_without_cues_are_left_out(study, caplog):

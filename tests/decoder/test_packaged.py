@@ -22,7 +22,8 @@ def test_it_equals_a_rebuild(physionet, end):
     stored, built = packaged(end), rebuilt(end)
     assert (stored.features, stored.acquisition) == (built.features, built.acquisition)
     assert list(stored.means) == list(built.means) == list("12345678")
-    for name, (classes, means, counts) in built.means.items():
+    for name, person in built.means.items():
+        classes, means, counts = person.classes, person.means, person.counts
         assert stored.means[name].classes.tolist() == classes.tolist() == sorted(source.CLASSES)
         np.testing.assert_array_equal(stored.means[name].counts, counts)
         np.testing.assert_allclose(

@@ -11,9 +11,8 @@ from typing import TypeVar
 
 import mne
 import numpy as np
-from tqdm import tqdm
 
-from bci_mtml.datasets.cache import SourceFiles
+from bci_mtml.datasets.cache import Shelf, SourceFiles
 from bci_mtml.datasets.cutting import Recording, Unread
 from bci_mtml.datasets.events import cue_classes
 from bci_mtml.datasets.files.layout import GROUPS, Entry
@@ -26,6 +25,7 @@ from bci_mtml.datasets.inputs import metadata_conditions, metadata_groups
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.trials import Trials
+from bci_mtml.utils.background import progress
 from bci_mtml.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ Item = TypeVar("Item", Entry, Recording)
 _SIDECARS = (".tsv", ".json")
 
 
-def load_files(found: Listing, request: Request, files: SourceFiles) -> list[Trials]:
+def load_files(found: Listing, request: Request, files: SourceFiles, shelf: Shelf | None) -> list[Trials]:
     source = found.source
     entries = found.entries
     for root in found.bids_roots:
@@ -51,15 +51,13 @@ def load_files(found: Listing, request: Request, files: SourceFiles) -> list[Tri
     entries = people or entries
 
     def read_runs() -> Iterable[Recording]:
-        progress = tqdm(entries, "Reading", unit="file", leave=False, disable=None, delay=0.3)
-        runs: Iterable[Recording] = (
-            run for entry in progress for run in _by_metadata(_read(entry, request, files), entry)
-        )
+        shown = progress(entries, "Reading", "file")
+        runs: Iterable[Recording] = (run for one in shown for run in _by_metadata(_read(one, request, files), one))
         if has_metadata and (request.subjects or request.sessions):
             runs = _chosen(list(runs), request, source)
         return _with_cues(runs) if found.may_lack_cues else runs
 
-    records = join(cut_runs(read_runs, request, source), request, source, refuse_copies=len(found.entries) > 1)
+    records = join(cut_runs(read_runs, request, source, shelf), request, source, refuse_copies=len(found.entries) > 1)
     return records if people else [replace(trials, simulated=True) for trials in records]
 
 

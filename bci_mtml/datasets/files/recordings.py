@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import mne
 import numpy as np
-from scipy.io import loadmat
+import scipy
 
 from bci_mtml.datasets.channels import channel_key, electrodes
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE
@@ -257,7 +257,7 @@ def _eeglab_epochs(path: Path) -> mne.BaseEpochs:
     if not any("/" in name for name in epochs.event_id):
         return epochs
     try:
-        content = loadmat(path, variable_names=["EEG", "epoch"], simplify_cells=True)
+        content = scipy.io.loadmat(path, variable_names=["EEG", "epoch"], simplify_cells=True)
     except NotImplementedError:  # MATLAB 7.3, which SciPy does not read
         return epochs
     names = []
@@ -271,7 +271,7 @@ def _eeglab_epochs(path: Path) -> mne.BaseEpochs:
 
 def _in_volts(raw: mne.io.BaseRaw) -> mne.io.BaseRaw:
     """MNE takes values of no or unknown unit for volts, where the file nearly always holds microvolts."""
-    start = raw.get_data(stop=min(raw.n_times, 20_000))
+    start = raw.get_data(slice(None, None, 1 + len(raw.ch_names) // 32), stop=min(raw.n_times, 20_000))
     start[~np.isfinite(start)] = 0
     steps = start[:, 1::_STRIDE] - start[:, :-1:_STRIDE]
     if steps.size and not is_in_volts(steps[None]):
