@@ -123,8 +123,8 @@ def run_alignments(
     makes those stand for the mean of left and right.
     """
     names = np.unique(runs)
-    moving = (y != REST) | (len(set(y.tolist()) - {REST, UNLABELLED}) < 2)
-    common = centre_of(covariances[moving]) if len(names) > 1 else None
+    moving = y != REST
+    common = centre_of(covariances[moving]) if len(names) > 1 and moving.any() else None
     for run in names:
         rows = runs == run
         counts = np.unique(y[rows & moving], return_counts=True)[1]
