@@ -12,7 +12,7 @@ import pytest
 from bci_mtml import Cohort
 from bci_mtml.cli import inspect
 from bci_mtml.cli.main import main
-from bci_mtml.datasets import load_trials
+from bci_mtml.datasets import Trials, load_trials
 from bci_mtml.datasets.cache import cache_entry, without_cache
 
 pytestmark = pytest.mark.slow
@@ -88,3 +88,13 @@ def test_an_unfinished_file_is_removed_only_once_its_run_is_dead(cache):
         writer.wait()
     cache_entry("trials", 2)
     assert not list(cache.iterdir())
+
+
+@pytest.mark.parametrize(("other", "is_aligned"), [("rest", False), ("left_hand", True)])
+def test_runs_are_aligned_by_their_movements_alone(other, is_aligned):
+    """Output folders know a cohort by these trials, and would not resume if they changed."""
+    X = np.random.default_rng(0).normal(size=(40, 3, 200)) * np.repeat([1, 2], 20)[:, None, None]
+    y, run = np.tile(["right_hand", other], 20), np.repeat(["1", "2"], 20)
+    given = Trials.of(X, "epochs", y=y, run=run, subject=np.full(40, "1"), ch_names=("C3", "Cz", "C4"), sfreq=100)
+    found = Cohort(given).trials(classes=["right_hand", other]).X
+    assert found[20:].std() / found[:20].std() == pytest.approx(1 if is_aligned else 2, rel=0.05)
