@@ -8,22 +8,23 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy
 
 from bci_mtml.datasets.cache import Shelf
 from bci_mtml.datasets.channels import channel_key, channel_keys, check_same_naming, match_channels
-from bci_mtml.datasets.cutting import Recording, cut
 from bci_mtml.datasets.events import GDF_HIDDEN_CUE, NAME_EVENTS, cue_classes, events_found, find_event
-from bci_mtml.datasets.inputs import good_channels
 from bci_mtml.datasets.names import choose, counted, listing
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.trials import UNLABELLED, Trials, is_sorted_by_class, rows_by
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.types import Array
+
+if TYPE_CHECKING:
+    from bci_mtml.datasets.cutting import Recording
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ _COMPARED_FILES = 30  # of those with the same cues: in some studies, that is ev
 _SHARED = 0.3  # the least sum of the components' squared correlations
 _ABOVE_CHANCE = 4  # times what the same trials share when they are paired wrongly
 
-ReadRuns = Callable[[], Iterable[Recording]]
+ReadRuns = Callable[[], Iterable["Recording"]]
 
 
 class FileTrials(NamedTuple):
@@ -289,7 +290,7 @@ def _each_warning_once() -> Iterator[None]:
         said.add(record.getMessage())
         return new
 
-    loggers = [logger, *(logging.getLogger(step.__module__) for step in (cut, good_channels))]
+    loggers = [logger, *(logging.getLogger(f"{__package__}.{name}") for name in ("cutting", "inputs"))]
     for each in loggers:
         each.addFilter(is_new)
     try:
@@ -321,7 +322,9 @@ def _cut_alike(read_runs: ReadRuns, request: Request, source: str, shelf: Shelf 
     return _cut_all(read_runs(), common, source, shelf)
 
 
-def _cut_all(runs: Iterable[Recording], request: Request, source: str, shelf: Shelf | None) -> list[FileTrials]:
+def _cut_all(runs: Iterable["Recording"], request: Request, source: str, shelf: Shelf | None) -> list[FileTrials]:
+    from bci_mtml.datasets.cutting import cut  # it loads MNE, without which archives are joined
+
     parts: list[FileTrials] = []
     classes: set[str] = set()
     seen: set[str] = set()
@@ -357,7 +360,7 @@ def _cut_all(runs: Iterable[Recording], request: Request, source: str, shelf: Sh
     return parts
 
 
-def _classes_of(run: Recording, descriptions: list[str]) -> Iterable[str]:
+def _classes_of(run: "Recording", descriptions: list[str]) -> Iterable[str]:
     if classes := cue_classes(descriptions, run.events):
         return classes.values()
     if run.events:

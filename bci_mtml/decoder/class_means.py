@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bci_mtml.datasets.trials import UNLABELLED, Trials
+from bci_mtml.datasets.trials import Trials
 from bci_mtml.datasets.units import in_units_of, total_power
 from bci_mtml.decoder.channel_check import ChannelMap
 from bci_mtml.decoder.covariances import FeatureSpec, covariances_of, mixed
