@@ -15,12 +15,11 @@ from bci_mtml.cli.main import with_flags
 from bci_mtml.cli.models import MODEL_HELP
 from bci_mtml.cli.stream_options import add_stream_options, pipeline_from, positive
 from bci_mtml.datasets.events import parse_events
-from bci_mtml.online.defaults import MAX_GAP, POLL_SECONDS
+from bci_mtml.online.defaults import POLL_SECONDS
 from bci_mtml.utils.errors import InputError, import_extra
 
 if TYPE_CHECKING:
     from bci_mtml.online.live.page import Page
-    from bci_mtml.online.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="one person's recording and model; a new day is added")
     add_stream_options(parser, has_page=True)
     add = parser.add_argument_group("page").add_argument
-    still = (
-        "begin by sitting still this long, to set the level of rest (default: 30, when the page's button is pressed)"
-    )
+    still = "begin by sitting still this long, to set the level of rest (default: 30, at the page's button)"
     add("--rest-seconds", type=positive, metavar="S", help=still)
     add("--port", type=port, default=0, metavar="N", help="on 127.0.0.1 (default: any free one)")
     add("--no-browser", action="store_true", help="only print the page's address")
@@ -47,8 +44,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if not args.out and not args.demo:
         raise InputError("Give --out a folder for this person's recording and model, or try --demo.")
-    if args.out and args.out.is_file():
-        raise InputError(f"{args.out} is a file. Give --out a folder.")
     import_extra("aiohttp", "online")
     from bci_mtml.online.listening import deferred_signals
 
@@ -66,26 +61,32 @@ def open_page(args: argparse.Namespace) -> Iterator["Page"]:
     from bci_mtml.online.live.scheduler import CueScheduler
     from bci_mtml.online.live.session_log import MODEL, POSITIONS, SessionLog
     from bci_mtml.online.logs import StatusLog
-    from bci_mtml.online.reader import MarkerCues
     from bci_mtml.online.recorder import ModelSaver, Recorder
-    from bci_mtml.online.simulated import SimulatedSource, SimulatedSubject
+    from bci_mtml.online.simulated import DECODER_SETTINGS, SimulatedCohort, SimulatedSource, SimulatedSubject
+    from bci_mtml.online.start_model import start_model
 
     events = parse_events(args.events) if args.events else None
     with ExitStack() as stack:
         folder = args.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        recorder = stack.enter_context(closing(Recorder(folder, args.max_gap or MAX_GAP)))
+        recorder = stack.enter_context(closing(Recorder(folder, args.max_gap, "--out")))
         saver = stack.enter_context(closing(ModelSaver(folder / MODEL)))
         log = SessionLog(recorder)
+        is_simulated = args.demo and not args.model
+        model = SimulatedCohort() if is_simulated else args.model or "public"
+        start = start_model(model, args.public_subjects, folder / MODEL)
+        rest = "rest" if "rest" in start.classes else None
         rest_seconds = args.rest_seconds or log.sitting.rest.get("rested_seconds") or None
-        pipeline = _pipeline(args, folder / MODEL, events, rest_seconds)
+        settings = DECODER_SETTINGS if is_simulated else {}
+        pipeline = pipeline_from(args, start, events, rest=rest, rest_seconds=rest_seconds, **settings)
+        if len(pipeline.offered) < 2:
+            raise InputError(f"The page needs two classes besides rest, and the model has {', '.join(start.classes)}.")
         subject = SimulatedSubject() if args.demo else None
         outlets = parts.lsl_outlets(args.name, has_cues=True)
-        markers = MarkerCues(pipeline.start.classes, events)
-        pipeline.cues = scheduler = CueScheduler(pipeline, log, markers, outlets.mark if outlets else lambda *_: None)
-        amplifier = Amplifier(pipeline, markers, folder / POSITIONS, args.stream_channels, args.markers)
+        pipeline.cues = scheduler = CueScheduler(pipeline, log, events, outlets.mark if outlets else lambda *_: None)
+        amplifier = Amplifier(pipeline, folder / POSITIONS, args.stream_channels, args.markers)
         page = Page(pipeline, scheduler, amplifier, is_kept=bool(args.out), subject=subject, reword=with_flags)
-        with parts.running(pipeline, [recorder, outlets, log, StatusLog(), scheduler, page, saver], args.send):
-            if args.source or args.board or args.board_option:
+        with pipeline.running([recorder, outlets, log, StatusLog(), scheduler, page, saver], args.send):
+            if args.source or args.board:
                 amplifier.choose({"source": args.source, "board": args.board, "options": args.board_option}, False)
             elif subject:
                 amplifier.use(SimulatedSource(subject, pipeline.clock))
@@ -95,22 +96,6 @@ def open_page(args: argparse.Namespace) -> Iterator["Page"]:
             log.end_sitting()
     if args.out and recorder.n_runs:
         logger.info("The recording is in %s.", folder)
-
-
-def _pipeline(
-    args: argparse.Namespace, personal: Path, events: dict[str, str] | None, rest_seconds: float | None
-) -> "Pipeline":
-    from bci_mtml.online.simulated import DECODER_SETTINGS, SimulatedCohort
-    from bci_mtml.online.start_model import start_model
-
-    is_simulated = args.demo and not args.model
-    start = start_model(SimulatedCohort() if is_simulated else args.model or "public", args.public_subjects, personal)
-    settings = DECODER_SETTINGS if is_simulated else {}
-    rest = "rest" if "rest" in start.classes else None
-    pipeline = pipeline_from(args, start, events, rest=rest, rest_seconds=rest_seconds, **settings)
-    if len(pipeline.offered) < 2:
-        raise InputError(f"The page needs two classes besides rest, and the model has {', '.join(start.classes)}.")
-    return pipeline
 
 
 async def _serve(page: "Page", args: argparse.Namespace, received: Sequence[int]) -> None:

@@ -47,19 +47,12 @@ def run(args: argparse.Namespace) -> None:
         raw = keep_eeg(raw, SOURCE, request.channel_names)
     simulated = raw.info["description"] == SOURCE or is_simulated(path)
     player = Player(raw, args.name, simulated=simulated)
-    sfreq = raw.info["sfreq"]
-    counts = Counter(player.markers)
-    length = raw.n_times / sfreq
-    logger.info(
-        "%s: %d channels at %g Hz, %.0f s, as the LSL stream %r.\nMarkers, as %r: %s.",
-        SOURCE if is_demo else args.recording + " (simulated)" * simulated,
-        len(raw.ch_names),
-        sfreq,
-        length,
-        args.name,
-        markers_name(args.name),
-        listing(f"{name} ({count})" for name, count in sorted(counts.items())) if counts else "none",
-    )
+    length = raw.n_times / raw.info["sfreq"]
+    title = SOURCE if is_demo else args.recording + " (simulated)" * simulated
+    contents = f"{len(raw.ch_names)} channels at {raw.info['sfreq']:g} Hz, {length:.0f} s"
+    markers = listing(f"{name} ({count})" for name, count in Counter(player.markers).items())
+    logger.info("%s: %s, as the LSL stream %r.", title, contents, args.name)
+    logger.info("Markers, as %r: %s.", markers_name(args.name), markers)
     if args.wait:
         logger.info("Waiting for a listener, such as: bci-mtml stream MODEL --source %s", args.name)
         player.wait_for_listener()

@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from bci_mtml.cli.models import MODEL_HELP
-from bci_mtml.cli.stream_options import add_stream_options, pipeline_from, positive, source_from
+from bci_mtml.cli.stream_options import add_stream_options, pipeline_from, positive
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.online.defaults import MAX_LAG, MEMORY_SECONDS, SMOOTHING, STEP
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.files import check_replaceable
 
 if TYPE_CHECKING:
-    from bci_mtml.online.decoder import OnlineDecoder
-    from bci_mtml.online.pipeline import Observer
+    from bci_mtml.online.source import Observer
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from bci_mtml.online import listening as parts
-    from bci_mtml.online.listening import deferred_signals, events_of
-    from bci_mtml.online.logs import StatusLog
+    from bci_mtml.online.boards import parse_board_options
+    from bci_mtml.online.logs import StatusLog, learned_trials
     from bci_mtml.online.reader import MarkerCues, markers_name
     from bci_mtml.online.recorder import ModelSaver, Recorder
     from bci_mtml.online.start_model import start_model
@@ -69,26 +68,33 @@ def run(args: argparse.Namespace) -> None:
         start = start_model(args.model, args.public_subjects, args.calibrate)
         settings = {name: getattr(args, name) for name in (*_SECONDS, *_OTHER_SETTINGS)}
         pipeline = pipeline_from(args, start, events, **settings)
-        pipeline.use(source_from(args, pipeline.clock), args.stream_channels)
-        cues = MarkerCues([*pipeline.classes, *[_UNLABELLED] * args.learn], events, is_supervised=bool(saver))
-        recorder = args.record and stack.enter_context(closing(Recorder(args.record, pipeline.max_gap)))
+        source = parts.open_source(args.source, args.board, parse_board_options(args.board_option), pipeline.clock)
+        pipeline.use(source, lambda _: args.stream_channels)
+        classes = [*pipeline.commands, *filter(None, [pipeline.rest]), *[_UNLABELLED] * args.learn]
+        cues = MarkerCues(classes, events, is_supervised=bool(saver))
+        recorder = args.record and stack.enter_context(closing(Recorder(args.record, args.max_gap)))
         if (needs_cues := bool(saver or args.learn or args.markers or events)) or recorder:
-            pipeline.cues = stack.enter_context(closing(cues))
+            pipeline.cues = cues
             if name := args.markers or (args.source and markers_name(args.source)):
                 timeout = pipeline.timeout if needs_cues else math.inf
                 cues.follow(parts.lsl_source(name, is_markers=True), pipeline.clock, timeout, is_quiet=False)
         log = StatusLog(sits_first=bool(args.rest_seconds))
-        observers = [recorder, parts.lsl_outlets(args.name), log, *_displays(args, stack), saver]
-        with deferred_signals(may_insist=False) as received, parts.running(pipeline, observers, args.send):
+        observers = [cues, recorder, parts.lsl_outlets(args.name), log, *_displays(args, stack), saver]
+        with parts.deferred_signals(may_insist=False) as received, pipeline.running(observers, args.send):
             try:
-                for _ in events_of(pipeline, received):
+                for _ in parts.events_of(pipeline, received):
                     pass
             except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if recorder and recorder.n_runs:
         logger.info("The recording is in %s, as session %d.", args.record, recorder.session)
-    if saver:
-        _report_calibration(args.calibrate, saver.n_saved, pipeline.decoder)
+    if saver and saver.n_saved and pipeline.decoder:
+        logger.info("Saved %s, with these new trials: %s.", args.calibrate, learned_trials(pipeline.decoder))
+    elif saver:
+        raise InputError(
+            f"{args.calibrate} was not written. Calibration needs 2 trials or more, or 1 on a later day, and has "
+            f"{pipeline.decoder.n_learned if pipeline.decoder else 0}. Check the cues (--markers, --events)."
+        )
     if received:
         raise KeyboardInterrupt
 
@@ -102,8 +108,6 @@ def _check_paths(args: argparse.Namespace) -> None:
         if path.is_dir():
             raise InputError(f"{path} is a folder; give the name of a file.")
         path.parent.mkdir(parents=True, exist_ok=True)
-    if args.record and args.record.is_file():
-        raise InputError(f"{args.record} is a file. Give --record a folder.")
     if args.calibrate:
         check_replaceable(args.calibrate)
 
@@ -120,14 +124,3 @@ def _displays(args: argparse.Namespace, stack: ExitStack) -> "list[Observer]":
         return [JsonLines(lines)]
     view = TerminalView(sys.stderr, f"Decoding {args.source or args.board!r}")
     return [view] if lines.isatty() else [JsonLines(lines), view]
-
-
-def _report_calibration(path: Path, n_saved: int, decoder: "OnlineDecoder | None") -> None:
-    if not (decoder and n_saved):
-        raise InputError(
-            f"{path} was not written. Calibration needs 2 trials or more, or 1 on a later day, and has "
-            f"{decoder.n_learned if decoder else 0}. Check the cues (--markers, --events)."
-        )
-    counts = decoder.trial_counts
-    counts |= {_UNLABELLED: count} if (count := decoder.n_learned - sum(counts.values())) else {}
-    logger.info("Saved %s, with these new trials: %s.", path, ", ".join(f"{name} {n}" for name, n in counts.items()))

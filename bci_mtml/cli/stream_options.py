@@ -2,7 +2,6 @@
 
 import argparse
 import math
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from bci_mtml.cli.data_options import MONTAGE_HELP, comma_list
@@ -13,7 +12,6 @@ from bci_mtml.utils.errors import InputError
 
 if TYPE_CHECKING:
     from bci_mtml.online.pipeline import Pipeline
-    from bci_mtml.online.source import Clock, Source
     from bci_mtml.online.start_model import StartModel
 
 _PIPELINE_OPTIONS = ("montage", "scale", "timeout", "max_gap", "rest", "false_activations", "threshold")
@@ -61,7 +59,7 @@ def add_stream_options(parser: argparse.ArgumentParser, has_page: bool = False) 
 
 
 def pipeline_from(
-    args: argparse.Namespace, start: "StartModel", events: Mapping[str, str] | None, **defaults: Any
+    args: argparse.Namespace, start: "StartModel", events: dict[str, str] | None, **defaults: Any
 ) -> "Pipeline":
     """A cohort is fitted for the classes of `events`. The options that were given override `defaults`."""
     from bci_mtml.online import listening as parts
@@ -69,16 +67,7 @@ def pipeline_from(
 
     if args.name == args.source:
         raise InputError(f"--name and --source are both {args.name!r}. Publish under another --name.")
-    given = {name: value for name in _PIPELINE_OPTIONS if (value := getattr(args, name)) is not None}
-    return Pipeline(start, list((events or {}).values()), parts.default_clock(), **defaults | given)
-
-
-def source_from(args: argparse.Namespace, clock: "Clock") -> "Source | None":
-    from bci_mtml.online import listening as parts
-    from bci_mtml.online.boards import parse_board_options
-
     if args.board_option and args.board is None:
         raise InputError("--board-option needs --board, the name of a BrainFlow board.")
-    if args.source is None and args.board is None:
-        return None
-    return parts.open_source(args.source, args.board, parse_board_options(args.board_option), clock)
+    given = {name: value for name in _PIPELINE_OPTIONS if (value := getattr(args, name)) is not None}
+    return Pipeline(start, list((events or {}).values()), parts.default_clock(), **defaults | given)

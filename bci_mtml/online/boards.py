@@ -1,7 +1,4 @@
-"""BrainFlow's boards by name, with what it says of each, and their options.
-
-A board that BrainFlow drives, or a file that it plays back, as a `Source`.
-"""
+"""BrainFlow's boards by name, with their options. A board, or a file that it plays back, is a `Source`."""
 
 import difflib
 import errno
@@ -11,9 +8,8 @@ import os
 import sys
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -21,17 +17,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bci_mtml.datasets.events import marker_text
+from bci_mtml.datasets.events import Marker, marker_text
 from bci_mtml.datasets.formats.timeline import GANGLION_PERIOD, PacketCounter, stamped_rate, true_rate
-from bci_mtml.online.reader import EvenStamps
-from bci_mtml.online.source import Chunk, Clock, Marker, SignalInfo, SourceAbsent, SourceEnded
+from bci_mtml.online.source import Chunk, Clock, SignalInfo, SourceAbsent, SourceEnded
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.types import Array
-
-PLAYBACK = "playback_file"
-SYNTHETIC = "synthetic"
-BRAINFLOW_MANUAL = "https://brainflow.readthedocs.io/en/stable/SupportedBoards.html"
 
 # BrainFlow's descriptions do not say which options a board needs. Boards that are not here find their device unaided.
 _ON_SERIAL_PORT = (
@@ -41,7 +32,7 @@ _ON_SERIAL_PORT = (
 _NEEDS = {
     **dict.fromkeys(_ON_SERIAL_PORT, ("serial_port",)),
     **dict.fromkeys(("cyton_wifi", "cyton_daisy_wifi", "ganglion_wifi"), ("ip_port",)),
-    PLAYBACK: ("file", "master_board"),
+    "playback_file": ("file", "master_board"),
     "streaming": ("ip_address", "ip_port", "master_board"),
 }
 OPTION_EXAMPLES = {
@@ -52,35 +43,50 @@ OPTION_EXAMPLES = {
     "master_board": "cyton",
 }
 _IP_PROTOCOLS = {"udp": 1, "tcp": 2}
-_LARGEST_NUMBER = 65535
+_LONGEST_PAUSE = 3.0  # seconds; the playback board sleeps through a pause, and cannot be stopped meanwhile
+_BUFFER_SECONDS = 120  # a full buffer drops its oldest samples, which then show as a gap
+_USB_PORTS = ("/dev/ttyUSB*", "/dev/ttyACM*", "/dev/cu.usb*")
+
+_LONGEST_BURST = 1.0  # seconds; OpenBCI's dongle may hold samples back for half of that
+_LATE = 0.1
+_CATCH_UP_SECONDS = 1.5
+_DRIFT = 0.02  # the share by which the true rate may fall short of the declared one
+_FASTEST_FALL = 0.5  # of the time between samples, so that the times still rise
+
+_REPLAY = "`bci-mtml replay` plays any recording as an LSL stream."
+_IN_USE = "Close any other program that uses it, such as the OpenBCI GUI."
+_NO_ANSWER = f"it does not answer. Check that it is switched on, charged and in range. {_IN_USE}"
+_PORT_TROUBLES = {
+    "UNABLE_TO_OPEN_PORT_ERROR": f"its port does not open. Check the port's name and the dongle. {_IN_USE}",
+    "PORT_ALREADY_OPEN_ERROR": f"its port is busy. {_IN_USE}",
+    "ANOTHER_BOARD_IS_CREATED_ERROR": "this program is already using it. Close that connection first.",
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Board:
-    """`needs` are the options without which it cannot start.
-
-    A board that relays another's signal, such as `playback_file`, has no rate and no rows: they are its master's.
-    """
+class Board(NamedTuple):
+    """A board that relays another's signal, such as `playback_file`, has no rate and no rows: they are its master's."""
 
     name: str
     board_id: int
-    needs: tuple[str, ...]
-    sfreq: float | None
+    needs: tuple[str, ...]  # the options without which it cannot start
+    sfreq: float
     n_rows: int
-    eeg_rows: tuple[int, ...]
+    eeg_rows: list[int]
     default_names: tuple[str, ...] | None
     counter_row: int
     stamp_row: int
     marker_row: int
 
+    def packet_counter(self) -> PacketCounter:
+        return PacketCounter(GANGLION_PERIOD if self.name in ("ganglion", "ganglion_native") else None)
+
 
 @cache
-def load_brainflow() -> ModuleType:
-    """BrainFlow's `board_shim`, with its library loaded and its own log turned off."""
-    from brainflow import board_shim as module
+def _brainflow() -> ModuleType:
+    from brainflow import board_shim
 
     try:
-        module.BoardShim.disable_board_logger()
+        board_shim.BoardShim.disable_board_logger()
     except ImportError as error:
         raise InputError(
             f"BrainFlow cannot start ({error}). On Python 3.11 it needs an older setuptools, which comes with "
@@ -90,35 +96,50 @@ def load_brainflow() -> ModuleType:
         raise InputError(
             f"BrainFlow's library does not load on this machine ({error}). On ARM, build BrainFlow from its source."
         ) from error
-    return module
+    return board_shim
 
 
 @cache
 def list_boards() -> tuple[Board, ...]:
-    """Every board that can give two channels of EEG or more, by name. It touches no device.
-
-    A picker can show each `name`, with a field for each of its `needs` and `OPTION_EXAMPLES` as placeholders.
-    """
-    module = load_brainflow()
-    boards = [_described(member) for member in module.BoardIds if member != module.BoardIds.NO_BOARD]
-    usable = [board for board in boards if len(board.eeg_rows) > 1 or "master_board" in board.needs]
-    return tuple(sorted(usable, key=lambda board: board.name))
+    """Every board that can give two channels of EEG or more, by name. It touches no device."""
+    boards = []
+    for member in set(_brainflow().BoardIds) - {_brainflow().BoardIds.NO_BOARD}:
+        name = _board_name(member.name)
+        facts = _brainflow().BoardShim.get_board_descr(member.value)
+        rows = facts.get("eeg_channels", [])
+        names = tuple(facts.get("eeg_names", "").split(","))
+        other_rows = [facts.get(f"{kind}_channel", 0) for kind in ("package_num", "timestamp", "marker")]
+        layout = (
+            facts.get("sampling_rate", 0),
+            facts.get("num_rows", 0),
+            rows,
+            names if len(names) == len(rows) else None,
+        )
+        boards.append(Board(name, member.value, _NEEDS.get(name, ()), *layout, *other_rows))
+    return tuple(board for board in sorted(boards) if len(board.eeg_rows) > 1 or "master_board" in board.needs)
 
 
 def find_board(name: object, setting: str = "`board=`") -> Board:
     """By its name, as `cyton_daisy`, or else as BrainFlow has it: `CYTON_DAISY_BOARD`, or the number 2."""
-    boards = {board.name: board for board in list_boards()}
     key = _board_name(str(name))
-    if found := [board for board in boards.values() if key in (board.name, str(board.board_id))]:
+    if found := [board for board in list_boards() if key in (board.name, str(board.board_id))]:
         return found[0]
-    raise InputError(
-        f"{setting} names no BrainFlow board with two channels of EEG: {str(name)!r}.{_suggestion(key, boards)} "
-        f"The boards are {', '.join(boards)}."
-    )
+    known = _known("boards", [board.name for board in list_boards()], key)
+    raise InputError(f"{setting} names no BrainFlow board with two channels of EEG: {str(name)!r}. {known}")
+
+
+def _board_name(text: str) -> str:
+    """A hyphen may stand for an underscore, but not where it is a number's sign."""
+    name = text.strip().lower().replace("_board", "")
+    return name[:1] + name[1:].replace("-", "_")
+
+
+def _known(what: str, names: list[str], wanted: str) -> str:
+    close = difflib.get_close_matches(wanted.lower(), names, n=1)
+    return (f"Did you mean {close[0]}? " if close else "") + f"The {what} are {', '.join(names)}."
 
 
 def parse_board_options(pairs: Iterable[str]) -> dict[str, str]:
-    """From the command line's `KEY=VALUE` words to the mapping that `BrainFlowSource` takes."""
     options: dict[str, str] = {}
     for pair in pairs:
         key, has_value, value = (part.strip() for part in pair.partition("="))
@@ -131,120 +152,36 @@ def parse_board_options(pairs: Iterable[str]) -> dict[str, str]:
 
 def input_params(board: Board, options: Mapping[str, object]) -> Any:
     """BrainFlow's `BrainFlowInputParams`, which would itself take any misspelt option in silence."""
-    params = load_brainflow().BrainFlowInputParams()
-    defaults = dict(vars(params))
-    given = {key: value for key, value in options.items() if value is not None and str(value).strip()}
-    for key in options:
-        if key not in defaults:
-            raise InputError(
-                f"A board has no option {key!r}.{_suggestion(key, defaults)} The options are {', '.join(defaults)}."
-            )
+    params = _brainflow().BrainFlowInputParams()
+    fields = vars(params)
+    given = {key: str(value).strip() for key, value in options.items() if value is not None and str(value).strip()}
+    if unknown := [key for key in options if key not in fields]:
+        raise InputError(f"A board has no option {unknown[0]!r}. {_known('options', list(fields), unknown[0])}")
     if lacking := [key for key in board.needs if key not in given]:
         examples = " and ".join(f"{key}={OPTION_EXAMPLES[key]}" for key in lacking)
         raise InputError(f"The board {board.name} needs the option{'s' * (len(lacking) > 1)} {examples}, or the like.")
-    for key, value in given.items():
-        text = str(value).strip()
+    for key, text in given.items():
         if key == "master_board":
-            setattr(params, key, _master(board, text).board_id)
-        elif isinstance(defaults[key], int):
-            setattr(params, key, _whole_number(key, text))
+            if key not in board.needs:
+                raise InputError(
+                    f"{key} is for the boards playback_file and streaming, not {board.name}. Leave it out."
+                )
+            if not (master := find_board(text, key)).sfreq:
+                raise InputError(f"{key} must be the board that took the signal, such as cyton, and not {text}.")
+            fields[key] = master.board_id
+        elif key == "ip_protocol" and text.lower() in _IP_PROTOCOLS:
+            fields[key] = _IP_PROTOCOLS[text.lower()]
+        elif isinstance(fields[key], str):
+            fields[key] = os.path.expanduser(text) if key.startswith("file") else text
+        elif text.isdecimal() and int(text) <= 65535:
+            fields[key] = int(text)
         else:
-            setattr(params, key, os.path.expanduser(text) if key.startswith("file") else text)
+            raise InputError(f"The board's option {key} must be a whole number up to 65535, not {text!r}.")
     return params
 
 
-def _master(board: Board, name: str) -> Board:
-    if "master_board" not in board.needs:
-        raise InputError(f"master_board is for the boards {PLAYBACK} and streaming, not {board.name}. Leave it out.")
-    master = find_board(name, "master_board")
-    if master.sfreq is None:
-        raise InputError(f"master_board must be the board that took the signal, such as cyton, and not {name}.")
-    return master
-
-
-def _whole_number(key: str, text: str) -> int:
-    if key == "ip_protocol" and text.lower() in _IP_PROTOCOLS:
-        return _IP_PROTOCOLS[text.lower()]
-    if not text.isdecimal() or int(text) > _LARGEST_NUMBER:
-        raise InputError(f"The board's option {key} must be a whole number up to {_LARGEST_NUMBER}, not {text!r}.")
-    return int(text)
-
-
-def _described(member: Any) -> Board:
-    name = _board_name(member.name)
-    facts = load_brainflow().BoardShim.get_board_descr(member.value)
-    rows = tuple(facts.get("eeg_channels", ()))
-    names = tuple(facts.get("eeg_names", "").split(","))
-    return Board(
-        name=name,
-        board_id=member.value,
-        needs=_NEEDS.get(name, ()),
-        sfreq=float(facts["sampling_rate"]) if "sampling_rate" in facts else None,
-        n_rows=facts.get("num_rows", 0),
-        eeg_rows=rows,
-        default_names=names if len(names) == len(rows) else None,
-        counter_row=facts.get("package_num_channel", 0),
-        stamp_row=facts.get("timestamp_channel", 0),
-        marker_row=facts.get("marker_channel", 0),
-    )
-
-
-def _board_name(text: str) -> str:
-    """A hyphen may stand for an underscore, but not where it is a number's sign."""
-    name = text.strip().lower().replace("_board", "")
-    return name[:1] + name[1:].replace("-", "_")
-
-
-def _suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
-
-
-_LONGEST_PAUSE = 3.0  # seconds; the board sleeps through a pause, and cannot be stopped meanwhile
-_REPLAY = "`bci-mtml replay` plays any recording as an LSL stream."
-
-_BUFFER_SECONDS = 120  # a full buffer drops its oldest samples, which then show as a gap
-_USB_PORTS = ("/dev/ttyUSB*", "/dev/ttyACM*", "/dev/cu.usb*")
-_IN_USE = "Close any other program that uses it, such as the OpenBCI GUI."
-_PORT_TROUBLES = {
-    "UNABLE_TO_OPEN_PORT_ERROR": f"its port does not open. Check the port's name and the dongle. {_IN_USE}",
-    "PORT_ALREADY_OPEN_ERROR": f"its port is busy. {_IN_USE}",
-    "ANOTHER_BOARD_IS_CREATED_ERROR": "this program is already using it. Close that connection first.",
-}
-_NO_ANSWER = f"it does not answer. Check that it is switched on, charged and in range. {_IN_USE}"
-_WRONG_SETTINGS = ("INVALID_ARGUMENTS_ERROR", "UNSUPPORTED_BOARD_ERROR")
-
-
-class _Playback(NamedTuple):
-    markers: Array  # of each of the file's samples, which the board replaces with zeros
-    sfreq: float
-
-
-def _read_playback(path: Path, master: Board) -> _Playback:
-    """Check it here: the playback board gives no samples and no error for a file that it cannot play."""
-    table = _read(path)
-    if table.shape[1] != master.n_rows:
-        fitting = [board.name for board in list_boards() if board.n_rows == table.shape[1]]
-        remedy = f"That fits {', '.join(fitting)}." if fitting else f"That fits no board. {_REPLAY}"
-        raise InputError(
-            f"{path} has {table.shape[1]} columns, but master_board={master.name} writes {master.n_rows}. {remedy}"
-        )
-    steps = np.diff(table[:, master.stamp_row])
-    if (pauses := np.flatnonzero(~(steps <= _LONGEST_PAUSE))).size:
-        raise InputError(
-            f"{path}: the time stamps (column {master.stamp_row + 1}, in seconds) jump by {steps[pauses[0]]:g} after "
-            f"line {pauses[0] + 1}. Check master_board, or split the file there. {_REPLAY}"
-        )
-    n_lost = _packet_counter(master).count_lost(table[:, master.counter_row])
-    measured = stamped_rate(table[:, master.stamp_row], n_lost)
-    return _Playback(table[:, master.marker_row].copy(), true_rate(master.sfreq, measured, path))
-
-
-def _packet_counter(board: Board) -> PacketCounter:
-    return PacketCounter(GANGLION_PERIOD if board.name in ("ganglion", "ganglion_native") else None)
-
-
-def _read(path: Path) -> Array:
+def _read_playback(path: Path, master: Board) -> tuple[Array, float]:
+    """Each sample's marker, which the board replaces with 0, and the rate. The board is silent about a bad file."""
     if not path.is_file():
         raise InputError(f"{path}: no such file to play back.")
     check_memory(3 * path.stat().st_size, f"{path}: its samples", "Split the recording.")
@@ -252,175 +189,193 @@ def _read(path: Path) -> Array:
     try:
         if not (lines and lines[0].strip()):
             raise ValueError("it is empty, or starts with an empty line")
-        return np.loadtxt(lines, delimiter="\t" if "\t" in lines[0] else ",", comments=None, ndmin=2)
+        rows = np.loadtxt(lines, delimiter="\t" if "\t" in lines[0] else ",", comments=None, ndmin=2).T
     except ValueError as error:
-        cause = str(error).partition(";")[0].rstrip(".")
         raise InputError(
-            f"BrainFlow cannot play {path} ({cause}). It needs a file as it writes them: a line of numbers for each "
-            f"sample, parted by tabs, with no header. {_REPLAY}"
+            f"BrainFlow cannot play {path} ({str(error).partition(';')[0].rstrip('.')}). It needs a file as it writes "
+            f"them: a line of numbers for each sample, parted by tabs, with no header. {_REPLAY}"
         ) from error
+    if len(rows) != master.n_rows:
+        fitting = ", ".join(board.name for board in list_boards() if board.n_rows == len(rows))
+        remedy = f"That fits {fitting}." if fitting else f"That fits no board. {_REPLAY}"
+        raise InputError(
+            f"{path} has {len(rows)} columns, but master_board={master.name} writes {master.n_rows}. {remedy}"
+        )
+    steps = np.diff(rows[master.stamp_row])
+    if (pauses := np.flatnonzero(~(steps <= _LONGEST_PAUSE))).size:
+        raise InputError(
+            f"{path}: the time stamps (column {master.stamp_row + 1}, in seconds) jump by {steps[pauses[0]]:g} after "
+            f"line {pauses[0] + 1}. Check master_board, or split the file there. {_REPLAY}"
+        )
+    measured = stamped_rate(rows[master.stamp_row], master.packet_counter().count_lost(rows[master.counter_row]))
+    return rows[master.marker_row].copy(), true_rate(master.sfreq, measured, path)
 
 
-class PlaybackEnded(SourceEnded):
-    """The playback board's file has been played whole. Opening the source again raises this again."""
+class EvenStamps:
+    """Spaces samples by the rate, and keeps them near the least delay with which they arrive.
+
+    The times jump only over samples that are known to be lost, and where the delay rises for good. With `is_recorded`,
+    stamps that run faster than the rate are not followed: nothing else has to agree with them.
+    """
+
+    def __init__(self, sfreq: float, is_recorded: bool = False) -> None:
+        self._sfreq = sfreq
+        self._rise = _DRIFT / sfreq
+        self._fall = 0.0 if is_recorded else _FASTEST_FALL / sfreq
+        self._count = 0
+        self._delay: float | None = None
+        self._late_delays: list[float] = []
+
+    def __call__(self, arrivals: Array, n_lost: Array) -> Array:
+        positions = self._count + np.cumsum(1 + n_lost)
+        self._count = int(positions[-1])
+        regular = positions / self._sfreq
+        # A sample was taken no later than those that follow it in the same burst allow.
+        delays = np.minimum.accumulate((arrivals - regular)[::-1])[::-1]
+        return regular + np.array([self._follow(delay) for delay in delays.tolist()])
+
+    def _follow(self, delay: float) -> float:
+        if self._delay is None:
+            self._delay = delay
+        lateness = delay - self._delay
+        if lateness <= _LATE:
+            self._delay += min(max(lateness, -self._fall), self._rise)
+        elif lateness > _LONGEST_BURST:
+            self._delay = delay
+        elif len(self._late_delays) < _CATCH_UP_SECONDS * self._sfreq:
+            self._late_delays.append(delay)
+            return self._delay
+        else:
+            self._delay = min(self._late_delays)
+        self._late_delays.clear()
+        return self._delay
 
 
 class BrainFlowSource:
     """The EEG of a board, in microvolts, with its markers and its lost packets.
 
-        source = BrainFlowSource("cyton", {"serial_port": "COM3"}, clock)
-
-    `options` are fields of `BrainFlowInputParams`, as text or as numbers; see `boards.parse_board_options`. A wrong
-    board, option or playback file raises `InputError` here, before any device is touched. `boards.list_boards` gives
-    the boards for a picker. The session is released by `close`, and failing that when Python exits.
+    A wrong board, option or playback file raises `InputError` here, before any device is touched. The session is
+    released by `close`, and failing that when Python exits.
     """
 
     def __init__(self, board: str, options: Mapping[str, object] | None, clock: Clock) -> None:
         self._board = find_board(board)
+        self.title = f"The board {self._board.name}"
         self._params = input_params(self._board, options or {})
         self._master = self._board if self._board.sfreq else find_board(self._params.master_board)
         self._clock = clock
-        self._file_markers: Array | None = None
-        self._file_rate: float | None = None
-        if self._board.name == PLAYBACK:
-            self._file_markers, self._file_rate = _read_playback(Path(self._params.file), self._master)
+        self._sfreq = 0.0  # of a file
+        self._is_file = self._board.name == "playback_file"
+        if self._is_file:
+            self._file_markers, self._sfreq = _read_playback(Path(self._params.file), self._master)
         self._port = self._params.serial_port if "serial_port" in self._board.needs else ""
-        self._session: Any = None
+        self._resources = ExitStack()
+        weakref.finalize(self, self._resources.close)
         self._n_read = 0
-
-    @property
-    def title(self) -> str:
-        return f"The board {self._board.name}"
 
     def open(self) -> SignalInfo:
         self.close()
         self._check_for_end()
-        module = load_brainflow()
-        with ExitStack() as resources:
-            resources.enter_context(_locked(self._port, self.title))
-            try:
-                session = resources.enter_context(_prepared(self._board.board_id, self._params))
-                sfreq = self._file_rate or float(session.get_board_sampling_rate())
-                if self._file_markers is None:
-                    session.start_stream(round(_BUFFER_SECONDS * sfreq))
-                else:
+        try:
+            with ExitStack() as resources:
+                self._lock_port(resources)
+                self._session = session = _prepared(self._board.board_id, self._params, resources)
+                sfreq = self._sfreq or float(session.get_board_sampling_rate())
+                if self._is_file:
                     session.config_board("old_timestamps")  # new ones would make gaps of this machine's stalls
-                    session.start_stream(len(self._file_markers) + 1)
-            except module.BrainFlowError as error:
-                raise self._failure(module.BrainFlowExitCodes(error.exit_code).name) from error
-            self._release = weakref.finalize(self, resources.pop_all().close)
-        self._session = session
-        self._counter = _packet_counter(self._master)
-        self._even_stamps = EvenStamps(sfreq, is_recorded=self._file_markers is not None)
+                session.start_stream(len(self._file_markers) + 1 if self._is_file else round(_BUFFER_SECONDS * sfreq))
+                self._resources.push(resources.pop_all())
+        except _brainflow().BrainFlowError as error:
+            code = _brainflow().BrainFlowExitCodes(error.exit_code).name
+            if code in ("INVALID_ARGUMENTS_ERROR", "UNSUPPORTED_BOARD_ERROR"):
+                raise InputError(
+                    f"{self.title} lacks an option, has a wrong one, or does not run on this system (BrainFlow's "
+                    f"{code}). See what it needs at https://brainflow.readthedocs.io/en/stable/SupportedBoards.html"
+                ) from error
+            who = f"{self.title} on {self._port}" if self._port else self.title
+            raise SourceAbsent(f"{who} cannot start ({code}): {_PORT_TROUBLES.get(code, _NO_ANSWER)}") from error
+        self._counter = self._master.packet_counter()
+        self._even_stamps = EvenStamps(sfreq, is_recorded=self._is_file)
         self._least_age = math.inf
         self._n_read = 0
+        names = self._master.default_names
         return SignalInfo(
             sfreq=sfreq,
             n_channels=len(self._master.eeg_rows),
-            ch_names=self._master.default_names,
-            names_are_defaults=self._master.default_names is not None,
-            simulated=self._master.name == SYNTHETIC,
-            has_markers=self._file_markers is None or bool(self._file_markers.any()),
+            ch_names=names,
+            names_are_defaults=names is not None,
+            simulated=self._master.name == "synthetic",
         )
 
     def read(self) -> Chunk | None:
         self._check_for_end()
         try:
             rows = self._session.get_board_data()
-        except load_brainflow().BrainFlowError as error:
+        except _brainflow().BrainFlowError as error:
             raise SourceAbsent(f"{self.title} has stopped ({error}).") from error
-        if not rows.shape[1]:
+        if not (count := rows.shape[1]):
             if self._port.startswith("/") and not os.path.exists(self._port):  # BrainFlow only falls silent
                 raise SourceAbsent(f"{self.title} was unplugged: {self._port} is gone.")
             return None
         n_lost = self._counter.count_lost(rows[self._master.counter_row])
         times = self._even_stamps(self._arrivals(rows[self._master.stamp_row]), n_lost)
-        codes = rows[self._master.marker_row]
-        if self._file_markers is not None:
-            codes = self._file_markers[self._n_read : self._n_read + len(times)]
-        self._n_read += len(times)
+        codes = self._file_markers[self._n_read :][:count] if self._is_file else rows[self._master.marker_row]
+        self._n_read += count
         marked = np.flatnonzero(np.nan_to_num(codes))
-        return Chunk(
-            samples=rows[list(self._master.eeg_rows)],
-            times=times,
-            n_lost=n_lost,
-            markers=tuple(Marker(marker_text(float(codes[index])), float(times[index])) for index in marked),
-        )
+        markers = tuple(Marker(marker_text(float(codes[index])), float(times[index])) for index in marked)
+        return Chunk(rows[self._master.eeg_rows], times, n_lost, markers)
 
     def close(self) -> None:
-        if self._session is not None:
-            self._session = None
-            self._release()
+        self._resources.close()
 
     def _check_for_end(self) -> None:
-        if self._file_markers is not None and self._n_read >= len(self._file_markers):
-            raise PlaybackEnded(f"{self.title} has played all of {self._params.file}.")
+        if self._is_file and self._n_read >= len(self._file_markers):
+            raise SourceEnded(f"{self.title} has played all of {self._params.file}.")
 
     def _arrivals(self, stamps: Array) -> Array:
         """On the pipeline's clock. The stamps are Unix time, by this machine's clock or by the headset's."""
-        if self._file_markers is not None:
-            if not self._n_read:
-                self._file_offset = self._clock.now() - float(stamps[0])
-            return stamps + self._file_offset
         now, unix_now = self._clock.now(), time.time()
+        if self._is_file:
+            if not self._n_read:
+                self._file_offset = now - float(stamps[0])
+            return stamps + self._file_offset
         self._least_age = min(self._least_age, unix_now - stamps[-1])
         return stamps - unix_now + self._least_age + now
 
-    def _failure(self, code: str) -> InputError:
-        if code in _WRONG_SETTINGS:
-            return InputError(
-                f"{self.title} lacks an option, has a wrong one, or does not run on this system (BrainFlow's {code}). "
-                f"See what it needs at {BRAINFLOW_MANUAL}"
-            )
-        where = f" on {self._port}" if self._port else ""
-        return SourceAbsent(f"{self.title}{where} cannot start ({code}): {_PORT_TROUBLES.get(code, _NO_ANSWER)}")
+    def _lock_port(self, resources: ExitStack) -> None:
+        """Outside Windows, two programs can open one port, and each then gets half of the bytes."""
+        if sys.platform == "win32" or not (port := self._port).startswith("/"):
+            return
+        import fcntl
+
+        found = ", ".join(sorted(name for pattern in _USB_PORTS for name in glob.glob(pattern)))
+        ports = f"The USB ports here are {found}." if found else "No USB serial port is in sight."
+        try:
+            descriptor = os.open(port, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+            resources.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            troubles = {
+                errno.ENOENT: f"there is no port {port}. Plug in the dongle, or correct serial_port. {ports}",
+                errno.EACCES: f"you may not use {port}. On Linux, join the group dialout, and log in again.",
+                **dict.fromkeys((errno.EBUSY, errno.EWOULDBLOCK), f"{port} is busy. {_IN_USE}"),
+            }
+            trouble = troubles.get(error.errno or 0, f"{port} does not open ({error.strerror}).")
+            raise SourceAbsent(f"{self.title} cannot start: {trouble}") from error
+        if not os.isatty(descriptor):
+            raise InputError(f"{self.title} cannot start: {port} is not a serial port. {ports}")
 
 
-@contextmanager
-def _locked(port: str, title: str) -> Iterator[None]:
-    """Outside Windows, two programs can open one port, and each then gets half of the bytes."""
-    with ExitStack() as resources:
-        if sys.platform != "win32" and port.startswith("/"):
-            import fcntl
-
-            try:
-                descriptor = os.open(port, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
-                resources.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                raise SourceAbsent(f"{title} cannot start: {_port_trouble(port, error)}") from error
-            if not os.isatty(descriptor):
-                raise InputError(f"{title} cannot start: {port} is not a serial port. {_ports_found()}")
-        yield
-
-
-@contextmanager
-def _prepared(board_id: int, params: Any) -> Iterator[Any]:
-    module = load_brainflow()
-
-    class Session(module.BoardShim):  # type: ignore[name-defined]
+def _prepared(board_id: int, params: Any, resources: ExitStack) -> Any:
+    class Session(_brainflow().BoardShim):  # type: ignore[misc]
         def __del__(self) -> None:
             """BrainFlow's own would release whichever session has the same options by then, such as our next one."""
 
+        def release(self) -> None:
+            with suppress(_brainflow().BrainFlowError):  # it cannot tell an unplugged board to stop
+                self.release_session()
+
     session = Session(board_id, params)
     session.prepare_session()
-    try:
-        yield session
-    finally:
-        with suppress(module.BrainFlowError):  # it cannot tell an unplugged board to stop
-            session.release_session()
-
-
-def _port_trouble(port: str, error: OSError) -> str:
-    if error.errno == errno.ENOENT:
-        return f"there is no port {port}. Plug in the dongle, or correct serial_port. {_ports_found()}"
-    if error.errno == errno.EACCES:
-        return f"you may not use {port}. On Linux, join the group dialout, and log in again."
-    if error.errno in (errno.EBUSY, errno.EWOULDBLOCK):
-        return f"{port} is busy. {_IN_USE}"
-    return f"{port} does not open ({error.strerror})."
-
-
-def _ports_found() -> str:
-    ports = sorted(port for pattern in _USB_PORTS for port in glob.glob(pattern))
-    return f"The USB ports here are {', '.join(ports)}." if ports else "No USB serial port is in sight."
+    resources.callback(session.release)
+    return session

@@ -1,23 +1,21 @@
-"""What the commands' scores are at rest: their level, and the noise about it.
-
-The constants come from PhysioNet's imagined hands and feet and executed hands (`benchmarks/control.py design`).
-
-From each window's reading to a command, an abstention or rest.
+"""From each window's reading to a command, an abstention or rest.
 
 Page's sequential test (CUSUM), with hysteresis, decides between rest and each command. At rest a command's score is
 normal about a level. While the command is meant, it lies twice `reference` standard deviations higher. The
-log-likelihood ratio of the two then grows with the score less the reference, and that is what the test adds up. The
-constants come from the same runs as those of `rest_level`.
+log-likelihood ratio of the two then grows with the score less the reference, and that is what the test adds up.
+The constants come from PhysioNet's imagined hands and feet and executed hands (`benchmarks/control.py design`).
 """
 
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bci_mtml.online.decision import Fault, Status
+from bci_mtml.online.decision import Status
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
 
@@ -44,18 +42,38 @@ _USUAL_VARIANCE_SECONDS = 30.0  # what that is worth
 _USUAL_RESTLESSNESS = 1.2  # is assumed until the person has sat still
 _MOST_RESTLESS = 2.0
 
+# In standard deviations: the reference for one false command a minute, and its fall with their logarithm.
+_REFERENCE_AT_ONE = 2.5
+_REFERENCE_SLOPE = 0.63
+_LEAST_REFERENCE = 0.2
+_HOLDING = 0.85  # of the reference, for the command that is running
+_TAKING_OVER = 0.5  # standard deviations above the running command, for another
+# The sums that decide, in standard deviations times seconds.
+_TO_START = 0.4
+_TO_END = 0.125
+
+_CUED_SECONDS = 3.0  # a cued command lasts about this long, and the centre is to hold as much of any other
+
+
+@dataclass
+class SittingStill:
+    """The scores of `seconds` of rest. If faults leave less than a third to use, it goes on until it has that much."""
+
+    seconds: float
+    scores: list[Array] = field(default_factory=list)
+    kept_seconds: float = 0.0
+    passed: float = 0.0
+
+    @property
+    def progress(self) -> float:
+        return min(1, self.passed / self.seconds, 2 / 3 + self.kept_seconds / self.seconds)
+
 
 class RestLevel:
-    """Follows scores against rest, one for each command. `window` is the length of their windows, in seconds.
+    """Follows scores against rest, one for each command, from windows of `window` seconds.
 
-    `is_known` says that the model was calibrated on this person.
-
-    Attributes
-    ----------
-    means : each command's score at rest.
-    noise : the scores' standard deviation, as their quick changes show it.
-    restlessness : how many times wider than that they wander in true rest; at least 1.
-    rested_seconds : for how long the person sat still to show that.
+    `means` are the scores at rest, and `noise` is their standard deviation as their quick changes show it. In true rest
+    they wander `restlessness` times wider than that. `is_known` says that the model was calibrated on this person.
     """
 
     def __init__(self, commands: Sequence[str], has_rest_class: bool, window: float, is_known: bool = True) -> None:
@@ -72,11 +90,7 @@ class RestLevel:
         self._level_seconds = _FIRST_SECONDS * is_known
         self._noise_seconds = _PRIOR_SECONDS if is_known else _STRANGER_PRIOR_SECONDS
         self._clock = 0.0
-        self._earlier: deque[tuple[float, Array]] = deque()
-
-    def reset(self) -> None:
-        """The next scores do not continue the last."""
-        self._earlier.clear()
+        self.earlier: deque[tuple[float, Array]] = deque()  # is cleared where the scores break off
 
     @property
     def is_usable(self) -> bool:
@@ -107,7 +121,7 @@ class RestLevel:
 
     def follow_noise(self, scores: Array, elapsed: float) -> None:
         self._clock += elapsed
-        earlier = self._earlier
+        earlier = self.earlier
         earlier.append((self._clock, scores))
         while len(earlier) > 2 and self._clock - earlier[1][0] >= _LAG:
             earlier.popleft()
@@ -120,7 +134,7 @@ class RestLevel:
         self.noise += (min(change, _LARGEST_CHANGE * self.noise) - self.noise) * elapsed / self._noise_seconds
         self.noise = max(self.noise, _LEAST_NOISE)
 
-    def set_from(self, step: "SittingStill") -> None:
+    def set_from(self, step: SittingStill) -> None:
         scores = np.array(step.scores)
         self.means = scores.mean(axis=0)
         excess = float(scores.var(axis=0).mean()) / self.noise**2 / _USUAL_VARIANCE - 1
@@ -157,56 +171,14 @@ class RestLevel:
         self._level_seconds = _FIRST_SECONDS
 
 
-class SittingStill:
-    """Collects the scores of `seconds` of rest. The first third is left out, while the person and the centre settle.
-
-    If faults leave less than a third to use, it goes on until it has that much.
-    """
-
-    def __init__(self, seconds: float, window: float) -> None:
-        self.seconds = seconds
-        self.scores: list[Array] = []
-        self.kept_seconds = 0.0
-        self._window = window
-        self._passed = 0.0
-
-    @property
-    def progress(self) -> float:
-        return min(1, self._passed / self.seconds, 2 / 3 + self.kept_seconds / self.seconds)
-
-    def add(self, scores: Array | None, elapsed: float) -> None:
-        """`scores` are None for a window with a fault."""
-        self._passed += elapsed
-        if scores is not None and self._passed > max(self.seconds / 3, self._window):
-            self.scores.append(scores)
-            self.kept_seconds += min(elapsed, self._window)
-
-
-# In standard deviations: the reference for one false command a minute, and its fall with their logarithm.
-_REFERENCE_AT_ONE = 2.5
-_REFERENCE_SLOPE = 0.63
-_LEAST_REFERENCE = 0.2
-_HOLDING = 0.85  # of the reference, for the command that is running
-_TAKING_OVER = 0.5  # standard deviations above the running command, for another
-# The sums that decide, in standard deviations times seconds.
-_TO_START = 0.4
-_TO_END = 0.125
-
-_CUED_SECONDS = 3.0  # a cued command lasts about this long, and the centre is to hold as much of any other
-
-
 class SequentialTest:
     """`running` is the position of the command that has started, if one has. `evidence` is 1 for that alone."""
 
     def __init__(self, n_commands: int, false_activations: float) -> None:
         self.reference = max(_REFERENCE_AT_ONE - _REFERENCE_SLOPE * math.log(false_activations), _LEAST_REFERENCE)
-        self._n_commands = n_commands
-        self.reset()
-
-    def reset(self) -> None:
         self.running: int | None = None
-        self.evidence: Array = np.zeros(self._n_commands)
-        self._sums: Array = np.zeros(self._n_commands)  # as shares of `_TO_START`
+        self.evidence: Array = np.zeros(n_commands)
+        self._sums: Array = np.zeros(n_commands)  # as shares of `_TO_START`
         self._shortfall = 0.0  # of the running command
 
     def update(self, deviations: Array, elapsed: float) -> None:
@@ -238,20 +210,20 @@ class CommandRule:
         self.commands = [name for name in classes if name != rest]
         self.positions = [classes.index(name) for name in self.commands]
         self.level = RestLevel(self.commands, rest in classes, window, is_known)
-        self.test = SequentialTest(len(self.commands), false_activations)
+        self._new_test = partial(SequentialTest, len(self.commands), false_activations)
         self.sitting: SittingStill | None = None
         baseline = np.eye(len(classes))[classes.index(rest)] if rest in classes else 1 / len(classes)
         self._contrasts = np.eye(len(classes))[self.positions] - baseline
         self._window = window
-        self._busy_seconds = 0.0
+        self.reset()
 
     def reset(self) -> None:
-        self.level.reset()
-        self.test.reset()
+        self.level.earlier.clear()
+        self.test = self._new_test()
         self._busy_seconds = 0.0
 
     def sit_still(self, seconds: float) -> None:
-        self.sitting = SittingStill(seconds, self._window) if seconds else None
+        self.sitting = SittingStill(seconds) if seconds else None
         if seconds:
             self.reset()
 
@@ -263,10 +235,14 @@ class CommandRule:
             self.reset()
         else:
             self.level.follow_noise(scores, seen)
-        if self.sitting:
-            self.sitting.add(scores, elapsed)
-            if self.sitting.progress == 1:
-                self.level.set_from(self.sitting)
+        if sitting := self.sitting:
+            sitting.passed += elapsed
+            # The first third is left out, while the person and the centre settle.
+            if scores is not None and sitting.passed > max(sitting.seconds / 3, self._window):
+                sitting.scores.append(scores)
+                sitting.kept_seconds += seen
+            if sitting.progress == 1:
+                self.level.set_from(sitting)
                 self.sitting = None
         elif scores is not None:
             if self.level.is_usable:
@@ -281,27 +257,27 @@ class _Choice(NamedTuple):
     status: Status
 
 
+@dataclass
 class Selector:
     """Smooths the probabilities over `smoothing` seconds, and chooses: by the `rule`, or else the likeliest class."""
 
-    def __init__(self, smoothing: float, rule: CommandRule | None) -> None:
-        self._smoothing = smoothing
-        self._rule = rule
-        self.reset()
+    smoothing: float
+    rule: CommandRule | None
+    _mean: Array | None = None
 
     def reset(self, elapsed: float = 0) -> None:
         """At a fault, `elapsed` seconds after the last decision."""
-        self._mean: Array | None = None
-        if self._rule:
-            self._rule.update(None, elapsed)
+        self._mean = None
+        if self.rule:
+            self.rule.update(None, elapsed)
 
     def __call__(self, probabilities: Array, scores: Array, elapsed: float, threshold: float) -> _Choice:
-        if self._smoothing and self._mean is not None:
-            kept = math.exp(-elapsed / self._smoothing)
+        if self.smoothing and self._mean is not None:
+            kept = math.exp(-elapsed / self.smoothing)
             probabilities = kept * self._mean + (1 - kept) * probabilities
         self._mean = probabilities
         best = int(probabilities.argmax())
-        if rule := self._rule:
+        if rule := self.rule:
             rule.update(scores, elapsed)
             if rule.test.running is None:
                 return _Choice(probabilities, None, "rest")
@@ -312,26 +288,23 @@ class Selector:
         return _Choice(probabilities, best, "ok")
 
 
+@dataclass
 class Streak:
     """For how long one command has been the most probable class: the centre would take a held one for drift.
 
     It sees only the windows that the centre could follow, so decisions that are skipped to catch up change nothing.
     """
 
-    def __init__(self, classes: Sequence[str], rest: str | None) -> None:
-        self._classes = classes
-        self._rest = rest
-        self._name: str | None = None
-        self._seconds = 0.0
+    _command: str | None = None
+    _seconds: float = 0.0
 
     @property
     def is_held(self) -> bool:
         return _CUED_SECONDS <= self._seconds < LONGEST_HOLD
 
-    def add(self, outcome: Array | Fault, threshold: float, seconds: float) -> bool:
-        """Take the next window, and say whether it shows the same command as the last."""
-        name = None if isinstance(outcome, Fault) or outcome.max() < threshold else self._classes[int(outcome.argmax())]
-        goes_on = name == self._name and name not in (None, self._rest)
-        self._seconds = 0 if name in (None, self._rest) else seconds + goes_on * self._seconds
-        self._name = name
+    def add(self, command: str | None, seconds: float) -> bool:
+        """Take the command that the next window shows, if any, and say whether it is the same as the last."""
+        goes_on = command is not None and command == self._command
+        self._seconds = 0 if command is None else seconds + goes_on * self._seconds
+        self._command = command
         return goes_on

@@ -1,24 +1,25 @@
-"""What the online decoder says about one window, and about one cued trial.
+"""What the online decoder says: of one window, of one cued trial, and of a command's start and end."""
 
-Commands as events: from a label at every step to one start and one end for each command.
-"""
-
-from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, Protocol
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 from bci_mtml.utils.types import Array
 
 if TYPE_CHECKING:
     from bci_mtml.report.spectra import TrialSpectra
 
-
 Status = Literal["ok", "unsure", "rest", "invalid", "gap", "saturated", "artefact", "weak", "lost"]
 ChannelState = Literal["good", "unknown", "missing", "invalid", "clipped", "flat", "noisy", "bridged", "swapped"]
 Troubles = Mapping[str, ChannelState]  # of the channels that are not good
+_PROBLEMS = {
+    "invalid": "NaN or infinite samples",
+    "gap": "a gap in the signal",
+    "saturated": "a flat or clipped signal",
+    "artefact": "far more power than the model knows (noise, or units such as raw counts)",
+    "weak": "far less power than the model knows (wrong units, perhaps)",
+    "lost": "the stream is lost or silent",
+}
 
 
 @dataclass(frozen=True)
@@ -29,21 +30,8 @@ class Fault:
     channels: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        problem = _PROBLEMS[self.status]
-        if not self.channels:
-            return problem
-        more = f" and {len(self.channels) - 5} more" if len(self.channels) > 5 else ""
-        return f"{problem} on {', '.join(self.channels[:5])}{more}"
-
-
-_PROBLEMS = {
-    "invalid": "NaN or infinite samples",
-    "gap": "a gap in the signal",
-    "saturated": "a flat or clipped signal",
-    "artefact": "far more power than the model knows (noise, or units such as raw counts)",
-    "weak": "far less power than the model knows (wrong units, perhaps)",
-    "lost": "the stream is lost or silent",
-}
+        where = f" on {', '.join(self.channels[:5])}" if self.channels else ""
+        return _PROBLEMS[self.status] + where + (f" and {len(self.channels) - 5} more" if self.channels[5:] else "")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,11 +65,6 @@ class Decision:
     gain: float = 1.0
     skipped: int = 0
 
-    @classmethod
-    def at_fault(cls, fault: Fault, end: int, time: float, n_classes: int) -> "Decision":
-        even = np.full(n_classes, 1 / n_classes)
-        return cls(end=end, time=time, label=None, status=fault.status, probabilities=even, channels=fault.channels)
-
     @property
     def fault(self) -> Fault | None:
         return None if self.status in ("ok", "unsure", "rest") else Fault(self.status, self.channels)
@@ -110,12 +93,6 @@ class ScoredTrial:
     spectra: "TrialSpectra | None" = field(default=None, repr=False)
 
 
-EVENT_FORMAT = 1  # of an event as JSON
-HEARTBEAT_SECONDS = 0.5
-
-_MOST_WAITING = 10_000  # hours of commands, for a caller who never takes them
-
-
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CommandEvent:
     """Each command has one "start" and one "end". It ends before the next one starts.
@@ -132,33 +109,3 @@ class CommandEvent:
     label: str | None
     time: float
     confidence: float | None = None
-
-
-class Sink(Protocol):
-    """A receiver of commands. It has no timer: the loop that decodes sends the heartbeats, so they stop if it hangs."""
-
-    def send(self, event: CommandEvent) -> None:
-        """Return at once, and raise nothing, however slow or absent the receiver is."""
-
-
-class CommandTracker:
-    """`running` is the command that has started and not ended, with its newest time and confidence."""
-
-    def __init__(self) -> None:
-        self.running: CommandEvent | None = None
-        self._events: deque[CommandEvent] = deque(maxlen=_MOST_WAITING)
-
-    def choose(self, label: str, time: float, confidence: float) -> None:
-        newest = CommandEvent(kind="start", label=label, time=time, confidence=confidence)
-        if not self.running or self.running.label != label:
-            self.end(time)
-            self._events.append(newest)
-        self.running = newest
-
-    def end(self, time: float) -> None:
-        if self.running:
-            self._events.append(replace(self.running, kind="end", time=max(time, self.running.time)))
-        self.running = None
-
-    def take(self) -> list[CommandEvent]:
-        return [self._events.popleft() for _ in range(len(self._events))]

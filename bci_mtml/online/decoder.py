@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,20 +14,24 @@ from numpy.typing import ArrayLike
 
 from bci_mtml.datasets.channels import match_channels, present_channels
 from bci_mtml.datasets.montage import Montage
+from bci_mtml.decoder.channel_check import SignalWarning
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.online import defaults
-from bci_mtml.online.adaptive_model import AdaptiveModel, CuedTrials, Reading
+from bci_mtml.online.adaptive_model import AdaptiveModel, Reading
 from bci_mtml.online.commands import CommandRule, Selector, Streak
-from bci_mtml.online.decision import ChannelState, CommandEvent, CommandTracker, Decision, Fault, ScoredTrial
+from bci_mtml.online.decision import ChannelState, CommandEvent, Decision, Fault, ScoredTrial
 from bci_mtml.online.start_model import REST, Placing, check_rate, class_named, rest_class, start_model
 from bci_mtml.online.windows import GapFinder, Windows
-from bci_mtml.utils.errors import InputError
+from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.types import Array
 
 logger = logging.getLogger(__name__)
 
 _RATE_TOLERANCE = 1e-3  # amplifiers declare rates such as 499.997 Hz
 _SHORTEST_WINDOW = 0.5
+_MOST_TRIALS = 1000  # that wait for their signal, and that wait to be taken
+_MOST_EVENTS = 10_000  # hours of commands, for a caller who never takes them
+_PATIENCE = 20  # seconds of signal without a cue
 
 
 class OnlineDecoder:
@@ -62,6 +67,7 @@ class OnlineDecoder:
     classes_, rest, threshold
     start : the `MultitaskDecoder` that it started from.
     commands : the classes other than `rest`.
+    command : the running one as a `CommandEvent`, with the time and the confidence of the newest decision; or None.
     sfreq, window_samples, step_samples : at the signal's rate.
     """
 
@@ -114,16 +120,19 @@ class OnlineDecoder:
             if self.rest is None:
                 raise InputError("`false_activations=` needs `rest=`, the class for no command, or `rest_seconds=`.")
             _check_range("false_activations", false_activations, 0.1, 60)
+        self._is_known = subject is not None or self.start.subject_ is not None
         accepted = false_activations or defaults.FALSE_ACTIVATIONS
-        self._rule: CommandRule | None = None
+        self._rule = None
         if self.rest is not None:
-            is_known = subject is not None or self.start.subject_ is not None
-            self._rule = CommandRule(self.classes_, self.rest, accepted, self._window, is_known)
+            self._rule = CommandRule(self.classes_, self.rest, accepted, self._window, self._is_known)
         self._selector = Selector(smoothing, self._rule)
-        self._cues = CuedTrials(self.classes_, self.rest, learn=learn, follow=not memory_seconds)
-        self._tracker = CommandTracker()
-        self._streak = Streak(self.classes_, self.rest)
-        self._new_model = partial(AdaptiveModel, subject=subject, learn=learn)
+        self._streak = Streak()
+        self.command: CommandEvent | None = None
+        self._events: deque[CommandEvent] = deque(maxlen=_MOST_EVENTS)
+        self._cued: list[ScoredTrial] = []
+        self._scored: deque[ScoredTrial] = deque(maxlen=_MOST_TRIALS)
+        self._learns = self._lacks_cues = learn
+        self._subject = subject
         self._scale = scale
         self._step = step
         self._memory_seconds = memory_seconds
@@ -132,9 +141,8 @@ class OnlineDecoder:
         self._last: Decision | None = None
         self._earlier_seconds = self._decided_at = 0.0
         self._skipped = 0
-        self._connect(
-            self._all_channels if channels is None else list(channels), self.sfreq if sfreq is None else sfreq
-        )
+        names = self._all_channels if channels is None else list(channels)
+        self._connect(names, self.sfreq if sfreq is None else sfreq)
         if rest_seconds:
             self.sit_still(rest_seconds)
 
@@ -148,8 +156,16 @@ class OnlineDecoder:
         has_started = self._layout and self.n_samples
         present = present_channels(self._model.ch_names if has_started else self._all_channels, ch_names, where)
         picks = match_channels(present, ch_names, where)
-        if has_started:
-            self._reconnect(present, ch_names, sfreq, where)
+        if has_started:  # what was learned belongs to the first source's channels, so only a few may now be missing
+            model = self._model
+            if len(model.ch_names) - len(present) > model.most_bad:
+                match_channels(model.ch_names, ch_names, where)  # names them
+            if sfreq != self.sfreq:
+                self.settle_cues()
+                self._earlier_seconds = self.seconds
+                self._open(model.start, sfreq, self.n_samples)
+                self._selector.reset()
+            model.missing = {index: "missing" for index, name in enumerate(model.ch_names) if name not in present}
         elif self._layout != (present, sfreq):
             self._begin(present, sfreq, where)
         # A missing channel reads as any other, and is then left out.
@@ -166,18 +182,17 @@ class OnlineDecoder:
     @property
     def n_samples(self) -> int:
         """How many have been pushed."""
-        return self._windows.history.count
+        return self._windows.count
 
     @property
     def seconds(self) -> float:
         """How much signal has been pushed."""
-        return self._earlier_seconds + (self.n_samples - self._windows.history.first) / self.sfreq
+        return self._earlier_seconds + (self.n_samples - self._windows.first) / self.sfreq
 
     @property
     def channel_states(self) -> dict[str, ChannelState]:
         """Each of the model's channels in the newest window. "unknown" is for when it cannot be judged."""
-        last = self._last
-        used = self._model.ch_names
+        last, used = self._last, self._model.ch_names
         usual: ChannelState = "good" if last and not last.fault else "unknown"
         troubles = last.troubles if last else {}
         return {name: troubles.get(name, usual) if name in used else "missing" for name in self._all_channels}
@@ -189,14 +204,12 @@ class OnlineDecoder:
         With `newest_only`, all but the last decision are skipped. Recentring and learning still go on.
         """
         samples, stamps = self._checked(chunk, times)
-        if not len(stamps):
-            return []
         after_gap = self._gaps(stamps)
         decisions: list[Decision] = []
         done = 0
         while done < len(stamps):
             part = slice(done, min(len(stamps), done + self._next_end - self.n_samples))
-            self._windows.history.append(samples[:, part], stamps[part], after_gap[part])
+            self._windows.append(samples[:, part], stamps[part], after_gap[part])
             done = part.stop
             if self.n_samples == self._next_end:
                 self._next_end += self.step_samples
@@ -204,21 +217,19 @@ class OnlineDecoder:
                 self._on_window(float(stamps[done - 1]), skip)
                 if self._last and not skip:
                     decisions.append(self._last)
-        self._cues.check_for_cues(self.seconds)
+        if self.seconds >= _PATIENCE:
+            self.check_for_cues()
         return decisions
 
     def take_events(self) -> list[CommandEvent]:
         """The starts and ends of commands since the last call. A fault, an abstention and rest all end a command."""
-        return self._tracker.take()
+        return [self._events.popleft() for _ in range(len(self._events))]
 
     def end_command(self, time: float = -math.inf) -> None:
         """End the running command, if there is one, as when the signal stops. `take_events` then has its end."""
-        self._tracker.end(time)
-
-    @property
-    def command(self) -> CommandEvent | None:
-        """The running command, with the time and the confidence of the newest decision."""
-        return self._tracker.running
+        if self.command:
+            self._events.append(replace(self.command, kind="end", time=max(time, self.command.time)))
+        self.command = None
 
     def sit_still(self, seconds: float = defaults.REST_SECONDS) -> None:
         """Take the next `seconds` of signal as rest, and set its level from them. No command comes meanwhile.
@@ -259,19 +270,31 @@ class OnlineDecoder:
         name = None if label is None else class_named(label, self.classes_)
         if not math.isfinite(time):
             raise InputError(f"The cue {label} has the time {time}; give a number of seconds.")
-        self._cues.add(time, name)
+        self._lacks_cues = False
+        if len(self._cued) == _MOST_TRIALS:
+            self._report(replace(self._cued.pop(0), problem=f"{_MOST_TRIALS} cues are waiting for their signal"))
+        self._cued.append(ScoredTrial(time=time, label=name))
 
     def take_trials(self) -> list[ScoredTrial]:
         """The cued trials that were settled since the last call, also those that had to be left out."""
-        return self._cues.take()
+        return [self._scored.popleft() for _ in range(len(self._scored))]
 
     def settle_cues(self) -> None:
         """Score and learn the cued trials that are complete now, and not after the next decision."""
-        self._cues.settle(self._windows, self._model, tolerance=min(self._max_gap, 1))
+        for trial in self._cued.copy():
+            if (end := self._windows.end_of_trial(trial.time, tolerance=min(self._max_gap, 1))) is not None:
+                self._cued.remove(trial)
+                self._report(replace(trial, problem=end) if isinstance(end, str) else self._score(trial, end))
 
     def check_for_cues(self) -> None:
         """At the end of a stream, however short: warn if `learn` had no cue to learn from."""
-        self._cues.check_for_cues()
+        if self._lacks_cues:
+            self._lacks_cues = False
+            warn(
+                "`learn=True` has learned nothing so far, since no cue has come. It learns only from cued trials, "
+                "whose class may be unknown: call cue(None, time), or check the stream's markers and their names.",
+                SignalWarning,
+            )
 
     @property
     def trial_counts(self) -> dict[str, int]:
@@ -290,35 +313,25 @@ class OnlineDecoder:
 
     def snapshot(self, *, extend: bool = True) -> Callable[[], MultitaskDecoder]:
         """A function that fits the personal model of this moment. Another thread may call it while `push` goes on."""
-        return self._model.snapshot(extend)
+        if self.n_learned < (1 if extend and self._is_known else 2):
+            raise InputError(f"Calibration needs 2 trials or more, or 1 on a later day, and has {self.n_learned}.")
+        return partial(self._model.session.snapshot().to_decoder, extend=extend)
 
     def _begin(self, present: tuple[str, ...], sfreq: float, where: str) -> None:
         model = self.start
         if lacking := [name for name in self._all_channels if name not in present]:
             logger.warning("%s lacks %s. The model's other %d channels serve.", where, ", ".join(lacking), len(present))
             model = model.select_channels(present)
-        self._open(model, sfreq, 0, where)
+        self._open(model, sfreq, 0)
         n_windows = max(2, self._memory_seconds * sfreq / self._adapt_every) if self._memory_seconds else math.inf
-        self._model = self._new_model(model, memory_windows=n_windows)
+        self._model = AdaptiveModel(model, self._subject, n_windows, self._learns)
         self._layout = present, sfreq
 
-    def _reconnect(self, present: tuple[str, ...], ch_names: Sequence[str], sfreq: float, where: str) -> None:
-        """What was learned belongs to the channels that the first source had, so only a few may now be missing."""
-        model = self._model
-        if len(model.ch_names) - len(present) > model.most_bad:
-            match_channels(model.ch_names, ch_names, where)  # names them
-        if sfreq != self.sfreq:
-            self.settle_cues()
-            self._earlier_seconds = self.seconds
-            self._open(model.start, sfreq, self.n_samples, where)
-            self._selector.reset()
-        model.missing = [index for index, name in enumerate(model.ch_names) if name not in present]
-
-    def _open(self, model: MultitaskDecoder, sfreq: float, first: int, where: str) -> None:
-        self._windows = Windows(model, self._preparation, sfreq, self._step, first, where)
+    def _open(self, model: MultitaskDecoder, sfreq: float, first: int) -> None:
         self.sfreq = sfreq
+        self.step_samples = round(self._step * sfreq) or 1
+        self._windows = Windows(model, self._preparation, sfreq, self.step_samples, first)
         self.window_samples = min(round(self._window * sfreq), self._windows.length)
-        self.step_samples = self._windows.step
         # The centre learns from windows that do not overlap: the others would add cost and no information.
         self._adapt_every = math.ceil(self._windows.length / self.step_samples) * self.step_samples
         self._gaps = GapFinder(sfreq, self._max_gap)
@@ -332,16 +345,15 @@ class OnlineDecoder:
                 f"({self._n_channels} channels, samples); if it is transposed, pass chunk.T."
             )
         count = samples.shape[1]
-        done = self.n_samples - self._windows.history.first
         if times is None:
-            stamps = self._earlier_seconds + np.arange(done, done + count) / self.sfreq
+            stamps = self._earlier_seconds + (self.n_samples - self._windows.first + np.arange(count)) / self.sfreq
         elif (stamps := np.asarray(times, float)).shape != (count,) or not np.isfinite(stamps).all():
             raise InputError(f"times must hold one finite number for each of the chunk's {count} samples.")
         return np.multiply(samples[self._picks], self._scale, dtype=float), stamps
 
     def _on_window(self, time: float, skip: bool) -> None:
         end = self.n_samples
-        since_first = end - self._windows.history.first - self.window_samples
+        since_first = end - self._windows.first - self.window_samples
         is_due = bool(self._memory_seconds) and since_first % self._adapt_every == 0
         is_read = not skip or self.rest_progress is not None  # rest that waited for the model still sets the level
         # The centre is that of windows as long as the trials', whose covariances are less noisy than shorter ones'.
@@ -358,42 +370,68 @@ class OnlineDecoder:
     def _follow(self) -> Reading:
         """Read the newest window, and move the centre towards it unless it continues a held command."""
         window = self._windows.ending_at(self.n_samples, self._windows.length)
-        is_wary = self._model.is_settled and self._streak.is_held
+        is_wary = self._model.session.is_settled and self._streak.is_held
         reading = self._model.read(window, follow=not is_wary)
-        goes_on = self._streak.add(reading.outcome, self.threshold, self._adapt_every / self.sfreq)
+        shares, shown = reading.outcome, None
+        if not isinstance(shares, Fault) and shares.max() >= self.threshold:
+            shown = self.classes_[shares.argmax()]
+        goes_on = self._streak.add(None if shown == self.rest else shown, self._adapt_every / self.sfreq)
         return self._model.read(window, follow=True) if is_wary and not goes_on else reading
 
     def _decide(self, time: float, reading: Reading) -> Decision:
-        end = self.n_samples
         elapsed = self.seconds - self._decided_at
         self._decided_at = self.seconds
         outcome, troubles, gain = reading
         if isinstance(outcome, Fault):
-            self._tracker.end(time)
             self._selector.reset(elapsed)
-            decision = Decision.at_fault(outcome, end, time, len(self.classes_))
-            return replace(decision, evidence=self._evidence(), troubles=troubles, gain=gain, skipped=self._skipped)
-        smoothed, best, status = self._selector(outcome, self._model.scores_of(outcome), elapsed, self.threshold)
-        if best is None:
-            self._tracker.end(time)
+            shares, best, status = np.full(len(self.classes_), 1 / len(self.classes_)), None, outcome.status
         else:
-            self._tracker.choose(self.classes_[best], time, float(smoothed[best]))
+            shares, best, status = self._selector(outcome, self._model.scores_of(outcome), elapsed, self.threshold)
+        label = None if best is None else self.classes_[best]
+        if self.command and self.command.label != label:
+            self.end_command(time)
+        if best is not None:
+            newest = CommandEvent(kind="start", label=label, time=time, confidence=float(shares[best]))
+            if not self.command:
+                self._events.append(newest)
+            self.command = newest
         return Decision(
-            end=end,
+            end=self.n_samples,
             time=time,
-            label=None if best is None else self.classes_[best],
+            label=label,
             status=status,
-            probabilities=smoothed,
-            window_probabilities=outcome,
-            evidence=self._evidence(),
+            probabilities=shares,
+            window_probabilities=None if isinstance(outcome, Fault) else outcome,
+            evidence=dict(zip(self.commands, self._rule.test.evidence.tolist(), strict=True)) if self._rule else {},
             channels=tuple(troubles),
             troubles=troubles,
             gain=gain,
             skipped=self._skipped,
         )
 
-    def _evidence(self) -> dict[str, float]:
-        return dict(zip(self.commands, self._rule.test.evidence.tolist(), strict=True)) if self._rule else {}
+    def _score(self, trial: ScoredTrial, end: int) -> ScoredTrial:
+        """And learn from it. Where the centre follows no drift, the trials that are learned move it."""
+        is_wanted = self._learns or trial.label is not None
+        window = self._windows.ending_at(end, self._windows.length)
+        outcome, troubles, _ = self._model.read(window, follow=is_wanted and not self._memory_seconds)
+        if window is None or isinstance(outcome, Fault):
+            return replace(trial, problem=f"its window has {outcome}")
+        candidates = self.commands if trial.label in self.commands else self.classes_
+        predicted = max(candidates, key=lambda name: outcome[self.classes_.index(name)])
+        trial = replace(trial, probabilities=outcome, predicted=predicted)
+        if not is_wanted:
+            return trial
+        if self._model.learn(window, -1 if trial.label is None else self.classes_.index(trial.label)):
+            return replace(trial, learned=True, spectra=self._windows.spectra_at(end))
+        what = ", ".join(f"{name} {state}" for name, state in troubles.items()) or "an unusual amplitude"
+        return replace(trial, problem=f"its window has {what}")
+
+    def _report(self, trial: ScoredTrial) -> None:
+        if trial.problem:
+            outcome = "left out of the calibration" if self._learns or trial.label is not None else "not scored"
+            cue = "The cue" if trial.label is None else f"The cue {trial.label}"
+            logger.warning("%s at %.2f s is %s: %s.", cue, trial.time, outcome, trial.problem)
+        self._scored.append(trial)
 
     def _needed_rule(self) -> CommandRule:
         if not self._rule:

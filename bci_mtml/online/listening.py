@@ -1,14 +1,13 @@
-"""Choosing a pipeline's parts by the names that users give. LSL and BrainFlow are extras, and load only if used.
-
-`listen`: the commands of a person at an amplifier, as events.
-"""
+"""`listen`, and choosing a pipeline's parts by the names that users give. LSL is an extra, and loads only if used."""
 
 import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from bci_mtml.decoder.multitask import MultitaskDecoder
@@ -16,10 +15,9 @@ from bci_mtml.online.boards import BrainFlowSource
 from bci_mtml.online.decision import CommandEvent
 from bci_mtml.online.defaults import POLL_SECONDS
 from bci_mtml.online.logs import StatusLog
-from bci_mtml.online.pipeline import Observer, Pipeline
+from bci_mtml.online.pipeline import Pipeline
 from bci_mtml.online.source import Clock, Source
 from bci_mtml.online.start_model import class_named, start_model
-from bci_mtml.online.targets import open_target
 from bci_mtml.utils.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,11 +30,7 @@ def has_lsl() -> bool:
 
 def default_clock() -> Clock:
     """LSL's where there is LSL, since other programs compare its time stamps."""
-    if not has_lsl():
-        return Clock()
-    from bci_mtml.online.lsl import LslClock
-
-    return LslClock()
+    return _lsl().LslClock() if has_lsl() else Clock()
 
 
 def open_source(stream: str | None, board: str | None, options: Mapping[str, object] | None, clock: Clock) -> Source:
@@ -46,35 +40,19 @@ def open_source(stream: str | None, board: str | None, options: Mapping[str, obj
 
 
 def lsl_source(name: str, is_markers: bool = False) -> Source:
-    from bci_mtml.online.lsl import LslSource
-
-    return LslSource(name, is_markers)
+    return _lsl().LslSource(name, is_markers)
 
 
 def lsl_outlets(name: str, has_cues: bool = False) -> "Outlets | None":
-    if not has_lsl():
-        return None
-    from bci_mtml.online.lsl import Outlets
-
-    return Outlets(name, has_cues)
+    return _lsl().Outlets(name, has_cues) if has_lsl() else None
 
 
 def streams_in_sight() -> list[dict[str, object]]:
-    if not has_lsl():
-        return []
-    from bci_mtml.online.lsl import signal_streams
-
-    return signal_streams()
+    return _lsl().signal_streams() if has_lsl() else []
 
 
-@contextmanager
-def running(pipeline: Pipeline, observers: Sequence[Observer | None], targets: Sequence[str]) -> Iterator[None]:
-    """Whatever ends the block, the command is ended and its end delivered before anything is saved."""
-    with ExitStack() as stack:
-        pipeline.observers += [stack.enter_context(closing(observer)) for observer in observers if observer]
-        pipeline.sinks += [stack.enter_context(closing(open_target(target, pipeline.offered))) for target in targets]
-        stack.callback(pipeline.close)
-        yield
+def _lsl() -> ModuleType:
+    return import_module("bci_mtml.online.lsl")
 
 
 @contextmanager
@@ -108,10 +86,10 @@ def listen(
     """
     start = start_model(model, public_subjects)
     pipeline = Pipeline(start, [class_named(name, start.classes) for name in classes], default_clock(), **options)
-    pipeline.use(open_source(source, board, board_options, pipeline.clock), stream_channels)
+    pipeline.use(open_source(source, board, board_options, pipeline.clock), lambda _: stream_channels)
     targets = [send] if isinstance(send, str) else send
     log = StatusLog(sits_first=bool(options.get("rest_seconds")))
-    with deferred_signals() as received, running(pipeline, [log], targets):
+    with deferred_signals() as received, pipeline.running([log], targets):
         while not (pipeline.decoder or received):
             pipeline.poll()
             pipeline.clock.sleep(POLL_SECONDS)

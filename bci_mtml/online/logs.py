@@ -1,7 +1,4 @@
-"""A stream's logs: every decision as a line of JSON, and changes of state in words.
-
-The view of a stream in the terminal.
-"""
+"""Telling of a stream: every decision as a line of JSON, changes of state in words, and the view in the terminal."""
 
 import json
 import logging
@@ -17,11 +14,9 @@ from bci_mtml.datasets.units import UNIT_HINT
 from bci_mtml.decoder.channel_check import Finding
 from bci_mtml.online.decision import Decision, ScoredTrial
 from bci_mtml.online.decoder import OnlineDecoder
-from bci_mtml.online.pipeline import Observer
-from bci_mtml.online.source import Cue, SignalInfo
+from bci_mtml.online.source import Cue, Observer, SignalInfo
 
 logger = logging.getLogger(__name__)
-
 
 FORMAT_VERSION = 1
 _FIELDS = ("time", "end", "label", "status", "probabilities", "channels", "troubles", "gain", "skipped")
@@ -29,6 +24,22 @@ _FIELDS = ("time", "end", "label", "status", "probabilities", "channels", "troub
 _QUIET_SECONDS = 5.0
 _CHECK = " If this lasts, check the electrodes and the unit (`scale=`)."
 _HINTS = {"artefact": _CHECK, "weak": _CHECK, "gap": " If the time stamps only jitter, raise `max_gap=`."}
+
+_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"  # the alternate screen, without a cursor
+_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
+_BOLD, _PLAIN = "\x1b[1m", "\x1b[0m"
+_LOGGER = logging.getLogger("bci_mtml")
+_FRAME_SECONDS = 0.08
+_SHOWN_MESSAGES, _KEPT_MESSAGES = 5, 200
+_WIDEST_BAR, _WIDEST_NAME = 50, 20
+
+
+def learned_trials(decoder: OnlineDecoder) -> str:
+    counts = decoder.trial_counts
+    unlabelled = decoder.n_learned - sum(counts.values())
+    return ", ".join(f"{name} {count}" for name, count in counts.items()) + f", unlabelled {unlabelled}" * bool(
+        unlabelled
+    )
 
 
 class JsonLines(Observer):
@@ -78,8 +89,6 @@ class StatusLog(Observer):
             logger.info("The signal is good again.")
         if not fault:
             self._note_channels(decision)
-        if not fault and decision.gain != 1 and self._is_news("gain", decision.time):
-            logger.warning("The signal has a %s. %s", Finding("gain", factor=decision.gain), UNIT_HINT)
         if decision.skipped and self._statuses and self._is_news("lag", decision.time):  # the first waited for a model
             logger.warning("Fell behind, and skipped %d windows to the newest.", decision.skipped)
         self._fault = fault
@@ -122,23 +131,11 @@ class StatusLog(Observer):
                 outcome = "as if it were in its place" if state == "swapped" else "without it"
                 logger.warning("The channel %s is %s. Decoding goes on %s.", name, state, outcome)
             self._troubled_at[name] = decision.time
+        if decision.gain != 1 and self._is_news("gain", decision.time):
+            logger.warning("The signal has a %s. %s", Finding("gain", factor=decision.gain), UNIT_HINT)
         for name in [name for name, last in self._troubled_at.items() if abs(decision.time - last) > _QUIET_SECONDS]:
             logger.info("The channel %s is good again.", name)
             del self._troubled_at[name]
-
-
-_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"  # the alternate screen, without a cursor
-_HOME = "\x1b[H"
-_CLEAR_LINE = "\x1b[K"
-_CLEAR_BELOW = "\x1b[J"
-_BOLD = "\x1b[1m"
-_PLAIN = "\x1b[0m"
-_LOGGER = logging.getLogger("bci_mtml")
-_FRAME_SECONDS = 0.08
-_SHOWN_MESSAGES = 5
-_KEPT_MESSAGES = 200
-_WIDEST_BAR = 50
-_WIDEST_NAME = 20
 
 
 class TerminalView(Observer, logging.Handler):
@@ -183,7 +180,10 @@ class TerminalView(Observer, logging.Handler):
         self._records.append(record)
 
     def _draw(self, decision: Decision | None) -> None:
-        columns, rows = self._size()
+        columns = rows = 0
+        with suppress(OSError):
+            columns, rows = os.get_terminal_size(self._terminal.fileno())
+        columns, rows = columns or 80, rows or 24
         headline = self._headline(decision)
         lines = [self._title, "", *self._bars(decision, columns), "", headline, *self._progress(decision), ""]
         lines += [self.format(record) for record in list(self._records)[-_SHOWN_MESSAGES:]]
@@ -232,18 +232,9 @@ class TerminalView(Observer, logging.Handler):
         lines = [f"Last cue: {self._cue}"] if self._cue else []
         if decision and decision.troubles and not decision.fault:
             lines.append("Bad channels: " + ", ".join(f"{name} {state}" for name, state in decision.troubles.items()))
-        if any((counts := self._decoder.trial_counts).values()):
-            lines.append("Calibration trials: " + ", ".join(f"{name} {n}" for name, n in counts.items()))
-        if unlabelled := self._decoder.n_learned - sum(counts.values()):
-            lines.append(f"Learned from {unlabelled} trials without a label")
+        if self._decoder.n_learned:
+            lines.append(f"Calibration trials: {learned_trials(self._decoder)}")
         return [*lines, f"{minutes}:{seconds:02d} of signal. Ctrl-C stops."]
-
-    def _size(self) -> tuple[int, int]:
-        try:
-            columns, rows = os.get_terminal_size(self._terminal.fileno())
-        except OSError:
-            columns = rows = 0
-        return columns or 80, rows or 24
 
     def _write(self, text: str) -> None:
         with suppress(OSError):  # the window was closed, and the model must still be saved

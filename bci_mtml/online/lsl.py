@@ -1,70 +1,92 @@
-"""Lab Streaming Layer, which is an optional extra. No other module imports mne-lsl."""
+"""Lab Streaming Layer, an optional extra: finding and reading streams, publishing decisions, and playing a recording.
+
+mne-lsl's `resolve_streams` merges streams that describe themselves alike, and fails if any name in sight is not UTF-8.
+So this module calls liblsl through mne-lsl's private names. Its version is bounded, and tests check these calls.
+"""
 
 import json
 import logging
 import os
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import byref, c_double, c_void_p
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import mne
 import numpy as np
+from tqdm import tqdm
 
 from bci_mtml.datasets.events import is_event, marker_text
 from bci_mtml.datasets.units import MICROVOLTS_PER_VOLT, stream_scale
 from bci_mtml.online.decision import Decision
-from bci_mtml.online.decoder import OnlineDecoder
-from bci_mtml.online.pipeline import Observer
 from bci_mtml.online.reader import markers_name
-from bci_mtml.online.source import Chunk, Clock, SignalInfo, SourceAbsent
+from bci_mtml.online.source import Chunk, Clock, Observer, SignalInfo, SourceAbsent
 from bci_mtml.utils.errors import InputError, import_extra
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import group_name
 
-import_extra("mne_lsl.lsl", "online")
-from mne_lsl import lsl  # noqa: E402
-from mne_lsl.lsl import StreamInfo, StreamInlet, StreamOutlet, local_clock  # noqa: E402
-from mne_lsl.lsl.load_liblsl import lib  # noqa: E402
-from mne_lsl.lsl.stream_info import _BaseStreamInfo  # noqa: E402
+if TYPE_CHECKING:
+    import mne
 
-_CONFIG_FILES = ("lsl_api.cfg", "~/lsl_api/lsl_api.cfg", "/etc/lsl_api/lsl_api.cfg")  # where liblsl looks
-_ONLY_FATAL_ERRORS = "[log]\nlevel = -3\n"
-
-
-class LslClock(Clock):
-    def now(self) -> float:
-        return lsl.local_clock()
-
-
-def quieten() -> None:
-    """Stop liblsl's log, unless the user has a configuration: ours would replace all of theirs."""
-    if "LSLAPICFG" not in os.environ and not any(Path(os.path.expanduser(name)).exists() for name in _CONFIG_FILES):
-        with suppress(NotImplementedError):  # an old liblsl
-            lsl.set_config_content(_ONLY_FATAL_ERRORS)
-
-
-logging.getLogger("mne_lsl").handlers = [logging.StreamHandler()]  # it writes to standard output, among the JSON lines
-quieten()
+    from bci_mtml.online.decoder import OnlineDecoder
 
 logger = logging.getLogger(__name__)
 
+FORMAT_VERSION = 1  # of the streams of decisions and cues
+_CONFIG_FILES = ("lsl_api.cfg", "~/lsl_api/lsl_api.cfg", "/etc/lsl_api/lsl_api.cfg")  # where liblsl looks
 _SEARCH_SECONDS = 1.0  # liblsl asks known peers only after half a second
 _MOST_STREAMS = 1024
-
 _HANDSHAKE_SECONDS = 3.0
 _BUFFER_SECONDS = 60
 _PULL_SAMPLES = 4096
 _LSL_ERRORS = (RuntimeError, TimeoutError)  # mne-lsl's LostError is a RuntimeError
 _UNIX_TIME = 1e9  # 2001 in Unix time; LSL's clock counts from the machine's start
 _SAME_CLOCK_SECONDS = 600
+_TICK_SECONDS = 0.02
+_JOIN_SECONDS = 1.5  # for a listener to finish connecting, to the markers too
+_DRAIN_SECONDS = 0.5  # closing an outlet discards what its listeners have not read
 # From each wrongly set wall clock seen so far to LSL's clock: streams that share one need the very same offset.
 _unix_offsets: list[float] = []
 
 
-class Stream(_BaseStreamInfo):
+def _defer(name: str) -> None:
+    """Let a package's modules be imported without its `__init__`, which runs once any other name of it is asked for."""
+    if name in sys.modules or not (spec := find_spec(name)) or not (loader := spec.loader):
+        return
+
+    def finish(attribute: str) -> Any:
+        del package.__getattr__
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    sys.modules[name] = package = module_from_spec(spec)
+    vars(package)["__getattr__"] = finish
+
+
+_defer("mne_lsl")  # its own player and filters, which are not used here, take three quarters of its time to load
+lsl = import_extra("mne_lsl.lsl", "online")
+lib = lsl.load_liblsl.lib
+logging.getLogger("mne_lsl").handlers = [logging.StreamHandler()]  # it writes to standard output, among the JSON lines
+
+
+def quieten() -> None:
+    """Stop liblsl's log, unless the user has a configuration: ours would replace all of theirs."""
+    if "LSLAPICFG" not in os.environ and not any(Path(os.path.expanduser(name)).exists() for name in _CONFIG_FILES):
+        with suppress(NotImplementedError):  # an old liblsl
+            lsl.set_config_content("[log]\nlevel = -3\n")
+
+
+quieten()
+
+
+class LslClock(Clock):
+    now = staticmethod(lsl.local_clock)
+
+
+class Stream(lsl.stream_info._BaseStreamInfo):  # type: ignore[name-defined]
     name = property(lambda self: marker_text(lib.lsl_get_name(self._obj)))
     stype = property(lambda self: marker_text(lib.lsl_get_type(self._obj)))
     source_id = property(lambda self: marker_text(lib.lsl_get_source_id(self._obj)))
@@ -115,7 +137,9 @@ class LslSource:
         self._inlet: Any = None
 
     def open(self) -> SignalInfo:
-        inlet = StreamInlet(self._find(), max_buffered=_BUFFER_SECONDS, recover=False, processing_flags=["clocksync"])
+        inlet = lsl.StreamInlet(
+            self._find(), max_buffered=_BUFFER_SECONDS, recover=False, processing_flags=["clocksync"]
+        )
         try:
             inlet.time_correction(_HANDSHAKE_SECONDS)  # the first estimate is slow, and would stall a pull
             inlet.open_stream(_HANDSHAKE_SECONDS)
@@ -141,9 +165,7 @@ class LslSource:
             samples, stamps = _pull(self._inlet)
             if not (is_timed := np.isfinite(stamps)).any():
                 return None
-            return Chunk(
-                samples=np.asarray(samples)[is_timed].T, times=self._on_lsl_clock(np.asarray(stamps)[is_timed])
-            )
+            return Chunk(np.asarray(samples)[is_timed].T, self._on_lsl_clock(np.asarray(stamps)[is_timed]))
         except _LSL_ERRORS as error:
             raise SourceAbsent(f"{self.title} is lost.") from error
 
@@ -172,7 +194,7 @@ class LslSource:
 
     def _on_lsl_clock(self, stamps: Array) -> Array:
         """Some programs stamp with Unix time, which would put their samples decades from every cue."""
-        now = local_clock()
+        now = lsl.local_clock()
         if (unix := stamps > now + _UNIX_TIME).any():
             stamps[unix] -= self._inlet.time_correction(_HANDSHAKE_SECONDS)  # liblsl added it, for LSL's clock
             if self._unix_offset is None:
@@ -198,7 +220,7 @@ def _pull(inlet: Any) -> tuple[Any, Any]:
     while len(stamps) < _PULL_SAMPLES:
         try:
             sample, stamp = inlet.pull_chunk(timeout=0.0, max_samples=1)
-        except UnicodeDecodeError:  # the sample is still in its private buffers; see `discovery`
+        except UnicodeDecodeError:  # the sample is still in its private buffers
             sample, stamp = [list(map(marker_text, inlet._buffer_data[inlet.n_channels]))], inlet._buffer_ts[1]
         if not sample:
             break
@@ -228,13 +250,6 @@ def _channel_field(info: Any, field: str) -> list[str]:
     return values
 
 
-FORMAT_VERSION = 1  # of all three streams
-
-_TICK_SECONDS = 0.02
-_JOIN_SECONDS = 1.5  # for a listener to finish connecting, to the markers too
-_DRAIN_SECONDS = 0.5  # closing an outlet discards what its listeners have not read
-
-
 class Outlets(Observer):
     """`name` has a channel for each class's probability, and `name-decisions` the label and the status.
 
@@ -246,7 +261,7 @@ class Outlets(Observer):
         self._has_cues = has_cues
         self._contents: tuple[Sequence[str], bool] | None = None
 
-    def on_start(self, decoder: OnlineDecoder, simulated: bool) -> None:
+    def on_start(self, decoder: "OnlineDecoder", simulated: bool) -> None:
         if not self._contents or self._contents[1] != simulated:
             self._words = _outlet(f"{self._name}-decisions", "Markers", ["label", "status"], simulated)
             self._cues = _outlet(f"{self._name}-cues", "Markers", ["cue"], simulated) if self._has_cues else None
@@ -263,12 +278,12 @@ class Outlets(Observer):
             self._cues.push_sample([text], time)
 
 
-def _outlet(name: str, kind: str, ch_names: Sequence[str], simulated: bool) -> StreamOutlet:
-    info = StreamInfo(name, kind, len(ch_names), 0.0, "string" if kind == "Markers" else "float64", name)
+def _outlet(name: str, kind: str, ch_names: Sequence[str], simulated: bool) -> Any:
+    info = lsl.StreamInfo(name, kind, len(ch_names), 0.0, "string" if kind == "Markers" else "float64", name)
     info.set_channel_names(list(ch_names))
     info.desc.append_child_value("format", str(FORMAT_VERSION))
     info.desc.append_child_value("simulated", json.dumps(simulated))
-    return StreamOutlet(info)
+    return lsl.StreamOutlet(info)
 
 
 class Player:
@@ -277,7 +292,7 @@ class Player:
     mne-lsl's player has one speed, and sends annotations as numeric channels rather than as text.
     """
 
-    def __init__(self, raw: mne.io.BaseRaw, name: str, simulated: bool = False) -> None:
+    def __init__(self, raw: "mne.io.BaseRaw", name: str, simulated: bool = False) -> None:
         self._raw = raw
         self._sfreq = float(raw.info["sfreq"])
         marks = raw.annotations
@@ -296,8 +311,10 @@ class Player:
         self._markers = lsl.StreamOutlet(markers)
 
     def wait_for_listener(self) -> None:
-        while not self._signal.has_consumers:
-            time.sleep(_TICK_SECONDS)
+        with tqdm(bar_format="Waiting: {elapsed}", leave=False, disable=None, miniters=0, mininterval=0.5) as clock:
+            while not self._signal.has_consumers:
+                time.sleep(_TICK_SECONDS)
+                clock.update(0)
         time.sleep(_JOIN_SECONDS)
 
     def play(self, speed: float, seconds: float) -> None:
@@ -306,14 +323,17 @@ class Player:
         length = self._raw.n_times
         started = lsl.local_clock()
         sent = 0
-        while sent < total:
-            time.sleep(_TICK_SECONDS)
-            due = int(min(total, (lsl.local_clock() - started) * speed * self._sfreq))
-            while sent < due:
-                start = sent % length
-                stop = min(length, start + due - sent)
-                self._send(start, stop, started + (sent - start) / self._sfreq)
-                sent += stop - start
+        words = "Played {n:.0f} s" + (f" of {seconds:.0f}" if total < np.inf else "")
+        with tqdm(bar_format=words, leave=False, disable=None, miniters=0, mininterval=0.5) as progress:
+            while sent < total:
+                time.sleep(_TICK_SECONDS)
+                due = int(min(total, (lsl.local_clock() - started) * speed * self._sfreq))
+                progress.update((due - sent) / self._sfreq)
+                while sent < due:
+                    start = sent % length
+                    stop = min(length, start + due - sent)
+                    self._send(start, stop, started + (sent - start) / self._sfreq)
+                    sent += stop - start
         time.sleep(_DRAIN_SECONDS)
 
     def _send(self, start: int, stop: int, origin: float) -> None:

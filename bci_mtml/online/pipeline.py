@@ -1,31 +1,36 @@
 """The one way of a sample, under `stream`, `live` and `listen`.
 
 Source → SignalReader → OnlineDecoder → commands to the sinks; signal, decisions and trials to the observers
-CueSource ──────────────┘
+MarkerCues ─────────────┘
 """
 
 import logging
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from enum import Enum
+from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from bci_mtml.datasets.channels import electrodes, is_eeg, match_channels
 from bci_mtml.datasets.electrodes import coverage_warning
-from bci_mtml.online.decision import HEARTBEAT_SECONDS, CommandEvent, Decision, Fault, ScoredTrial, Sink
+from bci_mtml.online.decision import CommandEvent, Decision
 from bci_mtml.online.decoder import OnlineDecoder
 from bci_mtml.online.defaults import MAX_GAP, MAX_LAG, TIMEOUT
-from bci_mtml.online.reader import UNIT_SECONDS, SignalReader, joined
-from bci_mtml.online.source import Clock, Cue, CueSource, Signal, SignalInfo, Source
+from bci_mtml.online.reader import UNIT_SECONDS, MarkerCues, Naming, SignalReader
+from bci_mtml.online.source import Clock, Cue, Observer, Signal, SignalInfo, Source
 from bci_mtml.online.start_model import Placing, StartModel, StoredModel, check_rate, rest_class
+from bci_mtml.online.targets import BackgroundSink, open_target
 from bci_mtml.utils.background import in_background
 from bci_mtml.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+_HEARTBEAT_SECONDS = 0.5  # this loop sends them, and no timer, so that they stop if it hangs
 _BACKLOG_SECONDS = 600  # of signal that waits for a model; what is older is only recorded
 
 
@@ -37,31 +42,8 @@ class State(Enum):
     CLOSED = "the running command has been ended, and the source let go"
 
 
-class Observer:
-    """A recording, a log or a display: it gets more than the commands, and overrides what it needs."""
-
-    def on_connect(self, info: SignalInfo) -> None:
-        """A source is about to be accepted, unless this raises `InputError`."""
-
-    def on_signal(self, signal: Signal) -> None:
-        """Every sample comes here, from the first, whether or not there is a decoder yet."""
-
-    def on_cue(self, cue: Cue) -> None: ...
-
-    def on_start(self, decoder: OnlineDecoder, simulated: bool) -> None:
-        """This decoder takes over. `simulated` says whether the signal or the model is."""
-
-    def on_decision(self, decision: Decision) -> None: ...
-
-    def on_trial(self, cue: Cue, trial: ScoredTrial, answer: str | None) -> None:
-        """`answer` is None unless the cue is a command, and its trial could be decoded."""
-
-    def close(self) -> None:
-        """This may be called twice."""
-
-
 class Pipeline:
-    """Give it a source with `use`, call `poll` every few milliseconds, and `close` it whatever happens.
+    """Give it a source with `use`, and call `poll` every few milliseconds while it is `running`.
 
     A cohort is fitted for `rest` and the `commands`, which are chosen from those that are `wanted`. It `is_finished`
     after `duration` seconds of signal, `give_up` seconds of silence, or the end of a file. `events` keeps the newest
@@ -90,19 +72,19 @@ class Pipeline:
         self.commands = start.chosen(wanted, self.rest)
         self.clock = clock
         self.placed = Placing(montage)
-        self.decoder_options = decoder_options
+        self.decoder_options: dict[str, Any] = decoder_options | {"montage": self.placed.montage, "rest": self.rest}
         self.max_gap: float = decoder_options.get("max_gap", MAX_GAP)
-        self.observers: list[Observer] = []
-        self.sinks: list[Sink] = []
-        self.cues: CueSource | None = None
+        self.timeout = timeout
+        self.cues: MarkerCues | None = None
         self.state = State.SEARCHING
         self.reader: SignalReader | None = None
         self.decoder: OnlineDecoder | None = None
         self.decision: Decision | None = None
         self.simulated = False
         self.events: deque[CommandEvent] = deque(maxlen=1000)
+        self._observers: list[Observer] = []
+        self._sinks: list[BackgroundSink] = []
         self._scale = scale
-        self.timeout = timeout
         self._max_lag = max_lag
         self._duration = duration or math.inf
         self._give_up = give_up or math.inf
@@ -112,13 +94,22 @@ class Pipeline:
         self._unscored: dict[float, Cue] = {}
         self._heartbeat_at = self._lost_at = -math.inf
 
-    def use(self, source: Source | None, ch_names: Sequence[str] | None = None) -> None:
-        """Start afresh on this source, or on none. `ch_names` override its names. What was learned is kept."""
+    @contextmanager
+    def running(self, observers: Sequence[Observer | None], targets: Sequence[str]) -> Iterator[None]:
+        """Whatever ends the block, the command is ended and its end delivered before anything is saved."""
+        with ExitStack() as stack:
+            self._observers = [stack.enter_context(closing(observer)) for observer in observers if observer]
+            self._sinks = [stack.enter_context(closing(open_target(target, self.offered))) for target in targets]
+            stack.callback(self.close)
+            yield
+
+    def use(self, source: Source | None, naming: Naming | None = None) -> None:
+        """Start afresh on this source, or on none. What was learned is kept."""
         self.close()
         self.keep_learned()
-        self.reader = None
-        if source:
-            self.reader = SignalReader(source, self.clock, self._check, ch_names, self._scale, self.max_gap)
+        self.reader = (
+            SignalReader(source, self.clock, self._check, naming, self._scale, self.max_gap) if source else None
+        )
         self.decoder = self.decision = self._fitting = None
         self._backlog.clear()
         self._new_cues.clear()
@@ -143,12 +134,7 @@ class Pipeline:
     def refit(self, commands: Sequence[str]) -> None:
         """Make a new decoder, in the background. If that fails, `poll` raises the error, and the old one goes on."""
         assert self.reader and (info := self.reader.info)
-        options: dict[str, Any] = self.decoder_options | {
-            "ch_names": info.ch_names,
-            "montage": self.placed.montage,
-            "sfreq": info.sfreq,
-            "rest": self.rest,
-        }
+        options: dict[str, Any] = self.decoder_options | {"ch_names": info.ch_names, "sfreq": info.sfreq}
         classes = [*commands, *filter(None, [self.rest])]
         is_same = not self.start.stored and tuple(commands) == self.commands
         fitted = self.decoder.start if self.decoder and is_same else None
@@ -157,10 +143,6 @@ class Pipeline:
         )
         self.end_command()
         self.state = State.FITTING
-
-    @property
-    def classes(self) -> list[str]:
-        return [*self.commands, *filter(None, [self.rest])]
 
     @property
     def offered(self) -> tuple[str, ...]:
@@ -184,12 +166,17 @@ class Pipeline:
             if self.decoder and not self._fitting:
                 self.state = State.LOST if reader.is_lost else State.DECODING
                 self._decode(self.decoder, reader)
-        if (now := self.clock.now()) - self._heartbeat_at >= HEARTBEAT_SECONDS:
+        if (now := self.clock.now()) - self._heartbeat_at >= _HEARTBEAT_SECONDS:
             self._heartbeat_at = now
             running = self.decoder and self.decoder.command
             label, confidence = (running.label, running.confidence) if running else (None, None)
-            for sink in self.sinks:
+            for sink in self._sinks:
                 sink.send(CommandEvent(kind="heartbeat", label=label, time=now, confidence=confidence))
+
+    def end_command(self) -> None:
+        if self.decoder:
+            self.decoder.end_command(self.clock.now())
+            self._send(self.decoder.take_events())
 
     def close(self) -> None:
         self.end_command()
@@ -217,13 +204,12 @@ class Pipeline:
             match_channels(list(filter(is_eeg, earlier.ch_names or ())), names, title)
         else:
             self.start.check(self.placed(names, title), title)
-        for observer in self.observers:
+        for observer in self._observers:
             observer.on_connect(info)
         if not earlier and info.names_are_defaults:
             logger.info("%s is taken to be wired to %s. If not, give `stream_channels=`.", title, ", ".join(names))
-        if not (earlier or self.placed.montage) and (
-            warning := coverage_warning(electrodes(list(filter(is_eeg, names))))
-        ):
+        warning = None if earlier or self.placed.montage else coverage_warning(electrodes(list(filter(is_eeg, names))))
+        if warning:
             logger.warning("%s", warning)
 
     def _receive(self, reader: SignalReader) -> None:
@@ -232,13 +218,13 @@ class Pipeline:
         # Cues first: a recording can place one only in the last half minute of its signal.
         for cue in self.cues.take_cues(markers) if self.cues and reader.info else ():
             self._new_cues.append(cue)
-            for observer in self.observers:
+            for observer in self._observers:
                 observer.on_cue(cue)
         self._record(signals)
 
     def _record(self, signals: list[Signal]) -> None:
         for signal in signals:
-            for observer in self.observers:
+            for observer in self._observers:
                 observer.on_signal(signal)
             self._backlog.append(signal)
             while len(self._backlog) > 1 and signal.times[-1] - self._backlog[0].times[-1] > _BACKLOG_SECONDS:
@@ -255,7 +241,7 @@ class Pipeline:
         self.decision = None
         self.commands = tuple(name for name in self.start.classes if name in self.decoder.commands)
         self.simulated = bool(reader.info and reader.info.simulated) or self.decoder.start.simulated_
-        for observer in self.observers:
+        for observer in self._observers:
             observer.on_start(self.decoder, self.simulated)
 
     def _decode(self, decoder: OnlineDecoder, reader: SignalReader) -> None:
@@ -264,7 +250,7 @@ class Pipeline:
             self._unscored[cue.time] = cue
             decoder.cue(cue.label if cue.is_supervised and cue.label in decoder.classes_ else None, cue.time)
         decisions = []
-        for signal in joined([self._backlog.popleft() for _ in range(len(self._backlog))]):
+        for signal in self._take_backlog():
             if signal.after_gap:
                 decoder.connect(signal.ch_names, signal.sfreq)
             is_behind = len(signal.times) > (self._max_lag + UNIT_SECONDS * signal.after_gap) * signal.sfreq
@@ -276,13 +262,24 @@ class Pipeline:
             decoder.end_command(now := self.clock.now())
             if not self._has_all_signal(reader) and now - self._lost_at >= decoder.step_samples / decoder.sfreq:
                 self._lost_at = now
-                decisions.append(Decision.at_fault(Fault("lost"), decoder.n_samples, now, len(decoder.classes_)))
+                even = np.full(len(decoder.classes_), 1 / len(decoder.classes_))
+                decisions.append(
+                    Decision(end=decoder.n_samples, time=now, label=None, status="lost", probabilities=even)
+                )
         self._send(decoder.take_events())
         for decision in decisions:
             self.decision = decision
-            for observer in self.observers:
+            for observer in self._observers:
                 observer.on_decision(decision)
         self._score(decoder)
+
+    def _take_backlog(self) -> Iterator[Signal]:
+        """One signal for each stretch without a gap."""
+        parts = [self._backlog.popleft() for _ in range(len(self._backlog))]
+        starts = [index for index, part in enumerate(parts) if part.after_gap or not index]
+        for start, stop in pairwise([*starts, len(parts)]):
+            _, _, samples, times, _ = zip(*parts[start:stop], strict=True)
+            yield parts[start]._replace(samples=np.hstack(samples), times=np.hstack(times))
 
     def _score(self, decoder: OnlineDecoder) -> None:
         for trial in decoder.take_trials():
@@ -291,16 +288,11 @@ class Pipeline:
                 answer = None
                 if trial.probabilities is not None and cue.label in choices:
                     answer = max(choices, key=dict(zip(decoder.classes_, trial.probabilities, strict=True)).__getitem__)
-                for observer in self.observers:
+                for observer in self._observers:
                     observer.on_trial(cue, trial, answer)
-
-    def end_command(self) -> None:
-        if self.decoder:
-            self.decoder.end_command(self.clock.now())
-            self._send(self.decoder.take_events())
 
     def _send(self, events: list[CommandEvent]) -> None:
         self.events.extend(events)
         for event in events:
-            for sink in self.sinks:
+            for sink in self._sinks:
                 sink.send(event)

@@ -1,21 +1,18 @@
-"""Keeping a source open, and turning its chunks into a signal with names, microvolts, even times and marked gaps.
-
-From markers, as text or numbers, to cues.
-"""
+"""Keeping a source open, and turning its chunks into cues, or into a signal with names, microvolts and marked gaps."""
 
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 import numpy as np
 
 from bci_mtml.datasets.channels import is_eeg, is_stimulus
-from bci_mtml.datasets.events import MarkerReader, cue_classes, find_event, resumptions
+from bci_mtml.datasets.events import Marker, MarkerReader, cue_classes, find_event, resumptions
 from bci_mtml.datasets.units import MICROVOLTS_PER_VOLT, is_in_volts
-from bci_mtml.online.source import Chunk, Clock, Cue, Marker, Signal, SignalInfo, Source, SourceAbsent, SourceEnded
+from bci_mtml.online.source import Chunk, Clock, Cue, Observer, Signal, SignalInfo, Source, SourceAbsent, SourceEnded
 from bci_mtml.utils.background import in_background
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
@@ -23,106 +20,59 @@ from bci_mtml.utils.validation import group_name
 
 logger = logging.getLogger(__name__)
 
-
-_LONGEST_BURST = 1.0  # seconds; OpenBCI's dongle may hold samples back for half of that
-_LATE = 0.1
-_CATCH_UP_SECONDS = 1.5
-_DRIFT = 0.02  # the share by which the true rate may fall short of the declared one
-_FASTEST_FALL = 0.5  # of the time between samples, so that the times still rise
-
 _RETRY_SECONDS = 1.0  # from the start of one try to that of the next
-
 _LOST_SECONDS = 1.0  # of silence; amplifiers send at least a few chunks a second
 _REOPEN_SECONDS = 5.0  # a pulled cable closes no connection
 UNIT_SECONDS = 1.0  # of signal, to tell volts from microvolts
+_MOST_NOTED_MARKERS = 20
+_MOST_TRIGGER_CHANNELS = 8
+
+Naming = Callable[[SignalInfo], Sequence[str] | None]  # names that override a source's own
 
 
-class EvenStamps:
-    """Spaces samples by the rate, and keeps them near the least delay with which they arrive.
-
-    The times jump only over samples that are known to be lost, and where the delay rises for good. With `is_recorded`,
-    stamps that run faster than the rate are not followed: nothing else has to agree with them.
-    """
-
-    def __init__(self, sfreq: float, is_recorded: bool = False) -> None:
-        self._sfreq = sfreq
-        self._rise = _DRIFT / sfreq
-        self._fall = 0.0 if is_recorded else _FASTEST_FALL / sfreq
-        self._count = 0
-        self._delay: float | None = None
-        self._late_delays: list[float] = []
-
-    def __call__(self, arrivals: Array, n_lost: Array) -> Array:
-        positions = self._count + np.cumsum(1 + n_lost)
-        self._count = int(positions[-1])
-        regular = positions / self._sfreq
-        # A sample was taken no later than those that follow it in the same burst allow.
-        delays = np.minimum.accumulate((arrivals - regular)[::-1])[::-1]
-        return regular + np.array([self._follow(delay) for delay in delays.tolist()])
-
-    def _follow(self, delay: float) -> float:
-        if self._delay is None:
-            self._delay = delay
-        lateness = delay - self._delay
-        if lateness <= _LATE:
-            self._delay += min(max(lateness, -self._fall), self._rise)
-        elif lateness > _LONGEST_BURST:
-            self._delay = delay
-        elif len(self._late_delays) < _CATCH_UP_SECONDS * self._sfreq:
-            self._late_delays.append(delay)
-            return self._delay
-        else:
-            self._delay = min(self._late_delays)
-        self._late_delays.clear()
-        return self._delay
-
-
+@dataclass
 class Connection:
     """No call waits. Every time that the source opens, `accept` gets its description, and may raise `InputError`.
 
     A source that is refused is an error at first. Once it has been open, it is only a warning, and is tried again.
-
-    Attributes
-    ----------
-    problem : why it is not open; None while it is, and until the first try has failed.
-    opened_at : when it was last accepted; None if never.
     """
 
-    def __init__(self, source: Source, clock: Clock, accept: Callable[[SignalInfo], None], is_quiet: bool = False):
-        self.source = source
-        self.is_open = False
-        self.problem: InputError | None = None
-        self.opened_at: float | None = None
-        self._clock = clock
-        self._accept = accept
-        self._is_quiet = is_quiet  # about a source that has never been there
-        self._attempt: Future[SignalInfo] | None = None
-        self._created_at = clock.now()
-        self._tried_at = -math.inf
+    source: Source
+    clock: Clock
+    accept: Callable[[SignalInfo], None]
+    is_quiet: bool = False  # about a source that has never been there
+    is_open: bool = False
+    problem: InputError | None = None  # why it is not open, once a try has failed
+    opened_at: float | None = None  # when it was last accepted
+    _attempt: Future[SignalInfo] | None = None
+    _tried_at: float = -math.inf
+
+    def __post_init__(self) -> None:
+        self._created_at = self.clock.now()
 
     def connect(self) -> None:
         if self._attempt and self._attempt.done():
             attempt, self._attempt = self._attempt, None
             try:
-                self._accept(attempt.result())
+                self.accept(attempt.result())
             except InputError as error:
                 if self.opened_at is None and not isinstance(error, SourceAbsent):
                     raise
                 self.drop(error)
                 return
-            if self.problem and not self._is_quiet:
+            if self.problem and not self.is_quiet:
                 logger.info("%s is %s.", self.source.title, "there" if self.opened_at is None else "back")
             self.is_open = True
             self.problem = None
-            self.opened_at = self._clock.now()
-            self._is_quiet = False
-        elif not (self.is_open or self._attempt) and self._clock.now() - self._tried_at >= _RETRY_SECONDS:
-            self._tried_at = self._clock.now()
+            self.opened_at = self.clock.now()
+            self.is_quiet = False
+        elif not (self.is_open or self._attempt) and self.clock.now() - self._tried_at >= _RETRY_SECONDS:
+            self._tried_at = self.clock.now()
             self._attempt = in_background(self._reopen)
 
     def check_found(self, timeout: float) -> None:
         """Give up on a source that has never been there, between two tries."""
-        is_overdue = self._clock.now() - self._created_at > timeout
+        is_overdue = self.clock.now() - self._created_at > timeout
         if self.problem and self.opened_at is None and not self._attempt and is_overdue:
             raise InputError(f"{self.problem} It was sought for {timeout:g} s; `timeout=` allows more.")
 
@@ -134,7 +84,7 @@ class Connection:
             return None
 
     def drop(self, problem: InputError) -> None:
-        if str(problem) != str(self.problem) and not self._is_quiet:
+        if str(problem) != str(self.problem) and not self.is_quiet:
             logger.warning("%s%s", problem, "" if isinstance(problem, SourceEnded) else " Still looking.")
         self.is_open = False
         self.problem = problem
@@ -151,56 +101,31 @@ class Connection:
         return self.source.open()
 
 
-def joined(parts: Sequence[Signal]) -> list[Signal]:
-    """One signal for each stretch without a gap."""
-    starts = [index for index, part in enumerate(parts) if part.after_gap or not index]
-    return [
-        parts[start]._replace(
-            samples=np.hstack([part.samples for part in parts[start:stop]]),
-            times=np.hstack([part.times for part in parts[start:stop]]),
-        )
-        for start, stop in pairwise([*starts, len(parts)])
-    ]
-
-
 class SignalReader:
-    """`ch_names` and `scale` override what the source says. `check` may refuse a connection with `InputError`.
+    """`naming` and `scale` override what the source says. `check` may refuse a connection with `InputError`."""
 
-    Attributes
-    ----------
-    offered : what the source last said of itself, also if it was refused.
-    info : that of the last connection that was accepted, with the names in use.
-    seconds, newest : how much signal has come, and the time stamp of its last sample.
-    """
+    info: SignalInfo | None = None  # of the last connection that was accepted, with the names in use
+    seconds = 0.0  # how much signal has come
+    newest = -math.inf  # the time stamp of its last sample
 
     def __init__(
-        self,
-        source: Source,
-        clock: Clock,
-        check: Callable[[SignalInfo, str], None],
-        ch_names: Sequence[str] | None,
-        scale: float | None,
-        max_gap: float,
+        self, source: Source, clock: Clock, check: Callable, naming: Naming | None, scale: float | None, max_gap: float
     ) -> None:
         self.connection = Connection(source, clock, self._accept)
-        self.offered: SignalInfo | None = None
-        self.info: SignalInfo | None = None
-        self.seconds = 0.0
-        self.newest = -np.inf
-        self._clock = clock
+        self._now = clock.now
         self._check = check
-        self._ch_names = ch_names
+        self._naming = naming
         self._scale = scale
         self._max_gap = max_gap
         self._heard_at = clock.now()
         self._held: list[Signal] = []  # until their unit is known
         self._unit: float | None = None
-        self._is_new = True
+        self._last_sample: Array | None = None
 
     @property
     def silence(self) -> float:
         """Seconds since the last sample, or since the first connection."""
-        return self._clock.now() - self._heard_at
+        return self._now() - self._heard_at
 
     @property
     def has_ended(self) -> bool:
@@ -214,24 +139,22 @@ class SignalReader:
         connection = self.connection
         connection.connect()
         if not (self.info and (chunk := connection.read())):
-            open_for = self._clock.now() - (connection.opened_at or 0)
+            open_for = self._now() - (connection.opened_at or 0)
             if connection.is_open and min(self.silence, open_for) > _REOPEN_SECONDS:
                 connection.drop(SourceAbsent(f"{connection.source.title} sends nothing. Check its power and range."))
             return self.release() if self.is_lost else [], ()
-        names = self.info.ch_names or ()
-        sfreq = self.info.sfreq
-        count = len(chunk.times)
+        names, sfreq, count = self.info.ch_names or (), self.info.sfreq, len(chunk.times)
         samples = np.multiply(chunk.samples, self._scale or self.info.scale, dtype=float)
         after_gap = np.zeros(count, bool) if chunk.n_lost is None else chunk.n_lost > self._max_gap * sfreq
-        after_gap[0] |= self._is_new
-        values = np.c_[chunk.samples[:, 0] if self._is_new else self._last_sample, chunk.samples]
-        self._last_sample: Array = values[:, -1]
-        for name, row in zip(names, values, strict=True):
+        if self._last_sample is None:
+            after_gap[0] = True
+            self._last_sample = chunk.samples[:, 0]
+        for name, row in zip(names, np.c_[self._last_sample, chunk.samples], strict=True):
             after_gap |= resumptions(name, row)
         for start, stop in pairwise([0, *after_gap[1:].nonzero()[0] + 1, count]):
             self._held.append(Signal(names, sfreq, samples[:, start:stop], chunk.times[start:stop], after_gap[start]))
-        self._is_new = False
-        self._heard_at = self._clock.now()
+        self._last_sample = chunk.samples[:, -1].copy()
+        self._heard_at = self._now()
         self.seconds += count / sfreq
         self.newest = float(chunk.times[-1])
         is_enough = self._unit or sum(len(part.times) for part in self._held) >= UNIT_SECONDS * sfreq
@@ -247,32 +170,26 @@ class SignalReader:
         return [part._replace(samples=part.samples * (self._unit or 1)) for part in held]
 
     def _accept(self, info: SignalInfo) -> None:
-        self.offered = info
         title = self.connection.source.title
-        names = tuple(self._ch_names or info.ch_names or ())
         if info.is_text:
             raise InputError(f"{title} carries text, not EEG. Give it as `markers=`, and the EEG as `source=`.")
         if self.info and info.simulated != self.info.simulated:
             raise InputError(f"{title} is now {'simulated' if info.simulated else 'real'}, and was not at first.")
-        if len(names) != info.n_channels:
+        given = self._naming(info) if self._naming else None
+        if len(names := tuple(given or info.ch_names or ())) != info.n_channels:
             raise InputError(
                 f"{title} has {info.n_channels} channels, and there are {len(names)} names for them. "
                 "Name them all, in its order, with `stream_channels=`."
             )
-        info = replace(info, ch_names=names, names_are_defaults=info.names_are_defaults and not self._ch_names)
+        info = replace(info, ch_names=names, names_are_defaults=info.names_are_defaults and not given)
         self._check(info, title)
-        self._heard_at = self._heard_at if self.info else self._clock.now()
+        self._heard_at = self._heard_at if self.info else self._now()
         self.info = info
-        self._unit = None
-        self._is_new = True
+        self._unit = self._last_sample = None
 
 
-_MOST_NOTED_MARKERS = 20
-_MOST_TRIGGER_CHANNELS = 8
-
-
-class MarkerCues:
-    """A `CueSource`: the markers that name a class, or that `events` maps to one.
+class MarkerCues(Observer):
+    """Says when trials start: at the markers that name a class, or that `events` maps to one. No call waits.
 
     They come with the signal, or from a stream that `follow` is given. Of its channels, any may carry the marker, and
     `channel:value` names one of them. Where the channels are named after the events, as in mne-lsl's annotations, the
@@ -282,7 +199,7 @@ class MarkerCues:
     def __init__(self, classes: Sequence[str], events: Mapping[str, str] | None, is_supervised: bool = True) -> None:
         self._classes = {group_name(name): name for name in classes}
         if unknown := sorted(set(map(group_name, (events or {}).values())) - set(self._classes)):
-            raise InputError(f"--events names the class {', '.join(unknown)}, and the model has {', '.join(classes)}.")
+            raise InputError(f"`events=` names the class {', '.join(unknown)}, and the model has {', '.join(classes)}.")
         self.connection: Connection | None = None
         self._events = events
         self._is_supervised = is_supervised
@@ -299,12 +216,14 @@ class MarkerCues:
         return self.connection is not None and self.connection.opened_at is not None
 
     def connect(self) -> bool:
+        """Go on connecting, and say whether decoding may begin."""
         if not (connection := self.connection):
             return True
         connection.connect()
         return self.is_found or (bool(connection.problem) and self._timeout == math.inf)
 
     def take_cues(self, markers: Sequence[Marker]) -> list[Cue]:
+        """The new cues, once there is a signal. `markers` are those that came with it since the last call."""
         if self.connection:
             self.connection.check_found(self._timeout)
             if chunk := self.connection.read():
@@ -315,11 +234,13 @@ class MarkerCues:
             labels = {label for marker in together if (label := self._class_of(marker.channel, marker.text))}
             if len(labels) > 1:
                 found = " and ".join(f"{marker.channel}:{marker.text}" for marker in together)
-                remedy = "Give --events as CHANNEL:VALUE=CLASS."
+                remedy = "Give `events=` as CHANNEL:VALUE=CLASS."
                 self._note(logging.WARNING, f"Ignoring {found}, cues of different classes at once. {remedy}")
-            cues += [Cue(label, time, is_supervised=self._is_supervised) for label in labels if len(labels) == 1]
-            for marker in () if labels else together:
-                self._note(logging.INFO, f"Ignoring the marker {marker.text!r}: no class has it (see --events).")
+            elif labels:
+                cues.append(Cue(labels.pop(), time, is_supervised=self._is_supervised))
+            else:
+                for marker in together:
+                    self._note(logging.INFO, f"Ignoring the marker {marker.text!r}: no class has it (see `events=`).")
         return cues
 
     def close(self) -> None:
@@ -345,7 +266,7 @@ class MarkerCues:
         triggers = {index: name for index, name in channels.items() if is_sampled and is_stimulus(name)}
         is_signal = info.kind.upper() == "EEG" or len(channels) > _MOST_TRIGGER_CHANNELS
         if is_sampled and is_signal and len(channels) > 1 and not triggers:
-            raise InputError(f"The markers' stream is a signal of {len(channels)} channels. Give --markers another.")
+            raise InputError(f"The markers' stream is a signal of {len(channels)} channels. Give `markers=` another.")
         channels = triggers or channels
         names_cues = any(self._class_of("", name) for name in names or () if not name.isdigit())
         self._rows = list(channels)

@@ -1,11 +1,9 @@
-"""Recording a stream with its cues, as a BIDS folder of one person that is valid at every moment.
+"""Keeping what a stream brings, valid at every moment: its signal and cues as one person's BIDS folder, and the model.
 
 Each `Recorder` adds a session, and each of its runs is a BrainVision recording that is only ever appended to:
 
     dataset_description.json          RecordingFormat is the version of this layout
     sub-NAME/ses-01/eeg/sub-NAME_ses-01_task-imagery_run-01_{eeg.vhdr,eeg.eeg,eeg.vmrk,eeg.json,events.tsv,channels.tsv}
-
-Keeping a model file up to date while its person is being learned.
 """
 
 import csv
@@ -17,8 +15,8 @@ import math
 import os
 import re
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -30,23 +28,20 @@ from bci_mtml.datasets.channels import is_eeg
 from bci_mtml.online.decision import Decision
 from bci_mtml.online.decoder import OnlineDecoder
 from bci_mtml.online.defaults import MAX_GAP
-from bci_mtml.online.pipeline import Observer
-from bci_mtml.online.source import Cue, Signal, SignalInfo
+from bci_mtml.online.source import Cue, Observer, Signal, SignalInfo
 from bci_mtml.online.windows import GapFinder
 from bci_mtml.utils.background import in_background
 from bci_mtml.utils.errors import InputError
-from bci_mtml.utils.files import atomic_path
+from bci_mtml.utils.files import write_text
 from bci_mtml.utils.types import Array
 
 logger = logging.getLogger(__name__)
 
-
-TASK = "imagery"
 # The readers take neither for a cue.
 _GAP = "boundary"
 _FILLED_IN = "BAD_missing"
 _LATE_CUE_SECONDS = 30
-
+_RETRY_SECONDS = 5.0  # of signal
 FORMAT_VERSION = 1
 _DESCRIPTION = "dataset_description.json"
 _MOST_PENDING_CUES = 1000
@@ -57,10 +52,8 @@ class _BrainVisionWriter:
 
     def __init__(self, stem: Path, ch_names: tuple[str, ...], sfreq: float, max_gap: float) -> None:
         stem.parent.mkdir(parents=True, exist_ok=True)
-        self.layout = ch_names, sfreq
-        self._ch_names, self._sfreq = self.layout
+        self.ch_names, self.sfreq = ch_names, sfreq
         self._stem = stem
-        self._max_gap = max_gap
         self._signal, self._markers, self._events = (
             open(f"{stem}_{end}", "xb", buffering=0)  # noqa: SIM115
             for end in ("eeg.eeg", "eeg.vmrk", "events.tsv")
@@ -91,15 +84,15 @@ class _BrainVisionWriter:
             self._mark(first + int(index), 0, _GAP)
         if missing.size:
             self._filled = (self._filled[0] if self._filled else first + int(missing[0]), first + int(missing[-1]) + 1)
-        if self._filled and (not missing.size or self._filled[1] - self._filled[0] >= self._sfreq):
+        if self._filled and (not missing.size or self._filled[1] - self._filled[0] >= self.sfreq):
             self._mark_filled()
 
     def cue(self, time: float, label: str, duration: float) -> None:
         distances = np.abs(np.concatenate(self._stamps) - time)
-        if distances.min() > min(self._max_gap, 1) + 1 / self._sfreq:
+        if distances.min() > min(self.gaps.max_gap, 1) + 1 / self.sfreq:
             logger.warning("The cue %s at %.2f s is not recorded: there is no signal from that time.", label, time)
             return
-        self._mark(self._n_samples - len(distances) + int(distances.argmin()), round(duration * self._sfreq), label)
+        self._mark(self._n_samples - len(distances) + int(distances.argmin()), round(duration * self.sfreq), label)
         self._syncing.submit(self._sync)  # against a power cut; a busy disk must not hold up a decision
 
     def close(self) -> None:
@@ -127,7 +120,7 @@ class _BrainVisionWriter:
             self._mark(start, stop - start, _FILLED_IN)
 
     def _mark(self, sample: int, length: int, name: str) -> None:
-        _append(self._events, _row(round(sample / self._sfreq, 6), round(length / self._sfreq, 6), name, sample))
+        _append(self._events, _row(round(sample / self.sfreq, 6), round(length / self.sfreq, 6), name, sample))
         self._n_markers += 1
         kind = {_GAP: "New Segment,", _FILLED_IN: "Bad Interval,"}.get(name, f"Comment,{_field(name)}")
         date = f",{datetime.now(UTC):%Y%m%d%H%M%S%f}" if self._n_markers == 1 else ""
@@ -136,33 +129,34 @@ class _BrainVisionWriter:
     def _write_headers(self) -> None:
         name = f"{self._stem.name}_eeg"
         common = f"\n[Common Infos]\nCodepage=UTF-8\nDataFile={name}.eeg\n"
-        _append(
-            self._markers, f"Brain Vision Data Exchange Marker File, Version 1.0\n{common}\n[Marker Infos]\n".encode()
-        )
+        marker_header = f"Brain Vision Data Exchange Marker File, Version 1.0\n{common}\n[Marker Infos]\n"
+        _append(self._markers, marker_header.encode())
         _append(self._events, _row("onset", "duration", "trial_type", "sample"))
         self._mark(0, 0, _GAP)
+        about = {"TaskName": "imagery", "SamplingFrequency": self.sfreq}
         unknown = dict.fromkeys(("EEGReference", "PowerLineFrequency", "SoftwareFilters"), "n/a")
-        write_json(self._stem.with_name(f"{name}.json"), {"TaskName": TASK, "SamplingFrequency": self._sfreq} | unknown)
-        kinds = ["EEG" if is_electrode else "MISC" for is_electrode in self._is_eeg]
-        with open(f"{self._stem}_channels.tsv", "xb") as table:
-            table.write(_row("name", "type", "units"))
-            table.writelines(
-                _row(_one_line(channel), kind, "µV") for channel, kind in zip(self._ch_names, kinds, strict=True)
-            )
-        channels = "".join(f"Ch{number}={_field(channel)},,1,µV\n" for number, channel in enumerate(self._ch_names, 1))
-        with atomic_path(self._stem.with_name(f"{name}.vhdr")) as scratch:
-            scratch.write_text(
-                f"Brain Vision Data Exchange Header File Version 1.0\n{common}MarkerFile={name}.vmrk\n"
-                f"DataFormat=BINARY\nDataOrientation=MULTIPLEXED\nNumberOfChannels={len(self._ch_names)}\n"
-                f"SamplingInterval={1e6 / self._sfreq!r}\n\n[Binary Infos]\nBinaryFormat=IEEE_FLOAT_32\n\n"
-                f"[Channel Infos]\n{channels}",
-                encoding="utf-8",
-            )
+        write_json(self._stem.with_name(f"{name}.json"), about | unknown)
+        rows = [_row(_one_line(channel), "EEG" if is_eeg(channel) else "MISC", "µV") for channel in self.ch_names]
+        Path(f"{self._stem}_channels.tsv").write_bytes(_row("name", "type", "units") + b"".join(rows))
+        channels = "".join(f"Ch{number}={_field(channel)},,1,µV\n" for number, channel in enumerate(self.ch_names, 1))
+        write_text(
+            self._stem.with_name(f"{name}.vhdr"),
+            f"Brain Vision Data Exchange Header File Version 1.0\n{common}MarkerFile={name}.vmrk\n"
+            f"DataFormat=BINARY\nDataOrientation=MULTIPLEXED\nNumberOfChannels={len(self.ch_names)}\n"
+            f"SamplingInterval={1e6 / self.sfreq!r}\n\n[Binary Infos]\nBinaryFormat=IEEE_FLOAT_32\n\n"
+            f"[Channel Infos]\n{channels}",
+        )
 
 
 def write_json(path: Path, content: dict) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def remove_unfinished(folder: Path, *patterns: str) -> None:
+    """What a kill left of the files that were being written."""
+    for pattern in patterns:
+        for path in list(folder.glob(f"{pattern}.????????.part")):
+            path.unlink()
 
 
 def _append(file: io.FileIO, content: bytes) -> None:
@@ -198,17 +192,16 @@ class Recorder(Observer):
     `session` is the number of this day, from 1. Its folder appears with the first sample.
     """
 
-    def __init__(self, folder: Path, max_gap: float = MAX_GAP) -> None:
+    def __init__(self, folder: Path, max_gap: float | None = None, setting: str = "`record=`") -> None:
         if folder.is_file():
-            raise InputError(f"{folder} is a file. Give a folder to record in.")
-        self._lock = locked(folder / ".recording.lock", folder)
-        for unfinished in [*folder.glob(f".{_DESCRIPTION}.*.part"), *folder.glob("sub-*/ses-*/eeg/.sub-*.part")]:
-            unfinished.unlink()  # left by a kill
+            raise InputError(f"{folder} is a file. Give {setting} a folder.")
+        self._lock = _locked(folder / ".recording.lock", folder)
+        remove_unfinished(folder, f".{_DESCRIPTION}", "sub-*/ses-*/eeg/.sub-*")
         days = [path.name.removeprefix("ses-") for path in folder.glob("sub-*/ses-*")]
         self.session = 1 + max((int(day) for day in days if day.isdecimal()), default=0)
         self.folder = folder
         self.n_runs = 0
-        self._max_gap = max_gap
+        self._max_gap = max_gap or MAX_GAP
         self._run: _BrainVisionWriter | None = None
         self._cues: deque[Cue] = deque(maxlen=_MOST_PENDING_CUES)
 
@@ -222,13 +215,12 @@ class Recorder(Observer):
         self._subject = _describe(self.folder, info.simulated)
 
     def on_signal(self, signal: Signal) -> None:
-        if self._run and self._run.layout != (signal.ch_names, signal.sfreq):
+        if self._run and (self._run.ch_names, self._run.sfreq) != (signal.ch_names, signal.sfreq):
             self.end_run()
         if self._run is None:
             self.n_runs += 1
-            person = f"sub-{self._subject}"
-            day = f"ses-{self.session:02}"
-            stem = self.folder / person / day / "eeg" / f"{person}_{day}_task-{TASK}_run-{self.n_runs:02}"
+            person, day = f"sub-{self._subject}", f"ses-{self.session:02}"
+            stem = self.folder / person / day / "eeg" / f"{person}_{day}_task-imagery_run-{self.n_runs:02}"
             self._run = _BrainVisionWriter(stem, signal.ch_names, signal.sfreq, self._max_gap)
         if signal.after_gap:  # jumps in the time stamps are found unaided
             self._run.gaps.mark()
@@ -259,7 +251,7 @@ class Recorder(Observer):
                 run.cue(cue.time, cue.label, cue.duration)
 
 
-def locked(lock_file: Path, target: Path) -> BaseFileLock:
+def _locked(lock_file: Path, target: Path) -> BaseFileLock:
     """The system lets go of the lock if the program is killed."""
     lock = FileLock(lock_file, thread_local=False)
     try:
@@ -281,8 +273,7 @@ def _describe(folder: Path, simulated: bool) -> str:
         write_json(path, about | maker | {"RecordingFormat": FORMAT_VERSION, "Simulated": simulated})
     try:
         description = json.loads(path.read_bytes())
-        version = description["RecordingFormat"]
-        was_simulated = description["Simulated"]
+        version, was_simulated = description["RecordingFormat"], description["Simulated"]
     except ValueError as error:
         raise InputError(
             f"{path} is damaged ({error}), so it does not say who recorded this folder. "
@@ -296,16 +287,11 @@ def _describe(folder: Path, simulated: bool) -> str:
         path.unlink()
         return _describe(folder, simulated)
     if was_simulated != simulated:
-        kinds = ("real", "simulated")
-        raise InputError(
-            f"{folder} holds {kinds[not simulated]} signal, and this is {kinds[simulated]}. Give another folder."
-        )
+        held, new = ("real", "simulated") if simulated else ("simulated", "real")
+        raise InputError(f"{folder} holds {held} signal, and this is {new}. Give another folder.")
     if len(people) > 1:
         raise InputError(f"{folder} holds several people. Give each person a separate folder.")
     return people[0] if people else re.sub(r"[^A-Za-z0-9]", "", folder.resolve().name)[:40] or "me"
-
-
-_RETRY_SECONDS = 5.0  # of signal
 
 
 class ModelSaver(Observer):
@@ -316,55 +302,65 @@ class ModelSaver(Observer):
     """
 
     def __init__(self, path: Path) -> None:
-        self._lock = locked(path.with_name(f".{path.name}.lock"), path)
-        for unfinished in path.parent.glob(f".{glob.escape(path.name[:50])}.????????.part"):  # left by a kill
-            unfinished.unlink()
+        self._lock = _locked(path.with_name(f".{path.name}.lock"), path)
+        remove_unfinished(path.parent, f".{glob.escape(path.name[:50])}")
         self.n_saved = 0
         self._path = path
         self._decoder: OnlineDecoder | None = None
-        self._writing: tuple[Future[None], int] | None = None
-        self._retry_at = 0.0
+        self._saving: Future[None] | None = None
 
     def on_start(self, decoder: OnlineDecoder, simulated: bool) -> None:
         """An earlier decoder's trials are in the model that this one started from."""
-        if error := self._save_now():
+        try:
+            self._save_now()
+        except (InputError, OSError) as error:
             logger.warning("The model is not saved (%s).", error)
-        self._decoder = decoder
-        self.n_saved = 0
+        self._decoder, self.n_saved, self._retry_at = decoder, 0, 0.0
 
     def on_decision(self, decision: Decision) -> None:
-        if self._writing and self._writing[0].done() and (error := self._finish()) and self._decoder:
-            if not self._retry_at:
-                logger.warning("The model is not saved (%s). Decoding goes on, and it is tried again.", error)
-            self._retry_at = self._decoder.seconds + _RETRY_SECONDS
-        elif not self._writing and self._decoder and self._decoder.seconds >= self._retry_at:
-            self._begin()
+        earlier, seconds = self._saving, self._decoder.seconds if self._decoder else 0
+        must_wait = earlier and (not earlier.done() or (earlier.exception() and seconds < self._retry_at))
+        if not must_wait and (save := self._next_save()):
+            self._retry_at = seconds + _RETRY_SECONDS
+            self._saving = save_in_background(save, earlier, "The model is")
 
     def close(self) -> None:
         """Write the final model. If that fails too, it is an error."""
         try:
-            if error := self._save_now():
-                raise error
+            self._save_now()
         finally:
             self._decoder = None
             self._lock.release()
 
-    def _save_now(self) -> BaseException | None:
-        self._finish()
-        self._begin()
-        return self._finish()
+    def _save_now(self) -> None:
+        if self._saving:
+            self._saving.exception()  # waits
+        if save := self._next_save():
+            save()
 
-    def _begin(self) -> None:
-        if self._decoder and self._decoder.n_learned > self.n_saved:
-            with suppress(InputError):  # a first day's first trial makes no model
-                fit = self._decoder.snapshot()
-                self._writing = in_background(lambda: fit().save(self._path)), self._decoder.n_learned
-
-    def _finish(self) -> BaseException | None:
-        if not self._writing:
+    def _next_save(self) -> Callable[[], None] | None:
+        if not self._decoder or (n_trials := self._decoder.n_learned) == self.n_saved:
             return None
-        (writing, n_trials), self._writing = self._writing, None
-        if not (error := writing.exception()):
+        try:
+            fit = self._decoder.snapshot()
+        except InputError:  # a first day's first trial makes no model
+            return None
+
+        def save() -> None:
+            fit().save(self._path)
             self.n_saved = n_trials
-            self._retry_at = 0.0
-        return error
+
+        return save
+
+
+def save_in_background(save: Callable[[], None], earlier: Future[None] | None, what_is: str) -> Future[None]:
+    """A failure is told, unless the `earlier` try, which must be over, failed too."""
+    is_told = bool(earlier and earlier.exception())
+
+    def tell(saving: Future[None]) -> None:
+        if (error := saving.exception()) and not is_told:
+            logger.warning("%s not saved (%s). Decoding goes on, and it is tried again.", what_is, error)
+
+    saving = in_background(save)
+    saving.add_done_callback(tell)
+    return saving

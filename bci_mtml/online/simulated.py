@@ -71,7 +71,7 @@ class SimulatedSource:
             return None
         times = self._newest + np.arange(1, count + 1) / SFREQ
         self._newest = times[-1]
-        return Chunk(samples=self._subject.signal(count), times=times)
+        return Chunk(self._subject.signal(count), times)
 
     def close(self) -> None: ...
 

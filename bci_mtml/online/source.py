@@ -1,23 +1,23 @@
-"""What the pipeline needs of an amplifier, of a source of cues and of a clock."""
+"""What the pipeline needs of an amplifier and of a clock, and what it tells those who watch."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from bci_mtml.datasets.events import Marker as Marker
+from bci_mtml.datasets.events import Marker
+from bci_mtml.online.decision import Decision, ScoredTrial
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
+
+if TYPE_CHECKING:
+    from bci_mtml.online.decoder import OnlineDecoder
 
 
 class Clock:
     """Samples, cues and events all carry seconds on one clock, which never goes back."""
 
-    def now(self) -> float:
-        return time.perf_counter()
-
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+    now = staticmethod(time.perf_counter)
+    sleep = staticmethod(time.sleep)
 
 
 class SourceAbsent(InputError):
@@ -30,102 +30,82 @@ class SourceEnded(SourceAbsent):
 
 @dataclass(frozen=True, kw_only=True)
 class SignalInfo:
-    """What an open source says of its signal.
-
-    Attributes
-    ----------
-    ch_names : one for each channel, or None if the source does not know them.
-    names_are_defaults : whether the names are only the maker's suggestion, which the wiring need not follow.
-    scale : the microvolts in one unit of the samples.
-    simulated : whether the signal is known to come from no person.
-    has_markers : whether the chunks can carry markers.
-    kind, is_text : the type that an LSL stream declares, and whether its samples are text.
-    """
+    """What an open source says of its signal."""
 
     sfreq: float
     n_channels: int
     ch_names: tuple[str, ...] | None
-    names_are_defaults: bool = False
-    scale: float = 1.0
-    simulated: bool = False
-    has_markers: bool = False
-    kind: str = "EEG"
+    names_are_defaults: bool = False  # only the maker's suggestion, which the wiring need not follow
+    scale: float = 1.0  # the microvolts in one unit of the samples
+    simulated: bool = False  # known to come from no person
+    kind: str = "EEG"  # as an LSL stream declares it
     is_text: bool = False
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Chunk:
-    """Consecutive samples, with the markers that came with them.
+class Chunk(NamedTuple):
+    """A jump of over 0.35 s in `times` is a gap at once, so a source with longer bursts spaces them by the rate."""
 
-    Attributes
-    ----------
-    samples : (channels, samples), in the source's unit.
-    times : when each sample was taken, on the pipeline's clock. A jump of over 0.35 s counts as a gap at once, so a
-        source whose packets come in longer bursts spaces its stamps by the rate.
-    n_lost : for each sample, how many are known to be missing just before it; None if the source cannot tell.
-        The pipeline marks a gap where they last longer than its `max_gap`.
-    """
-
-    samples: Array
-    times: Array
-    n_lost: Array | None = None
+    samples: Array  # (channels, samples), in the source's unit
+    times: Array  # when each sample was taken, on the pipeline's clock
+    n_lost: Array | None = None  # for each sample, how many are missing just before it, if the source can tell
     markers: tuple[Marker, ...] = ()
 
 
 class Signal(NamedTuple):
-    """(channels, samples) in microvolts. The first after each connection counts as `after_gap` too."""
-
     ch_names: tuple[str, ...]
     sfreq: float
-    samples: Array
+    samples: Array  # (channels, samples), in microvolts
     times: Array
-    after_gap: bool
+    after_gap: bool  # as is the first after each connection
+
+
+class Cue(NamedTuple):
+    """The start of a trial. It is recorded with its label, which the decoder is told only if `is_supervised`."""
+
+    label: str
+    time: float
+    duration: float = 0.0
+    is_supervised: bool = True
+    choices: tuple[str, ...] = ()  # the trial's answer is the most probable of these; by default, of all commands
 
 
 class Source(Protocol):
     """An amplifier. The pipeline calls `open`, `read` again and again, and `close`, never two of them at once.
 
     It closes a source that raises `SourceAbsent` from `read`, or that stays silent for five seconds, and then tries
-    to open it about once a second. So a source needs no thread, timer or retry. It is given the pipeline's `Clock`
-    when it is made, and refuses wrong options then.
+    to open it about once a second. So a source needs no thread, timer or retry.
     """
 
-    @property
-    def title(self) -> str:
-        """How a message begins that is about this source: "The board cyton", "The stream 'EEG'"."""
+    title: str  # how a message about it begins: "The board cyton"
 
     def open(self) -> SignalInfo:
-        """Try once to start the signal. This may take seconds, and so runs in a background thread.
-
-        Raises `SourceAbsent` if another try may succeed, and any other `InputError` if the user must change
-        something. Either way nothing is left open.
-        """
+        """Try once, in the background. Any `InputError` but `SourceAbsent` says that the user must change something."""
 
     def read(self) -> Chunk | None:
-        """All that has arrived since the last call, or None, without waiting. Raises `SourceAbsent` once it is lost."""
+        """All that has arrived since the last call, without waiting."""
 
     def close(self) -> None:
         """Let go of the device. It does nothing if the source is not open, and raises nothing if that has gone."""
 
 
-class Cue(NamedTuple):
-    """The start of a trial. It is recorded with its label, which the decoder is told only if `is_supervised`.
+class Observer:
+    """A recording, a log or a display: it gets more than the commands, and overrides what it needs."""
 
-    The trial's answer is the most probable of `choices`, which are by default all the commands.
-    """
+    def on_connect(self, info: SignalInfo) -> None:
+        """A source is about to be accepted, unless this raises `InputError`."""
 
-    label: str
-    time: float
-    duration: float = 0.0
-    is_supervised: bool = True
-    choices: tuple[str, ...] = ()
+    def on_signal(self, signal: Signal) -> None:
+        """Every sample comes here, from the first, whether or not there is a decoder yet."""
 
+    def on_cue(self, cue: Cue) -> None: ...
 
-class CueSource(Protocol):
-    """Says when trials start: markers, or the live page. Neither call waits."""
+    def on_start(self, decoder: "OnlineDecoder", simulated: bool) -> None:
+        """This decoder takes over. `simulated` says whether the signal or the model is."""
 
-    def connect(self) -> bool:
-        """Go on connecting, and say whether decoding may begin."""
+    def on_decision(self, decision: Decision) -> None: ...
 
-    def take_cues(self, markers: Sequence[Marker]) -> list[Cue]:
-        """The new cues, once there is a signal. `markers` are those that came with it since the last call."""
+    def on_trial(self, cue: Cue, trial: ScoredTrial, answer: str | None) -> None:
+        """`answer` is None unless the cue is a command, and its trial could be decoded."""
+
+    def close(self) -> None:
+        """This may be called twice."""

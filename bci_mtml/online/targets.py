@@ -11,32 +11,28 @@ import socket
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from types import ModuleType
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from bci_mtml.online.decision import EVENT_FORMAT, CommandEvent
+from bci_mtml.online.decision import CommandEvent
 from bci_mtml.utils.errors import InputError, import_extra
 from bci_mtml.utils.validation import group_name
 
 logger = logging.getLogger(__name__)
 
+EVENT_FORMAT = 1
+TARGET_HELP = "udp://HOST:PORT, osc://HOST:PORT, serial:PORT or keys:left_hand=left,right_hand=right"
 _RETRY_SECONDS = 0.25
 _CLOSING_SECONDS = 1.0
-
-_OSC_PREFIX = "/bci"
 _OSC_ADDRESS = re.compile(r"(/[A-Za-z0-9_.-]+)+")
-
+_SERIAL_TARGET = re.compile(r"serial:(?://(?=.))?(?P<port>[^?]+)(?:\?baud=(?P<baud>[1-9][0-9]{2,6}))?", re.IGNORECASE)
+_BAUD = 115200
 _OTHER_KEY_NAMES = {"escape": "esc", "return": "enter", "control": "ctrl", "comma": ","}
 _ON_X = sys.platform not in ("win32", "darwin")
-
-_BAUD = 115200
-_SERIAL_TARGET = re.compile(r"serial:(?://(?=.))?(?P<port>[^?]+)(?:\?baud=(?P<baud>[1-9][0-9]{2,6}))?", re.IGNORECASE)
-
-TARGET_HELP = "udp://HOST:PORT, osc://HOST:PORT, serial:PORT or keys:left_hand=left,right_hand=right"
 
 
 class _Receiver(Protocol):
@@ -53,7 +49,7 @@ def _as_json(event: CommandEvent) -> bytes:
 
 
 class BackgroundSink:
-    """A `Sink` for any receiver. A slow one gets every start and end in order, and only the newest heartbeat.
+    """`send` never waits or fails. A slow receiver gets every start and end in order, and only the newest heartbeat.
 
     While a receiver is away, an end is kept and tried again. A start is not, since a robot that returns must not act
     on what was meant a minute ago.
@@ -123,63 +119,37 @@ class BackgroundSink:
 class _Datagrams:
     """The socket is not connected, so a receiver that starts later, or starts again, misses only what came before."""
 
-    def __init__(self, target: str, encode: Callable[[CommandEvent], bytes]) -> None:
-        family, self._address = _resolve(target)
-        self._encode = encode
+    def __init__(self, target: str, scheme: str) -> None:
+        path = re.sub(r"^\w+:(//)?[^/?#]*", "", target).rstrip("/")  # all that follows the port
+        self._osc = import_extra("pythonosc.osc_message_builder", "outputs") if scheme == "osc" else None
+        self._prefix = path or "/bci"
+        if path and not self._osc:
+            raise InputError(f"The target {target} must end with its port, as in udp://127.0.0.1:5005.")
+        if not _OSC_ADDRESS.fullmatch(self._prefix):
+            raise InputError(f"The target {target} has no valid OSC address. Write it as osc://127.0.0.1:9000/robot.")
+        host = port = None
+        with suppress(ValueError):
+            host, port = urlsplit(target).hostname, urlsplit(target).port
+        if not (host and port):
+            raise InputError(f"The target {target} needs a host and a port from 1 to 65535: {scheme}://127.0.0.1:5005.")
+        try:
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"The target {target} names a host that is not known. Give its IP address.") from error
+        # For a name such as localhost, most receivers listen on IPv4 alone.
+        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        self._address = address
         self._socket = socket.socket(family, socket.SOCK_DGRAM)
 
     def deliver(self, event: CommandEvent) -> None:
-        self._socket.sendto(self._encode(event), self._address)
+        content = _as_json(event)
+        if self._osc:  # with only the types that every receiver knows: no nil, and no double
+            arguments = [event.label or "", float(event.confidence or 0), float(event.time), EVENT_FORMAT]
+            content = self._osc.build_msg(f"{self._prefix}/{event.kind}", arguments).dgram
+        self._socket.sendto(content, self._address)
 
     def close(self) -> None:
         self._socket.close()
-
-
-def _open_udp(target: str) -> _Datagrams:
-    if _path(target):
-        raise InputError(f"The target {target} must end with its port, as in udp://127.0.0.1:5005.")
-    return _Datagrams(target, _as_json)
-
-
-def _open_osc(target: str) -> _Datagrams:
-    builder = import_extra("pythonosc.osc_message_builder", "outputs").OscMessageBuilder
-    prefix = _path(target) or _OSC_PREFIX
-    if not _OSC_ADDRESS.fullmatch(prefix):
-        raise InputError(f"The target {target} has no valid OSC address. Write it as osc://127.0.0.1:9000/robot.")
-
-    def encode(event: CommandEvent) -> bytes:
-        """With only the types that every receiver knows: no nil, and no double."""
-        message = builder(f"{prefix}/{event.kind}")
-        message.add_arg(event.label or "", "s")
-        message.add_arg(float(event.confidence or 0), "f")
-        message.add_arg(float(event.time), "f")
-        message.add_arg(EVENT_FORMAT, "i")
-        return bytes(message.build().dgram)
-
-    return _Datagrams(target, encode)
-
-
-def _path(target: str) -> str:
-    """All that follows the port."""
-    return re.sub(r"^\w+:(//)?[^/?#]*", "", target).rstrip("/")
-
-
-def _resolve(target: str) -> tuple[socket.AddressFamily, tuple]:
-    try:
-        parts = urlsplit(target)
-        host, port = parts.hostname, parts.port
-    except ValueError:
-        host, port = None, None
-    if not (host and port):
-        scheme = target.partition(":")[0]
-        raise InputError(f"The target {target} needs a host and a port from 1 to 65535: {scheme}://127.0.0.1:5005.")
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"The target {target} names a host that is not known. Give its IP address.") from error
-    # For a name such as localhost, most receivers listen on IPv4 alone.
-    family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-    return family, address
 
 
 class _Keyboard:
@@ -306,18 +276,13 @@ def _trouble(error: Exception) -> str:
 
 
 def open_target(target: str, classes: Sequence[str] | None = None) -> BackgroundSink:
-    """Open one of `TARGET_HELP`, and send nothing yet. The caller closes it, also if a later target fails.
-
-    `classes` are those that can be commands, so without rest. Keys for any other class are refused. A target that is
-    misspelt, a port that does not open, a missing screen and a missing extra all raise `InputError` here.
-    """
+    """Open one of `TARGET_HELP`, or raise `InputError`, and send nothing yet. Keys are only for these `classes`."""
     target = target.strip()
-    openers: dict[str, Callable[[str], _Receiver]] = {
-        "udp": _open_udp,
-        "osc": _open_osc,
-        "serial": _SerialPort,
-        "keys": lambda text: _Keyboard(text, classes),
-    }
-    if (opener := openers.get(target.partition(":")[0].lower())) is None:
-        raise InputError(f"Cannot send to {target!r}. Give {TARGET_HELP}.")
-    return BackgroundSink(target, opener(target))
+    match scheme := target.partition(":")[0].lower():
+        case "udp" | "osc":
+            return BackgroundSink(target, _Datagrams(target, scheme))
+        case "serial":
+            return BackgroundSink(target, _SerialPort(target))
+        case "keys":
+            return BackgroundSink(target, _Keyboard(target, classes))
+    raise InputError(f"Cannot send to {target!r}. Give {TARGET_HELP}.")

@@ -83,7 +83,7 @@ def test_a_boards_default_names_serve_with_a_warning_until_they_are_corrected(li
     lab.amplifier.change(names_are_defaults=True)
     with live(quick_model, "--source", "amp") as browser:
         assert browser.look_at("check")["are_defaults"] and not browser.state["coverage"]
-        browser.say("placing", is_on=True)
+        browser.say("placing")
         assert on(browser, "positions")["placing"]["defaults"] == NAMES
         browser.say("place", positions=["C3", "CP3", *[""] * 10])
         state = browser.look_at("check")

@@ -24,6 +24,14 @@ expect = playwright.expect
 pytestmark = pytest.mark.slow
 
 QUICK = {"fixation": 0.3, "cue": 0.2, "imagery": 0.6, "pause": 0.5}
+# The command, with the order of its cues and its simulated person drawn from the seed 0.
+SEEDED = """
+import sys, numpy as np
+from bci_mtml.cli.main import main
+make = np.random.default_rng
+np.random.default_rng = lambda seed=None: make(0 if seed is None else seed)
+sys.exit(main())
+"""
 
 
 @pytest.fixture
@@ -32,7 +40,7 @@ def command(window, name):
     processes = []
 
     def start(*words):
-        line = [sys.executable, "-m", "bci_mtml", "live", *map(str, words), "--no-browser", "--name", f"{name}-out"]
+        line = [sys.executable, "-c", SEEDED, "live", *map(str, words), "--no-browser", "--name", f"{name}-out"]
         processes.append(subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
         page = window.new_page()
         page.goto(re.search(r"http://127\.0\.0\.1:\d+/", processes[-1].stdout.readline())[0])

@@ -1,7 +1,8 @@
 import pytest
 from scipy.stats import binomtest
 
-from bci_mtml.online.live.summary import Score, summarise
+from bci_mtml.online.live.session_log import Score
+from bci_mtml.online.live.summary import summarise
 
 TWO = ("left", "right")
 

@@ -22,12 +22,12 @@ def test_decisions_go_on_during_the_refit_for_a_bad_channel_and_end_as_without_d
     monkeypatch.setattr("bci_mtml.decoder.channel_subset._SECONDS_A_WINDOW", 0)
     monkeypatch.setattr(Refits, "_refit", lambda *given: may_finish.wait(30) and refit(*given))
     online = OnlineDecoder(personal, **settings)
-    while not online._model._session._refits._pending:
+    while not online._model.session._refits._pending:
         assert online.n_samples < 3000
         online.push(signal[:, online.n_samples :][:, :16])
     bad = online.push(signal[:, online.n_samples :][:, :64])
     assert [(decision.channels, decision.fault) for decision in bad] == [(("C3",), None)] * 4
-    assert not online._model._session._refits._pending.head.done()
+    assert not online._model.session._refits._pending.head.done()
     may_finish.set()
     last = online.push(signal[:, online.n_samples :])[-1]
     monkeypatch.setattr(Refits, "when_ready", Refits.now)

@@ -16,14 +16,13 @@ from bci_mtml.cli.main import main
 from bci_mtml.online import OnlineDecoder
 from bci_mtml.online.boards import (
     BrainFlowSource,
-    PlaybackEnded,
+    EvenStamps,
     find_board,
     input_params,
     list_boards,
     parse_board_options,
 )
-from bci_mtml.online.reader import EvenStamps
-from bci_mtml.online.source import Clock, SourceAbsent
+from bci_mtml.online.source import Clock, SourceAbsent, SourceEnded
 from bci_mtml.online.windows import GapFinder
 from bci_mtml.utils.errors import InputError
 
@@ -43,7 +42,7 @@ def chunks_of(source, n_samples=np.inf):
             assert time.monotonic() < deadline
             chunks += filter(None, [source.read()])
             time.sleep(0.002)
-    except PlaybackEnded:
+    except SourceEnded:
         source.close()
     return chunks
 
@@ -114,7 +113,7 @@ def test_the_synthetic_board_is_quiet_on_time_and_called_simulated(capfd):
     start = time.perf_counter()
     info = source.open()
     assert (info.sfreq, info.n_channels, info.ch_names[:2]) == (250, 16, ("Fz", "C3"))
-    assert info.simulated and info.names_are_defaults and info.has_markers
+    assert info.simulated and info.names_are_defaults
     source._session.insert_marker(769)
     chunks = chunks_of(source, 25)
     source.close()
@@ -156,7 +155,7 @@ def test_playback_gives_the_files_samples_markers_and_losses_once(tmp_path, mast
     times = joined(chunks, "times")
     np.testing.assert_allclose((times - times[0]) * info.sfreq, np.r_[:500, 540:640], atol=1e-3)
     assert [marker[:2] for chunk in chunks for marker in chunk.markers] == [("1", times[0]), ("2.5", times[520])]
-    with pytest.raises(PlaybackEnded, match="has played all of"):
+    with pytest.raises(SourceEnded, match="has played all of"):
         source.open()
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from bci_mtml.online import Decision, OnlineDecoder
-from bci_mtml.online.decision import Fault
 from bci_mtml.online.logs import StatusLog, TerminalView
 from bci_mtml.online.source import Cue
 
@@ -46,8 +45,9 @@ def test_with_rest_the_bars_show_the_evidence_and_not_the_probabilities(personal
 
 
 def test_the_view_names_a_fault_and_shows_no_figures(personal):
+    flat = Decision(end=0, time=0, label=None, status="saturated", probabilities=np.full(4, 0.25), channels=("C3",))
     with view_of(terminal := io.StringIO(), "", OnlineDecoder(personal)) as view:
-        view.on_decision(Decision.at_fault(Fault("saturated", ("C3",)), 0, 0, 4))
+        view.on_decision(flat)
     assert "No decision: a flat or clipped signal on C3" in terminal.getvalue()
     assert "%" not in terminal.getvalue()
 

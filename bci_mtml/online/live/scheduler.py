@@ -4,18 +4,18 @@ Times are seconds on the pipeline's clock.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from bci_mtml.datasets.events import Marker
 from bci_mtml.online.decision import ScoredTrial
-from bci_mtml.online.live.session_log import SessionLog
-from bci_mtml.online.live.summary import Score
-from bci_mtml.online.pipeline import Observer, Pipeline, State
+from bci_mtml.online.live.session_log import Score, SessionLog
+from bci_mtml.online.pipeline import Pipeline, State
 from bci_mtml.online.reader import MarkerCues
-from bci_mtml.online.source import Cue, Marker
+from bci_mtml.online.source import Cue
 from bci_mtml.utils.errors import InputError
 
 _Phase = Literal["pause", "fixation", "cue", "imagery", "done"]
@@ -50,14 +50,6 @@ class Plan:
     pause: float = 2.5
 
     @classmethod
-    def usual(cls, window: tuple[float, float]) -> Self:
-        """Long enough for the model's window, during the imagery and at rest before the cue."""
-        end = math.ceil(10 * window[1]) / 10
-        return cls(
-            (), imagery=max(cls.imagery, round(end - cls.cue, 1)), pause=max(cls.pause, round(end - cls.fixation, 1))
-        )
-
-    @classmethod
     def read(cls, settings: dict[str, Any], offered: Sequence[str], window: tuple[float, float]) -> Self:
         """From the page's form. `window` is the model's, in seconds after the cue."""
         for key, (name, low, high) in LIMITS.items():
@@ -78,17 +70,20 @@ def _chosen_classes(settings: dict[str, Any], offered: Sequence[str]) -> tuple[s
     return classes
 
 
+@dataclass
 class Run:
-    """`halted` says why the run is paused. `showing` numbers each cue that is put up, repeated ones too."""
+    """As the page is told of it."""
 
-    def __init__(self, classes: Sequence[str], window: tuple[float, float]) -> None:
-        self.classes, self._window = tuple(classes), window
-        self.phase: _Phase = "pause"
-        self.label: str | None = None
-        self.halted: str | None = None
-        self.total: int | None = None
-        self.done = self.showing = 0
-        self.outcomes: list[bool] = []
+    classes: tuple[str, ...]
+    window: tuple[float, float]
+    phase: _Phase = "pause"
+    label: str | None = None
+    halted: str | None = None  # why it is paused
+    total: int | None = None
+    done: int = 0
+    showing: int = 0  # numbers each cue that is put up, repeated ones too
+    right: int = 0
+    scored: int = 0
 
     def halt(self, reason: str) -> None:
         self.halted, self.phase, self.label = reason, "pause", None
@@ -111,10 +106,6 @@ class ScheduledRun(Run):
         self.total = len(self._queue)
         self.onset: float | None = None
         self._enter("pause", now)
-
-    @property
-    def learns_rest(self) -> bool:
-        return self.plan.pause + self.plan.fixation >= self._window[1]
 
     def halt(self, reason: str) -> None:
         if self.label:
@@ -145,7 +136,7 @@ class ScheduledRun(Run):
             self.halt("The page did not draw the cue in time.")
         elif self.phase == "cue":
             self._enter("imagery", self._until)
-        elif signal_time >= self.onset + self._window[1]:
+        elif signal_time >= self.onset + self.window[1]:
             trial = Cue(self.label, self.onset, self.plan.cue + self.plan.imagery, choices=self.classes)
             self.label, self.onset, self.done = None, None, self.done + 1
             self._enter("pause", now)
@@ -169,30 +160,31 @@ class FollowedRun(Run):
         self.done, self.showing = self.done + 1, self.showing + 1
 
     def advance(self, now: float, signal_time: float) -> None:
-        if self.label and signal_time > self._onset + self._window[1] + _FOLLOWED_TAIL_SECONDS:
+        if self.label and signal_time > self._onset + self.window[1] + _FOLLOWED_TAIL_SECONDS:
             self.phase, self.label = "pause", None
         elif self.label and signal_time > self._onset + _FOLLOWED_CUE_SECONDS:
             self.phase = "imagery"
 
 
-class CueScheduler(Observer):
-    """The pipeline's `CueSource`. It schedules cues, which it tells `publish`, or else follows those of `markers`.
-
-    `learned` are the trials that the decoder has learned from, those of rest too.
-    """
+class CueScheduler(MarkerCues):
+    """It schedules cues, which it tells `publish`, or else follows those of the markers."""
 
     def __init__(
-        self, pipeline: Pipeline, log: SessionLog, markers: MarkerCues, publish: Callable[[str, float], None]
+        self,
+        pipeline: Pipeline,
+        log: SessionLog,
+        events: Mapping[str, str] | None,
+        publish: Callable[[str, float], None],
     ) -> None:
+        super().__init__(pipeline.start.classes, events)
         self.log = log
-        self.markers = markers
         self.run: Run | None = None
         self.n_runs = 0
-        self.learned: list[ScoredTrial] = []
+        self.learned: list[ScoredTrial] = []  # those of rest too
         self._pipeline = pipeline
         self._publish = publish
         self._now = pipeline.clock.now
-        self._window = pipeline.start.preparation.window
+        self.window = pipeline.start.preparation.window
         self._cues: list[Cue] = []
 
     @property
@@ -214,16 +206,16 @@ class CueScheduler(Observer):
         classes = _chosen_classes(settings, self.offered)
         if settings.get("follow"):
             self.log.sitting.plan["classes"] = classes
-            self._begin(FollowedRun(classes, self._window))
+            self._begin(FollowedRun(classes, self.window))
         else:
-            plan = Plan.read(settings, self.offered, self._window)
+            plan = Plan.read(settings, self.offered, self.window)
             self.log.sitting.plan = asdict(plan)
             if abs(offset := pipeline.reader.newest - self._now()) > _SAME_CLOCK_SECONDS:
                 raise InputError(
                     f"The signal's time stamps are {offset:+.0f} s off LSL's clock, so cues would miss their signal. "
                     "Stamp it with local_clock(), or replay it at its own speed."
                 )
-            self._begin(ScheduledRun(plan, self._window, self._now(), np.random.default_rng()))
+            self._begin(ScheduledRun(plan, self.window, self._now(), np.random.default_rng()))
         commands = pipeline.commands if pipeline.start.stored else classes
         # A stranger's centre so far is of a cap that was being fitted, and would take minutes to fade.
         if not decoder.n_learned and (decoder.start.subject_ is None or commands != pipeline.commands):
@@ -253,17 +245,18 @@ class CueScheduler(Observer):
     def drawn(self, showing: int, time: float) -> None:
         run, rest = self.run, self._pipeline.rest
         if isinstance(run, ScheduledRun) and run.drawn(showing, time, self._now()):
-            if rest and run.learns_rest:  # the window before the cue, which is the farthest from the last imagery
-                self._publish(rest, time - self._window[1])
-                self._cues.append(Cue(rest, time - self._window[1], self._window[1]))
+            # The window before the cue is the farthest from the last imagery.
+            if rest and run.plan.pause + run.plan.fixation >= self.window[1]:
+                self._publish(rest, time - self.window[1])
+                self._cues.append(Cue(rest, time - self.window[1], self.window[1]))
             self._publish(str(run.label), time)
 
     def connect(self) -> bool:
-        self.markers.connect()
+        super().connect()
         return True
 
     def take_cues(self, markers: Sequence[Marker]) -> list[Cue]:
-        for cue in self.markers.take_cues(markers):
+        for cue in super().take_cues(markers):
             self._follow(cue)
         state, reader = self._pipeline.state, self._pipeline.reader
         if state is State.LOST:
@@ -282,12 +275,10 @@ class CueScheduler(Observer):
             sitting.bad |= {name: sitting.bad.get(name, 0) + 1 for name in (newest.channels if newest else ())}
             self.log.add(Score(cue.label, answer, cue.choices), trial.time)
             if self.run:
-                self.run.outcomes.append(cue.label == answer)
+                self.run.right += cue.label == answer
+                self.run.scored += 1
         elif cue.choices:
             sitting.n_left_out += 1
-
-    def close(self) -> None:
-        self.markers.close()
 
     def _begin(self, run: Run) -> None:
         if self.n_runs:
@@ -297,12 +288,12 @@ class CueScheduler(Observer):
 
     def _follow(self, cue: Cue) -> None:
         if not self.n_runs:  # a replay does not wait for the button
-            self._begin(FollowedRun(self._pipeline.commands, self._window))
+            self._begin(FollowedRun(self._pipeline.commands, self.window))
         if isinstance(run := self.run, ScheduledRun):
             return
-        cue = cue._replace(duration=max(0, self._window[1]), is_supervised=False)
-        if isinstance(run, FollowedRun) and not run.halted and cue.label in (*run.classes, self._pipeline.rest):
-            cue = cue._replace(is_supervised=True, choices=run.classes if cue.label in run.classes else ())
-            if cue.choices:
-                run.follow(cue.label, cue.time)
-        self._cues.append(cue)
+        classes = run.classes if run and not run.halted else ()
+        is_asked = cue.label in classes
+        is_taught = is_asked or (bool(classes) and cue.label == self._pipeline.rest)
+        self._cues.append(Cue(cue.label, cue.time, max(0, self.window[1]), is_taught, classes if is_asked else ()))
+        if is_asked and isinstance(run, FollowedRun):
+            run.follow(cue.label, cue.time)

@@ -1,4 +1,4 @@
-"""Serving the page to this machine alone, and passing messages between it and its `Listener`."""
+"""Serving the page to this machine alone, and passing messages between the browser and the `Page`."""
 
 import asyncio
 import json
@@ -6,12 +6,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import WSMsgType, web
 from aiohttp.typedefs import Handler
 
 from bci_mtml.utils.errors import InputError
+
+if TYPE_CHECKING:
+    from bci_mtml.online.live.page import Page
 
 _ADDRESS = "127.0.0.1"
 _STATIC = Path(__file__).with_name("static")
@@ -50,19 +53,8 @@ class Tab:
             await socket.close()
 
 
-class Listener(Protocol):
-    def attach(self, tab: Tab) -> None: ...
-
-    def detach(self, tab: Tab) -> None: ...
-
-    def receive(self, tab: Tab, message: dict[str, Any]) -> None: ...
-
-    async def picture(self, name: str) -> bytes | None:
-        """The summary's maps.png or spectra.svg."""
-
-
 @asynccontextmanager
-async def serving(listener: Listener, port: int) -> AsyncIterator[str]:
+async def serving(page: "Page", port: int) -> AsyncIterator[str]:
     """Yields the page's address. Port 0 takes any free one."""
     files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _TYPES}
     hosts: set[str] = set()
@@ -75,21 +67,16 @@ async def serving(listener: Listener, port: int) -> AsyncIterator[str]:
             raise web.HTTPForbidden(text="Open the address that bci-mtml live printed.")
         return await handler(request)
 
-    async def file(request: web.Request) -> web.Response:
-        if not (path := files.get(request.match_info["name"] or "index.html")):
-            raise web.HTTPNotFound()
-        return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8", headers=_HEADERS)
-
-    async def picture(_: web.Request, name: str) -> web.Response:
-        if not (body := await listener.picture(name)):
-            raise web.HTTPNotFound()
-        return web.Response(body=body, content_type=_PICTURES[name], headers=_HEADERS)
+    async def content(request: web.Request) -> web.Response:
+        name = request.match_info["name"] or "index.html"
+        if path := files.get(name):
+            return web.Response(text=path.read_text("utf-8"), content_type=_TYPES[path.suffix], headers=_HEADERS)
+        if name in _PICTURES and (body := await page.picture(name)):
+            return web.Response(body=body, content_type=_PICTURES[name], headers=_HEADERS)
+        raise web.HTTPNotFound()
 
     app = web.Application(middlewares=[only_this_page])
-    app.router.add_get("/socket", partial(_talk, listener=listener))
-    for name in _PICTURES:
-        app.router.add_get(f"/{name}", partial(picture, name=name))
-    app.router.add_get("/{name:[^/]*}", file)
+    app.add_routes([web.get("/socket", partial(_talk, page=page)), web.get("/{name:[^/]*}", content)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_CLOSE_SECONDS)
     await runner.setup()
     try:
@@ -104,27 +91,25 @@ async def serving(listener: Listener, port: int) -> AsyncIterator[str]:
         await runner.cleanup()
 
 
-async def _talk(request: web.Request, listener: Listener) -> web.WebSocketResponse:
+async def _talk(request: web.Request, page: "Page") -> web.WebSocketResponse:
     socket = web.WebSocketResponse(
         heartbeat=_HEARTBEAT_SECONDS, timeout=_CLOSE_SECONDS, compress=False, max_msg_size=_LONGEST_MESSAGE
     )
     await socket.prepare(request)
     tab = Tab()
     writer = asyncio.create_task(tab.write_to(socket))
-    listener.attach(tab)
+    page.attach(tab)
     try:
         async for message in socket:
-            if message.type is WSMsgType.TEXT and (content := _parsed(message.data)):
-                listener.receive(tab, content)
+            if message.type is WSMsgType.TEXT and isinstance(content := _parsed(message.data), dict):
+                page.receive(tab, content)
     finally:
-        listener.detach(tab)
+        page.detach(tab)
         writer.cancel()
     return socket
 
 
-def _parsed(text: str) -> dict[str, Any] | None:
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return content if isinstance(content, dict) else None
+def _parsed(text: str) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None

@@ -13,20 +13,20 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
+import msgspec
+
 from bci_mtml.online.decision import Decision
 from bci_mtml.online.decoder import OnlineDecoder
-from bci_mtml.online.live.summary import Score, Target
 from bci_mtml.online.logs import JsonLines
-from bci_mtml.online.recorder import Recorder, write_json
-from bci_mtml.utils.background import in_background
+from bci_mtml.online.recorder import Recorder, remove_unfinished, save_in_background, write_json
 from bci_mtml.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -36,25 +36,37 @@ _SCORES, _TARGETS, _DECISIONS = "scores.jsonl", "targets.jsonl", "decisions.json
 FORMAT_VERSION = 1  # of the scores, the targets and the sitting
 _SAVE_SECONDS = 2.0
 _SOON_SECONDS = 30 * 60
+_DAMAGED = (ValueError, KeyError, TypeError, OverflowError, msgspec.ValidationError)
 Entry = TypeVar("Entry")
 
 
 @dataclass
+class Score:
+    cue: str
+    answer: str  # the most probable of the run's `classes`, before the trial was learned from
+    classes: tuple[str, ...]
+
+
+@dataclass
+class Target:
+    """A ring of free control, which the command `label` leads to. `seconds` is how long it was tried."""
+
+    label: str
+    hit: bool
+    seconds: float
+
+
+@dataclass
 class Sitting:
-    """What the page knows of the day, besides its scores and targets.
+    """What the page knows of the day, besides its scores and targets."""
 
-    `plan` is the form of the latest run, and `rest` the decoder's `rest_state`. `n_pauses` counts the trials of rest
-    that were learned from, and `n_left_out` those that could not be scored. `bad` counts, for each channel, the
-    scored trials in which it was bad.
-    """
-
-    day: int = 0
+    day: int
     amplifier: dict[str, Any] = field(default_factory=dict)
-    plan: dict[str, Any] = field(default_factory=dict)
-    rest: dict[str, Any] = field(default_factory=dict)
-    n_pauses: int = 0
-    n_left_out: int = 0
-    bad: dict[str, int] = field(default_factory=dict)
+    plan: dict[str, Any] = field(default_factory=dict)  # the form of the latest run
+    rest: dict[str, Any] = field(default_factory=dict)  # the decoder's `rest_state`
+    n_pauses: int = 0  # the trials of rest that were learned from
+    n_left_out: int = 0  # the trials that could not be scored
+    bad: dict[str, int] = field(default_factory=dict)  # for each channel, the scored trials in which it was bad
 
 
 class SessionLog(JsonLines):
@@ -66,10 +78,9 @@ class SessionLog(JsonLines):
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         folder = recorder.folder
-        for unfinished in [*folder.glob(f".{_SITTING}.*.part"), *folder.glob(f".{POSITIONS}.*.part")]:
-            unfinished.unlink()  # left by a kill
-        self.scores = _by_day(folder / _SCORES, _score)
-        self.targets = _by_day(folder / _TARGETS, _target)
+        remove_unfinished(folder, f".{_SITTING}", f".{POSITIONS}")
+        self.scores = _by_day(folder / _SCORES, Score)
+        self.targets = _by_day(folder / _TARGETS, Target)
         self.sitting = _earlier_today(folder / _SITTING, recorder.session - 1) or Sitting(recorder.session)
         self.is_resumed = self.sitting.day != recorder.session
         if self.is_resumed:
@@ -95,8 +106,7 @@ class SessionLog(JsonLines):
         earlier = self._saving
         if self._decoder and abs(decision.time - self._saved_at) >= _SAVE_SECONDS and (not earlier or earlier.done()):
             self._saved_at = decision.time
-            content = self._content(self._decoder)
-            self._saving = in_background(lambda: self._save(content, has_failed=bool(earlier and earlier.exception())))
+            self._saving = save_in_background(self._next_save(self._decoder), earlier, "The sitting's settings are")
 
     def add(self, entry: Score | Target, when: float) -> None:
         days: dict[int, list[Any]] = self.scores if isinstance(entry, Score) else self.targets
@@ -108,26 +118,20 @@ class SessionLog(JsonLines):
     def end_sitting(self) -> None:
         """The next start asks for the amplifier again."""
         self.close()
+        self.sitting.amplifier = {}
         if self._decoder:
             with suppress(InputError, OSError):
-                write_json(self.recorder.folder / _SITTING, self._content(self._decoder) | {"amplifier": {}})
+                self._next_save(self._decoder)()
 
     def close(self) -> None:
         if self._saving:
             self._saving.exception()  # waits
         self._files.close()
 
-    def _content(self, decoder: OnlineDecoder) -> dict[str, Any]:
+    def _next_save(self, decoder: OnlineDecoder) -> partial[None]:
         self.sitting.rest = decoder.rest_state()
-        return {"format": FORMAT_VERSION, "saved": time.time()} | asdict(self.sitting)
-
-    def _save(self, content: dict[str, Any], has_failed: bool) -> None:
-        try:
-            write_json(self.recorder.folder / _SITTING, content)
-        except (InputError, OSError) as error:
-            if not has_failed:
-                logger.warning("The sitting's settings are not saved (%s). It is tried again.", error)
-            raise
+        content = {"format": FORMAT_VERSION, "saved": time.time()} | asdict(self.sitting)
+        return partial(write_json, self.recorder.folder / _SITTING, content)
 
 
 def _lines(path: Path) -> TextIO:
@@ -138,33 +142,25 @@ def _lines(path: Path) -> TextIO:
     return path.open("a", buffering=1, encoding="utf-8")
 
 
-def _score(line: Any) -> Score:
-    return Score(str(line["cue"]), str(line["answer"]), tuple(map(str, line["classes"])))
-
-
-def _target(line: Any) -> Target:
-    return Target(str(line["label"]), bool(line["hit"]), float(line["seconds"]))
-
-
-def _by_day(path: Path, read: Callable[[Any], Entry]) -> defaultdict[int, list[Entry]]:
+def _by_day(path: Path, kind: type[Entry]) -> defaultdict[int, list[Entry]]:
     days = defaultdict(list)
     for text in path.read_bytes().splitlines() if path.is_file() else ():
-        with suppress(ValueError, KeyError, TypeError):
+        with suppress(*_DAMAGED):
             if (line := json.loads(text))["format"] == FORMAT_VERSION:
-                days[int(line["day"])].append(read(line))
+                days[int(line["day"])].append(msgspec.convert(line, kind))
     return days
 
 
 def _earlier_today(path: Path, last_day: int) -> Sitting | None:
     if not path.is_file():
         return None
-    with suppress(ValueError, KeyError, TypeError, OverflowError, OSError):
-        content, usual = json.loads(path.read_bytes()), asdict(Sitting())
-        if content["format"] == FORMAT_VERSION and all(type(content[key]) is type(usual[key]) for key in usual):
-            if content["day"] != last_day:
+    with suppress(*_DAMAGED, OSError):
+        content = json.loads(path.read_bytes())
+        if content["format"] == FORMAT_VERSION:
+            if (sitting := msgspec.convert(content, Sitting)).day != last_day:
                 return None
             if abs(time.time() - content["saved"]) < _SOON_SECONDS:
-                return Sitting(**{key: content[key] for key in usual})
+                return sitting
             # After a longer break the cap has been moved, and the level of rest no longer holds.
             return Sitting(last_day) if date.fromtimestamp(content["saved"]) == date.today() else None
     logger.warning("%s is damaged, or from a later release. A new day begins.", path)

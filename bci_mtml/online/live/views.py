@@ -1,5 +1,6 @@
 """The parts of the page's state, as JSON. Their words are for the participant."""
 
+import math
 import re
 from collections import deque
 from collections.abc import Sequence
@@ -10,14 +11,13 @@ import numpy as np
 
 from bci_mtml.datasets.channels import channel_key, electrodes, is_eeg
 from bci_mtml.datasets.electrodes import coverage_warning
+from bci_mtml.datasets.names import counted
 from bci_mtml.datasets.preparation import CausalFilter, Preparation
 from bci_mtml.online.decision import Decision, Fault
-from bci_mtml.online.live.scheduler import LIMITS, LOST, CueScheduler, Plan, Run
+from bci_mtml.online.live.scheduler import LIMITS, LOST, CueScheduler, Plan
 from bci_mtml.online.live.session_log import SessionLog
-from bci_mtml.online.live.summary import progress, summarise
 from bci_mtml.online.pipeline import Pipeline, State
 from bci_mtml.report.patterns import electrode_places
-from bci_mtml.report.wording import count
 from bci_mtml.utils.types import Array
 
 _BAND, _DRAWN_RATE = (1.0, 40.0), 125  # Hz
@@ -26,7 +26,6 @@ _MOST_CHUNKS = 200
 _TEN_TEN = re.compile(r"(Fp|O)[12z]|(AF|PO)[3478z]|(F|FC|C|CP|P)[1-6z]|(F|FT|T|TP|P)[78]|TP(9|10)")
 
 _DEMO_TRIALS = 5
-_MOST_BAD_SHARE = 0.2  # of the day's trials, for a channel to be on the maps
 _LOST_ADVICE = (
     "Check that the amplifier is on and in range, and that its program runs. This page goes on once it is back."
 )
@@ -70,37 +69,25 @@ class Traces:
         return self._filter(samples)[:, first :: self._every].round(1).tolist()
 
 
-def where(log: SessionLog, is_kept: bool) -> str:
-    if not is_kept:
-        return "Nothing is kept: give --out for that."
-    return f"Recording day {log.sitting.day} in {log.recorder.folder}" if log.recorder.n_runs else ""
-
-
-def resumed(log: SessionLog) -> str:
-    trials = count(len(log.scores[log.sitting.day]), "trial")
-    return f"Going on with day {log.sitting.day}, after {trials}. Your results are kept."
-
-
 def signal(pipeline: Pipeline) -> dict[str, Any]:
-    problem, advice = pipeline.reader and pipeline.reader.connection.problem, ""
+    reader, newest, advice = pipeline.reader, pipeline.decision, ""
+    problem = reader and reader.connection.problem
     if pipeline.state is State.SEARCHING:
-        words, advice = "Looking for the amplifier" if pipeline.reader else "No amplifier yet", str(problem or "")
+        words, advice = "Looking for the amplifier" if reader else "No amplifier yet", str(problem or "")
     elif pipeline.state is State.FITTING:
         words = "Preparing the model"
     elif pipeline.state is State.LOST:
         words = f"No decisions: {Fault('lost')}"
-        advice = f"{problem or LOST} {'' if pipeline.reader and pipeline.reader.has_ended else _LOST_ADVICE}"
-    elif not pipeline.decision:
+        advice = f"{problem or LOST} {'' if reader and reader.has_ended else _LOST_ADVICE}"
+    elif not newest:
         words = "Waiting for signal"
-    elif pipeline.decision.fault:
-        words = f"No decisions: {pipeline.decision.fault}"
-    elif troubles := pipeline.decision.troubles:
-        words = (
-            ", ".join(map(" is ".join, troubles.items())) if len(troubles) < 3 else f"{len(troubles)} bad electrodes"
-        )
+    elif newest.fault:
+        words = f"No decisions: {newest.fault}"
+    elif len(newest.troubles) > 2:
+        words = f"{len(newest.troubles)} bad electrodes"
     else:
-        return {"words": "Good signal", "good": True, "advice": ""}
-    return {"words": words, "good": False, "advice": advice}
+        words = ", ".join(map(" is ".join, newest.troubles.items()))
+    return {"words": words or "Good signal", "warning": words, "advice": advice}
 
 
 def decision(newest: Decision, pipeline: Pipeline) -> dict[str, Any]:
@@ -127,26 +114,21 @@ def check(pipeline: Pipeline, traces: Traces | None) -> dict[str, Any]:
     }
 
 
-def form(pipeline: Pipeline, scheduler: CueScheduler, markers: str | None) -> dict[str, Any]:
-    plan = asdict(Plan.usual(pipeline.start.preparation.window))
-    plan |= ({"trials": _DEMO_TRIALS} if pipeline.simulated else {}) | scheduler.log.sitting.plan
-    return {
+def cued(pipeline: Pipeline, scheduler: CueScheduler, markers: str | None) -> dict[str, Any]:
+    """The usual plan is long enough for the model's window, during the imagery and at rest before the cue."""
+    end = math.ceil(10 * scheduler.window[1]) / 10
+    imagery, pause = max(Plan.imagery, round(end - Plan.cue, 1)), max(Plan.pause, round(end - Plan.fixation, 1))
+    usual = Plan((), _DEMO_TRIALS if pipeline.simulated else Plan.trials, imagery=imagery, pause=pause)
+    plan = asdict(usual) | scheduler.log.sitting.plan
+    form = {
         "numbers": {key: [plan[key], low, high] for key, (_, low, high) in LIMITS.items()},
         "offered": scheduler.offered,
         "chosen": plan["classes"] or pipeline.commands,
-        "markers": markers,
+        "markers": markers if scheduler.is_found else None,
         "ready": scheduler.is_ready,
     }
-
-
-def run(pipeline: Pipeline, current: Run | None) -> dict[str, Any] | None:
-    if not current:
-        return None
-    return {name: getattr(current, name) for name in ("classes", "phase", "label", "done", "total", "showing")} | {
-        "halted": current.halted or (LOST if pipeline.state is State.LOST else None),
-        "right": sum(current.outcomes),
-        "scored": len(current.outcomes),
-    }
+    run, lost = scheduler.run, LOST if pipeline.state is State.LOST else None
+    return {"form": form, "run": run and asdict(run) | {"halted": run.halted or lost}}
 
 
 def rest(pipeline: Pipeline, log: SessionLog) -> dict[str, Any]:
@@ -154,31 +136,9 @@ def rest(pipeline: Pipeline, log: SessionLog) -> dict[str, Any]:
     rested = decoder.rested_seconds if decoder else 0
     if not (decoder and decoder.rest):
         return {"words": "Sit still first, or the ball will move while you rest.", "good": False}
-    sources = [f"{rested:g} s of sitting still"] * bool(rested) + [count(n_pauses, "pause")] * bool(n_pauses)
+    sources = [f"{rested:g} s of sitting still"] * bool(rested) + [counted(n_pauses, "pause")] * bool(n_pauses)
     if not sources:
         first = "Sit still first" if pipeline.start.continues else "Do a cued run first, and then sit still"
         return {"words": f"{first}, so that your rest is known.", "good": False}
     more = "" if rested else " If the ball moves while you rest, sit still."
     return {"words": f"Your rest was learned from {' and '.join(sources)} today.{more}", "good": True}
-
-
-def summary(pipeline: Pipeline, scheduler: CueScheduler) -> dict[str, Any]:
-    """Of the classes of the day's latest trial. `maps` changes when the pictures do, and is empty if there are none."""
-    log, notes = scheduler.log, []
-    sitting, scores = log.sitting, log.scores[log.sitting.day]
-    figures = summarise(scores, classes := scores[-1].classes if scores else pipeline.commands)
-    if pipeline.simulated:
-        notes.append("This is simulated, and says nothing about real EEG.")
-    if sitting.n_left_out:
-        notes.append(f"Left out for a bad signal: {count(sitting.n_left_out, 'trial')}.")
-    if figures["others"]:
-        notes.append(f"Counted apart: {count(figures['others'], 'trial')} with another choice of movements.")
-    has_maps = pipeline.decoder and set(classes) <= {score.cue for score in scores} & set(pipeline.commands)
-    return figures | {
-        "notes": " ".join(notes),
-        "today": sitting.day,
-        "days": progress(log.scores, log.targets),
-        "maps": f"{sitting.day}-{len(scores)}-{sitting.n_pauses}" if has_maps else "",
-        "baseline": [pipeline.rest] if sitting.n_pauses and pipeline.rest else classes,
-        "bad": [name for name, n_trials in sitting.bad.items() if n_trials > _MOST_BAD_SHARE * len(scores)],
-    }

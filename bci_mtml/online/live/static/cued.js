@@ -1,8 +1,6 @@
 // The cued run: its form, the cues and the feedback bar.
 
-import { LEFT, RIGHT, directions, title } from "./classes.js";
-import { $, $$, count, html, onChange, write } from "./dom.js";
-import { lslTime, send } from "./link.js";
+import { $, $$, LEFT, RIGHT, count, directions, html, lslTime, onChange, send, title, write } from "./common.js";
 
 const form = $("plan");
 let run = null, stamped = null, bars = [];
@@ -47,29 +45,24 @@ const buildBars = onChange((classes) => {
 export function render(state) {
   run = state.run;
   form.hidden = Boolean(run);
-  $("run").hidden = !run;
   if (run) return renderRun(state);
   stamped = null;
   fillNumbers(state.form.numbers);
   fillClasses(state.form.offered, state.form.chosen);
-  $("cue-source").hidden = !state.form.markers;
-  write($("markers-name"), `From the stream ${state.form.markers}`);
   $("start").disabled = !state.form.ready;
   showLength();
 }
 
 function renderRun(state) {
   const way = directions(state.classes).get(run.label);
-  const idle = run.total ? (run.done ? "Rest" : "Get ready") : run.done ? "Rest" : "Waiting for a cue";
+  const idle = run.done ? "Rest" : run.total ? "Get ready" : "Waiting for a cue";
   buildBars(run.classes);
   $("run").dataset.phase = run.halted ? "halted" : run.phase;
   $("arrow").style.display = way ? "" : "none";
   if (way) $("arrow").setAttribute("transform", `rotate(${(Math.atan2(way[1], way[0]) * 180) / Math.PI})`);
   write($("instruction"), run.halted ? "Paused" : run.label ? title(run.label) : run.phase === "pause" ? idle : "");
-  write($("reason"), run.halted ?? "");
   write($("progress"), run.total ? `Trial ${Math.min(run.done + 1, run.total)} of ${run.total}` : count(run.done, "cue"));
   write($("outcome"), run.scored ? `${run.right} of ${run.scored} right` : "");
-  write($("run-warning"), state.signal.good ? "" : state.signal.words);
   write($("hold").firstChild, run.halted ? "Resume" : "Pause");
   const showing = run.total && run.phase === "cue" ? run.showing : null;
   if (showing !== null && showing !== stamped) {
@@ -92,19 +85,6 @@ export function onDecision(decision) {
   $("feedback").dataset.time = decision.time;
 }
 
-const hold = () => send(run.halted ? "resume" : "pause");
-
-export function onKey(event) {
-  const isOnButton = event.key === " " && event.target.matches("#run button");
-  const action = run && !isOnButton && { " ": hold, s: () => send("stop") }[event.key.toLowerCase()];
-  if (action && event.type === "keydown" && !event.repeat) action();
-  return Boolean(action);
-}
-
 form.oninput = showLength;
-form.onsubmit = (event) => {
-  event.preventDefault();
-  send("start", settings());
-};
-$("hold").onclick = hold;
-$("stop").onclick = () => send("stop");
+form.onsubmit = () => send("start", settings());
+$("hold").onclick = () => send(run.halted ? "resume" : "pause");

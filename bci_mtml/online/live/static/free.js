@@ -1,9 +1,7 @@
 // Free control: a ball that moves only while the decoder gives a command, and rounds of rings to steer it into.
 // It all goes by the decisions' time, so a bad signal or a hidden tab costs the person no seconds.
 
-import { DOWN, LEFT, RIGHT, UP, directions, title } from "./classes.js";
-import { $, count, html, onChange, svg, write } from "./dom.js";
-import { send } from "./link.js";
+import { $, DOWN, LEFT, RIGHT, UP, count, directions, fill, html, onChange, send, svg, title, write } from "./common.js";
 
 const REACH = [310, 170], MARGIN = 48, SPEED = 70; // in the arena's units, and those a second
 const DISTANCE = 170, CATCH = 30; // so each ring takes 2 s of its command, and times can be compared
@@ -13,16 +11,13 @@ const ARROWS = new Map([[LEFT, "←"], [RIGHT, "→"], [UP, "↑"], [DOWN, "↓"
 let state, ways = new Map(), bars = new Map(), reach = REACH, ball = [0, 0], round = null;
 let decidedAt = -Infinity, heldKey = null;
 
-function place(id, [x, y]) {
-  $(id).setAttribute("cx", x);
-  $(id).setAttribute("cy", y);
-}
+const place = (id, [cx, cy]) => fill($(id), { cx, cy });
 
 const buildArena = onChange((classes) => {
   ways = directions(classes);
   reach = REACH.map((far, axis) => ([...ways.values()].some((way) => way[axis]) ? far : 0));
   const [x, y] = reach.map((far) => far + MARGIN);
-  for (const [name, value] of Object.entries({ x: -x, y: -y, width: 2 * x, height: 2 * y })) $("floor").setAttribute(name, value);
+  fill($("floor"), { x: -x, y: -y, width: 2 * x, height: 2 * y });
   $("compass").replaceChildren(...[...ways].map(([name, [right, down]]) =>
     svg("text", { x: right * (x + 14), y: down * (y + 18), "text-anchor": ["end", "middle", "start"][right + 1] }, title(name))));
   bars = new Map(classes.map((name) => [name, html("div", { class: "bar", "data-class": name })]));
@@ -34,9 +29,7 @@ const buildArena = onChange((classes) => {
 export function render(newest) {
   state = newest;
   buildArena(state.classes);
-  write($("rest-note"), state.rest.words);
   $("rest-note").classList.toggle("good", state.rest.good);
-  write($("sit").firstChild, `Sit still for ${state.rest.seconds} s`);
   $("sit").disabled = $("play").disabled = !state.classes.length;
 }
 
@@ -114,18 +107,13 @@ function hold(key) {
   heldKey = key;
 }
 
-export function onKey(event) {
-  if (state.demo && event.key in KEYS) {
-    if (event.type === "keydown") hold(event.key);
-    else if (event.key === heldKey) hold(null);
-    return true;
-  }
-  const isOnButton = event.key === " " && event.target.matches("#free button");
-  const button = !isOnButton && { " ": $("play"), r: $("sit") }[event.key.toLowerCase()];
-  if (button && event.type === "keydown" && !event.repeat) button.click();
-  return Boolean(button);
+/** The demo's person imagines whichever arrow is held. */
+export function steer(event) {
+  if (!(event.key in KEYS)) return;
+  event.preventDefault();
+  if (event.type === "keydown") hold(event.key);
+  else if (event.key === heldKey) hold(null);
 }
 
 $("play").onclick = () => (round ? endRound("") : startRound());
-$("sit").onclick = () => send("still");
 addEventListener("blur", () => hold(null));

@@ -1,7 +1,6 @@
 // The summary: the verdict and the person's days, with the statistics one click away.
 
-import { title } from "./classes.js";
-import { $, count, html, onChange, percent, svg, write } from "./dom.js";
+import { $, count, html, onChange, percent, svg, title, write } from "./common.js";
 
 const PLOT = { left: 72, right: 660, top: 40, bottom: 310 };
 let pictures = "";
@@ -61,7 +60,6 @@ function drawDays({ days, today }) {
     return rows.map((cells, index) =>
       html("tr", {}, html("th", { scope: "row" }, index ? "" : name), ...cells.map((cell) => html("td", {}, cell))));
   }));
-  $("days-card").hidden = !days.length;
   const last = days.at(-1);
   write($("rings"), last?.day === today && last.rings ? `In free control you reached ${ringWords(last)}.` : "");
 }
@@ -76,11 +74,7 @@ function showPictures() {
 }
 
 const draw = onChange((summary) => {
-  write($("headline"), summary.headline);
-  write($("advice"), summary.advice);
-  write($("small-print"), summary.notes);
   drawDays(summary);
-  $("statistics").hidden = !summary.accuracy.length;
   if (!summary.accuracy.length) return;
   drawCurve(summary);
   drawConfusion(summary);
