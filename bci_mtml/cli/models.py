@@ -61,7 +61,6 @@ class ModelArgument:
         self.stored = None if is_public(args.model) else _from_file(args.model, args)
         self._args = args
         self._labels: set[str] = set()
-        self._is_one_person = False
         self._by_channels: dict[tuple[str, ...] | None, MultitaskDecoder] = {}
 
     def read(self, by_cap: bool = False) -> list[Trials]:
@@ -70,7 +69,6 @@ class ModelArgument:
             _records_for(self.stored, self._args, by_cap) if self.stored else records_from(self._args, by_cap=by_cap)
         )
         self._labels = {label for trials in records for label in trials.y.tolist()}
-        self._is_one_person = len({name for trials in records for name in trials.subject.tolist()}) == 1
         return records
 
     def decoder_for(self, trials: Trials) -> "MultitaskDecoder":
@@ -78,8 +76,6 @@ class ModelArgument:
 
         The public cohort is without the person, if they are one of its own.
         """
-        if self._is_one_person and not self.stored:  # nobody else needs the whole cohort
-            return _public(self._args, trials, self._labels, leaving_out=trials)
         if trials.ch_names not in self._by_channels:
             decoder = _on_channels_of(trials, self.stored) if self.stored else _public(self._args, trials, self._labels)
             self._by_channels[trials.ch_names] = decoder
@@ -105,9 +101,7 @@ def _from_file(name: str, args: argparse.Namespace) -> "MultitaskDecoder":
     return load(name)
 
 
-def _public(
-    args: argparse.Namespace, trials: Trials | None, labels: Container[str] = (), leaving_out: Trials | None = None
-) -> "MultitaskDecoder":
+def _public(args: argparse.Namespace, trials: Trials | None, labels: Container[str] = ()) -> "MultitaskDecoder":
     """`labels` are those of the whole study, since all its people have to be given the same classes."""
     from bci_mtml.datasets.physionet import CLASSES, DEFAULT_SUBJECTS
     from bci_mtml.decoder.cohort import DEFAULT_CLASSES
@@ -130,7 +124,7 @@ def _public(
         window = args.window or usual.lengthened(usual.window[0] + seconds).window
         preparation = trials.preparation or Preparation(trials.passband or preparation.band, window)
     subjects = range(1, args.public_subjects + 1) if args.public_subjects else DEFAULT_SUBJECTS
-    decoder = public_cohort(names, classes, subjects, preparation=preparation, leaving_out=leaving_out)
+    decoder = public_cohort(names, classes, subjects, preparation=preparation)
     logger.info(
         "Fitted the public cohort for %s on %d channels.", ", ".join(decoder.classes_), len(decoder.ch_names_ or ())
     )

@@ -11,7 +11,7 @@ from bci_mtml.datasets.inputs import is_near
 from bci_mtml.datasets.physionet import DEFAULT_SUBJECTS, PhysioNet
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.trials import Trials
-from bci_mtml.decoder.class_means import ClassMeans, run_alignments
+from bci_mtml.decoder.class_means import run_alignments
 from bci_mtml.decoder.covariances import COVARIANCE, covariances_of, mixed
 from bci_mtml.decoder.fitting import fit_cohort
 from bci_mtml.decoder.membership import Members
@@ -99,21 +99,6 @@ class Cohort:
         without: Sequence[str] = (),
     ) -> Model:
         """The decoder's shared part for these channels. `without` are left out."""
-        means, setup, known = self.unfitted(ch_names, classes, preparation, parameters, without)
-        mixing = known.mixing - setup.acquisition.average_reference * known.mixing.mean(axis=0)
-        n_views = setup.features.n_broad_views + len(setup.features.bands)
-        on_cap = {name: person.on(mixing, n_views) for name, person in means.items()}
-        return replace(fit_cohort(on_cap, setup).shared_part(), members=known)
-
-    def unfitted(
-        self,
-        ch_names: Channels | None,
-        classes: Sequence[str],
-        preparation: Preparation | None,
-        parameters: dict[str, Any],
-        without: Sequence[str] = (),
-    ) -> tuple[dict[str, ClassMeans], Setup, Members]:
-        """What `fitted` starts from, which is enough to recognise a member. The means are on the cohort's own cap."""
         self._check(ch_names)
         classes = sorted(set(map(str, classes)))
         source, summary = self._summary(classes, preparation, parameters["features"], parameters["bands"])
@@ -142,7 +127,10 @@ class Cohort:
         )
         signatures = {name: summary.signatures[name] for name in members}
         known = Members(title=source.title, signatures=signatures, mixing=cap.mixing, sfreq=acquisition.sfreq)
-        return members, setup, known
+        mixing = cap.mixing - cap.average_reference * cap.mixing.mean(axis=0)
+        n_views = setup.features.n_broad_views + len(setup.features.bands)
+        on_cap = {name: person.on(mixing, n_views) for name, person in members.items()}
+        return replace(fit_cohort(on_cap, setup).shared_part(), members=known)
 
     def _summary(
         self, classes: Sequence[str], preparation: Preparation | None, features: str, bands: Any

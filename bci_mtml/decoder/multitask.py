@@ -31,12 +31,10 @@ from bci_mtml.decoder.model_file import is_public, read_model, write_model
 from bci_mtml.decoder.patterns import Patterns, patterns_of
 from bci_mtml.decoder.recentring import SHRINKAGE
 from bci_mtml.decoder.session import DecoderSession
+from bci_mtml.decoder.start import CohortStart, as_cohort, matched_model, start_for
 from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import BOOLEAN, LISTED, POSITIVE, SHARE, check_parameters, group_name, one_of, whole_from
-
-if TYPE_CHECKING:  # the data sets are slow to import, and a blank decoder needs none
-    from bci_mtml.decoder.start import CohortStart
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +82,7 @@ class MultitaskDecoder(CohortEstimator):
     """
 
     __metadata_request__transform = {"subjects": True}
-    _start: "CohortStart | None" = None
+    _start: CohortStart | None = None
     _allowed = {
         **CohortEstimator._allowed,
         "features": one_of(FEATURES),
@@ -124,17 +122,12 @@ class MultitaskDecoder(CohortEstimator):
         self.alpha = alpha
         self.shrinkage = shrinkage
 
-    def fit_cohort(self, *, leaving_out: Trials | None = None) -> Self:
-        """Fit the cohort alone, for `ch_names` and `classes`. That gives a decoder for an unknown person.
-
-        `leaving_out` takes one person's `Trials`, and does as the method of that name, without a second fit.
-        """
-        from bci_mtml.decoder.start import CohortStart, as_cohort
-
+    def fit_cohort(self) -> Self:
+        """Fit the cohort alone, for `ch_names` and `classes`. That gives a decoder for an unknown person."""
         check_parameters(self)
         if (cohort := as_cohort(self.cohort)) is None:
             raise InputError("This needs `cohort='public'` or a `Cohort`. A model file is fitted already: load it.")
-        classes = sorted(map(str, ("left_hand", "right_hand") if self.classes is None else self.classes))
+        classes = sorted(map(str, DEFAULT_CLASSES if self.classes is None else self.classes))
         self._start = CohortStart(
             cohort=cohort,
             ch_names=self.ch_names,
@@ -144,8 +137,6 @@ class MultitaskDecoder(CohortEstimator):
             sfreq=self.sfreq,
             parameters=self._settings(),
         )
-        if leaving_out is not None:
-            self._start = self._start.for_person(leaving_out)
         self._adopt(self._at_stated_rate(self._start.model()))
         return self
 
@@ -291,8 +282,6 @@ class MultitaskDecoder(CohortEstimator):
         return replace(model, acquisition=replace(model.acquisition, array_rate=ArrayRate(self.sfreq, None)))
 
     def _starting_model(self, trials: Trials) -> Model:
-        from bci_mtml.decoder.start import as_cohort, matched_model, start_for
-
         given = getattr(self.cohort, "estimator", self.cohort)  # scikit-learn's FrozenEstimator
         if isinstance(given, MultitaskDecoder) and not hasattr(given, "_model") and given.cohort is not None:
             given = given.cohort  # a search clones the values in its grid
@@ -322,7 +311,7 @@ class MultitaskDecoder(CohortEstimator):
             for trials in people.values():
                 members.warn_if_among(trials)
         elif found := members.among(people.values()):
-            self._start = self._start.leaving_out(found)
+            self._start = replace(self._start, without=(*self._start.without, *found))
             kept = {name: getattr(self._model, name) for name in ("acquisition", "subjects", "default_subject")}
             self._adopt(replace(self._start.model(), **kept))
 
@@ -381,7 +370,7 @@ def decoder_of(model: Model) -> MultitaskDecoder:
 def load(path: str | os.PathLike[str]) -> MultitaskDecoder:
     """Open a model that `save` or the command wrote. "public" is the public cohort, unless a file has that name."""
     if is_public(path):
-        return MultitaskDecoder(cohort="public", classes=["left_hand", "right_hand"]).fit_cohort()
+        return MultitaskDecoder(cohort="public", classes=list(DEFAULT_CLASSES)).fit_cohort()
     model = read_model(Path(path))
     try:
         return decoder_of(model)
@@ -396,7 +385,6 @@ def public_cohort(
     *,
     preparation: Preparation | None = None,
     sfreq: float | None = None,
-    leaving_out: Trials | None = None,
 ) -> MultitaskDecoder:
     """A decoder that needs no calibration. Its usual cohort is part of the package.
 
@@ -416,8 +404,6 @@ def public_cohort(
         The band, window and filter of your trials.
     sfreq : float, optional
         The sampling rate of the arrays that it will be given. `mne.Epochs` bring their own.
-    leaving_out : Trials, optional
-        One person's. If they are recognised as one of the cohort's people, it is fitted without them.
     """
     if ch_names is not None:
         check_channel_list(ch_names)
@@ -427,4 +413,4 @@ def public_cohort(
         classes=np.unique(list(map(str, classes))).tolist(),
         sfreq=sfreq,
     )
-    return decoder.fit_cohort(leaving_out=leaving_out)
+    return decoder.fit_cohort()

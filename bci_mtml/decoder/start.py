@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from bci_mtml.datasets.acquisition import Acquisition
 from bci_mtml.datasets.channels import channel_key, present_channels
 from bci_mtml.datasets.electrodes import Channels
 from bci_mtml.datasets.inputs import holds
@@ -40,19 +39,13 @@ class CohortStart:
 
     def model(self) -> Model:
         model = self.cohort.fitted(self.ch_names, self.class_names, self.preparation, self.parameters, self.without)
-        return replace(model, acquisition=self._of_user(model.acquisition)).with_classes(self.class_names, self.classes)
-
-    def for_person(self, trials: Trials) -> Self:
-        """Without the member whose trials these are, if any. Nothing is fitted to find out."""
-        _, setup, members = self.cohort.unfitted(
-            self.ch_names, self.class_names, self.preparation, self.parameters, self.without
-        )
-        return self.leaving_out(members.among([self._of_user(setup.acquisition).read(trials)]))
-
-    def _of_user(self, acquisition: Acquisition) -> Acquisition:
         names = None if self.ch_names is None else tuple(map(str, self.ch_names))
-        array_channels = None if names == acquisition.ch_names else names
-        return replace(acquisition, sfreq=self.sfreq or acquisition.sfreq, array_channels=array_channels)
+        acquisition = replace(
+            model.acquisition,
+            sfreq=self.sfreq or model.acquisition.sfreq,
+            array_channels=None if names == model.acquisition.ch_names else names,
+        )
+        return replace(model, acquisition=acquisition).with_classes(self.class_names, self.classes)
 
     def trials(self) -> Trials:
         trials = self.cohort.trials(self.ch_names, self.class_names, self.preparation)
@@ -62,9 +55,6 @@ class CohortStart:
     def on_channels(self, names: Sequence[str] | None) -> Self:
         places = self.ch_names if isinstance(self.ch_names, Mapping) else {}
         return replace(self, ch_names=None if names is None else {name: places.get(name) for name in names})
-
-    def leaving_out(self, members: Sequence[str]) -> Self:
-        return replace(self, without=(*self.without, *members))
 
 
 def as_cohort(value: object) -> Cohort | None:
