@@ -24,6 +24,10 @@ DATA_HELP = (
 )
 CHANNEL_NAMES_HELP = "a name for each EEG channel of the files, in order; none for an unused input"
 MONTAGE_HELP = "the electrodes' positions: one of MNE's standard montages, such as biosemi64, or a file that MNE reads"
+_REQUESTED = (  # the options that are keywords of `load_trials`
+    *("subjects", "sessions", "classes", "channels", "channel_names", "montage", "resample", "events"),
+    *("class_column", "eeg_stream", "sfreq", "accept_terms", "drop_artefacts"),
+)
 
 logger = logging.getLogger(__name__)
 
@@ -95,20 +99,10 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--subjects", type=names, metavar="1,2", help="subjects to use (default: all)")
     add("--sessions", type=names, metavar="A,B", help="sessions to use (default: all)")
     add("--classes", type=names, metavar="A,B", help="classes to use (default: all but MOABB's rest)")
-    add(
-        "--channels",
-        type=names,
-        metavar="C3,C4",
-        help="channels to use (default: the EEG that all files have)",
-    )
+    add("--channels", type=names, metavar="C3,C4", help="channels to use (default: the EEG that all files have)")
     add("--channel-names", metavar="C3,Cz,C4", help=CHANNEL_NAMES_HELP)
     add("--montage", metavar="NAME|FILE", help=MONTAGE_HELP)
-    add(
-        "--band",
-        type=_pair,
-        metavar="LOW,HIGH",
-        help="band-pass in Hz (default: {:g},{:g})".format(*usual.band),
-    )
+    add("--band", type=_pair, metavar="LOW,HIGH", help="band-pass in Hz (default: {:g},{:g})".format(*usual.band))
     add(
         "--window",
         type=_pair,
@@ -117,11 +111,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         "{:g}); a negative start needs --window=-1,2".format(*usual.window),
     )
     add("--resample", type=float, metavar="HZ", help="sampling rate (default: the lowest among the files)")
-    add(
-        "--events",
-        metavar="EVENT=CLASS,...",
-        help="which events are cues, such as T1=left_hand,T2=right_hand",
-    )
+    add("--events", metavar="EVENT=CLASS,...", help="which events are cues, such as T1=left_hand,T2=right_hand")
     add(
         "--class-column",
         metavar="NAME",
@@ -143,7 +133,7 @@ def trials_from(args: argparse.Namespace, **overrides: Any) -> Trials:
 
 
 def records_from(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
-    """As `trials_from`. With `by_cap=True`, a new record starts wherever the channels change."""
+    """As `trials_from`. With `by_cap=True`, each file has a record, whose signal is there once it is `loaded`."""
     from bci_mtml.report.data_text import describe_found
 
     records = read_records(args, **overrides)
@@ -167,21 +157,8 @@ def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
     usual = Preparation()
     causal = getattr(args, "causal", False)
     asked = Preparation(args.band or usual.band, args.window or usual.window, causal)
-    names = (
-        "subjects",
-        "sessions",
-        "classes",
-        "channels",
-        "resample",
-        "events",
-        "drop_artefacts",
-        "sfreq",
-        "accept_terms",
-    )
-    settings = {
-        name: getattr(args, name) for name in (*names, "channel_names", "montage", "class_column", "eeg_stream")
-    }
-    settings = settings | {"preparation": asked} | overrides
+    settings: dict[str, Any] = {name: getattr(args, name) for name in _REQUESTED}
+    settings |= {"preparation": asked} | overrides
     settings["whole_trial"] = settings.get("whole_trial", True) and not args.window and not causal
     cache = settings.pop("cache", not args.no_cache)
     if sys.stderr.isatty():  # a data set's libraries take seconds to load, before any bar can show

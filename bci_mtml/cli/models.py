@@ -64,7 +64,7 @@ class ModelArgument:
         self._by_channels: dict[tuple[str, ...] | None, MultitaskDecoder] = {}
 
     def read(self, by_cap: bool = False) -> list[Trials]:
-        """One record, or with `by_cap`, a new one wherever the channels change."""
+        """One record, or with `by_cap`, one for each file, whose signal is there once it is `loaded`."""
         records = (
             _records_for(self.stored, self._args, by_cap) if self.stored else records_from(self._args, by_cap=by_cap)
         )

@@ -20,7 +20,7 @@ import numpy as np
 from bci_mtml import __version__
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.trials import Trials
-from bci_mtml.utils.files import atomic_path, note_inputs
+from bci_mtml.utils.files import note_inputs, scratch_for
 from bci_mtml.utils.types import Array
 
 logger = logging.getLogger(__name__)
@@ -237,10 +237,11 @@ def _recorded_messages() -> Iterator[list[str]]:
 
 
 def _prepare(path: Path, load: Load, on_shelf: bool) -> list[Trials]:
-    files = SourceFiles()
+    files, scratch = SourceFiles(), scratch_for(path)
     with writing(path), ExitStack() as unfinished:
         with _as_cache_error():
-            shelf = Shelf(unfinished.enter_context(atomic_path(path, durable=False)))
+            shelf = Shelf(scratch)
+        unfinished.callback(scratch.unlink, missing_ok=True)
         unfinished.callback(shelf.close)
         with _recorded_messages() as messages:
             records = load(files, shelf if on_shelf else None)
@@ -249,8 +250,8 @@ def _prepare(path: Path, load: Load, on_shelf: bool) -> list[Trials]:
         with _as_cache_error():
             shelf.archive.writestr(_HEADER, json.dumps(header, default=np.ndarray.tolist))
             shelf.archive.close()
-            unfinished.close()
-            shelf.archive = ZipFile(path)
+            shelf.archive = ZipFile(scratch.replace(path))
+            unfinished.pop_all()
     _prune(keep=path)
     return records
 

@@ -46,10 +46,16 @@ def holds(band: Band, inner: Band) -> bool:
     return band[0] <= _SLACK * inner[0] and _SLACK * band[1] >= inner[1]
 
 
+def probed_spectra(epochs: Array, n_probes: int) -> Array:
+    """Hann periodograms of about so many of the epochs, unscaled. SciPy's are slow on many short signals."""
+    probes = epochs[:: max(1, len(epochs) // n_probes)]
+    window = np.hanning(epochs.shape[-1] + 1)[:-1]
+    return np.abs(np.fft.rfft((probes - probes.mean(axis=-1, keepdims=True)) * window)) ** 2
+
+
 def _has_drift(epochs: Array, sfreq: float) -> bool:
     """Whether slow waves outweigh the motor rhythms. A header cannot tell: `EpochsArray` always says unfiltered."""
-    probes = epochs[:: max(1, len(epochs) // _PROBES)]
-    frequencies, density = scipy.signal.periodogram(probes, sfreq, "hann")
+    frequencies, density = np.fft.rfftfreq(epochs.shape[2], 1 / sfreq), probed_spectra(epochs, _PROBES)
     low, high = Preparation().band
     slow = density[..., (frequencies > 0) & (frequencies <= _DRIFT_HZ)]
     rhythms = density[..., (frequencies >= low) & (frequencies <= high)]

@@ -5,12 +5,11 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bci_mtml.datasets.cache import Shelf, SourceFiles, cached, cached_records
-from bci_mtml.datasets.files.listing import Listing, holds_recordings, list_recordings
+from bci_mtml.datasets.files.listing import holds_recordings, list_recordings
 from bci_mtml.datasets.files.npz import load_archives
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.request import Names, Request
@@ -139,7 +138,12 @@ def load_records(source: DataSource, request: Request, cache: bool) -> list[Tria
         _note_unused(request, found.source)
         records = load_archives(archives, request, found.source)
     else:
-        load = partial(_load_files, found, request)
+
+        def load(files: SourceFiles, shelf: Shelf | None) -> list[Trials]:
+            from bci_mtml.datasets.files.loading import load_files  # MNE is not needed for what is cached
+
+            return load_files(found, request, files, shelf)
+
         key = (found, [os.path.abspath(entry.file) for entry in found.entries], request)
         records = cached_records(key, load, on_shelf=request.by_cap, use_cache=cache)
     # A file may name its subjects itself.
@@ -183,7 +187,12 @@ def _load_named(name: str, request: Request, cache: bool) -> Trials:
         from bci_mtml.datasets.demo import load_demo
 
         return load_demo(replace(request, whole_trial=False))  # streams replay it, and their window is 2 s
-    load = partial(_load_data_set, name, request)
+
+    def load(files: SourceFiles) -> Trials:
+        from bci_mtml.datasets.moabb_sets import load_data_set
+
+        return load_data_set(name, request, files)
+
     return cached((name, data_folder_settings(), request), load) if cache else load(SourceFiles())
 
 
@@ -194,15 +203,3 @@ def data_folder_settings() -> list[tuple[str, str]]:
     # MOABB itself fills in MNE_DATA with the default on first use, which must not count as a change.
     folders = {"MNE_DATA": str(Path.home() / "mne_data")} | get_config() | dict(os.environ)
     return sorted((key, value) for key, value in folders.items() if key.startswith("MNE_DATA"))
-
-
-def _load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
-    from bci_mtml.datasets.moabb_sets import load_data_set
-
-    return load_data_set(name, request, files)
-
-
-def _load_files(found: Listing, request: Request, files: SourceFiles, shelf: Shelf | None) -> list[Trials]:
-    from bci_mtml.datasets.files.loading import load_files
-
-    return load_files(found, request, files, shelf)

@@ -1,5 +1,6 @@
 """The stretches of a recording: imagery, the pauses before it, and those that hold no usable signal."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -7,15 +8,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from bci_mtml.datasets.events import FILLED_IN, GDF_REJECTED_TRIAL, PAUSE, cue_classes, is_artefact, is_join
+from bci_mtml.datasets.events import FILLED_IN, GDF_REJECTED_TRIAL, PAUSE, cue_classes, is_artefact, is_event, is_join
 from bci_mtml.utils.types import Array
 
 if TYPE_CHECKING:
     import mne  # archives are read without it
-
-import re
-
-from bci_mtml.datasets.events import is_event
 
 _HALFWAY = 0.2  # EEGLAB puts a join between two samples, and it belongs to the later
 _FROZEN_SECONDS, _FROZEN_SAMPLES = 0.05, 8  # radios repeat a sample or two, and coarse converters do by chance

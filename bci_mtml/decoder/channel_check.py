@@ -29,8 +29,6 @@ _REMEDIES = {
     "gain": "Check the amplifier's gain and the units. A session that adapts makes up for it, as does calibrating.",
     "artefact": "Check the reference, the ground and the channels' order.",
 }
-
-
 _SILENT = 1e-6  # of the median power: flat in the centre too, as a reference is
 _WEAK, _SUSPECT = 0.1, 6  # a channel with this little power and this much residual is nearly flat
 _DEAD, _RELATED = 0.01, 0.5  # a channel with this little of the others' power, and no such correlation with any

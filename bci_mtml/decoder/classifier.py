@@ -37,8 +37,6 @@ _NEEDS_A_CENTRE = (
     " with `adapt=True`."
 )
 _STRETCH = 2 * FEWEST_ANSWERS  # trials; checking after every trial would raise false alarms
-
-
 TARGET_ARGUMENTS = ("X_target_unlabeled", "X_target_labeled", "y_target_labeled")  # MOABB's
 
 
@@ -186,6 +184,7 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
     __metadata_request__predict_proba = {"subjects": True}
     __metadata_request__score = {"subjects": True}
     _allowed: dict[str, Allowed] = {}
+    _events: Sequence[str] = ()  # what `mne.Epochs` call the numbers in `y`
 
     @property
     def needs_labels(self) -> bool:
@@ -223,6 +222,7 @@ class TrialClassifier(ClassifierMixin, BaseEstimator, ABC):
             Trials of the person who will be tested, as MOABB passes them. The model is calibrated on them.
         """
         check_parameters(self)
+        self._events = _event_names_of_codes(X, y) if self._starts_from_cohort else []
         trials = as_trials(X, y, subjects, runs)
         check_orientation(trials)
         self.classes_ = training_classes(trials, y, self._starts_from_cohort)
@@ -387,27 +387,8 @@ class CohortEstimator(TrialClassifier):
     cohort: Any
     ch_names: Channels | None
     classes: Sequence[str] | None
-    _events: Sequence[str] = ()
-
-    _allowed: dict[str, Allowed] = {
-        "ch_names": LISTED,
-        "classes": LISTED,
-    }
-
+    _allowed: dict[str, Allowed] = {"ch_names": LISTED, "classes": LISTED}
     __sklearn_clone__ = clone_keeping_cohort
-
-    def fit(
-        self,
-        X: Any,
-        y: ArrayLike | None = None,
-        subjects: ArrayLike | None = None,
-        runs: ArrayLike | None = None,
-        X_target_unlabeled: Any = None,
-        X_target_labeled: Any = None,
-        y_target_labeled: ArrayLike | None = None,
-    ) -> Self:
-        self._events = _event_names_of_codes(X, y) if self._starts_from_cohort else []
-        return super().fit(X, y, subjects, runs, X_target_unlabeled, X_target_labeled, y_target_labeled)
 
     @property
     def _starts_from_cohort(self) -> bool:

@@ -9,9 +9,8 @@ from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
-import scipy
 
-from bci_mtml.datasets.inputs import Band
+from bci_mtml.datasets.inputs import Band, probed_spectra
 from bci_mtml.datasets.trials import Trials
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import check_memory
@@ -21,8 +20,6 @@ from bci_mtml.utils.types import Array
 _NEGLIGIBLE = 1e-3  # of a band's amplitude gain
 _PROBES = 32  # trials
 _EDGE = 0.05  # of the median density in the pass band
-
-
 FEATURES = ("auto", "bands", "covariance", "filter-bank", "time-delay")
 BANDS = ((8.0, 11.0), (10.0, 13.0), (12.0, 16.0), (15.0, 21.0), (19.0, 26.0), (24.0, 32.0))
 _EDGES = (13.0, 20.0)  # Hz: mu, low beta and high beta
@@ -58,7 +55,7 @@ def _gains(length: int, sfreq: float, bands: tuple[Band, ...], order: int) -> li
 
 def occupied_band(epochs: Array) -> Band | None:
     """The pass band of filtered epochs, in cycles a sample; None if they are not clearly band-limited."""
-    frequencies, density = scipy.signal.periodogram(epochs[:: max(1, len(epochs) // _PROBES)], window="hann")
+    frequencies, density = np.fft.rfftfreq(epochs.shape[2]), probed_spectra(epochs, _PROBES)
     density = np.median(density.reshape(-1, len(frequencies)), axis=0)
     if not density.any():
         return None

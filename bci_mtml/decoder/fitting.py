@@ -1,6 +1,6 @@
-"""Fitting one person on top of the shared part. Cohort members and new people take the same path.
+"""Fitting the shared part, and each person on top of it. Cohort members and new people take the same path.
 
-The shared part. The members' class means are enough for it; where their trials are at hand, those sharpen it.
+The members' class means are enough for the shared part. Where their trials are at hand, those sharpen it.
 """
 
 from collections.abc import Callable, Sequence

@@ -16,8 +16,6 @@ from bci_mtml.decoder.model import Hyperparameters
 from bci_mtml.utils.types import Array
 
 COMMONEST_SHARE = 0.85  # above this, a run's mean says more about its class than about drift
-
-
 _BALANCING_STEPS = 8
 
 

@@ -31,8 +31,6 @@ KEPT_LABELLED = 1000
 _SETTLING = (4, 8, 16, 24, 32, 48, 64)  # at these counts the first trials are recentred again, at a better centre
 _GROWTH = 0.03  # unlabelled trials change the head too little to refit it for each
 _LEVEL_TRIALS = 8  # the model's own intercept is worth this many
-
-
 _SHARES = np.array([0.5, 0.1, 0.25, 0.75, 0.9])  # of the second class
 _SEPARATIONS = np.array([0.5, 1, 1.5, 2, 2.7, 3.6])[:, None]  # d′, from a person near chance to one at 96%
 _SEPARATION_PRIOR = np.array([2, 3, 3, 2, 1.5, 1])[:, None]
@@ -155,8 +153,8 @@ class Learner:
         if len(self._trials) == WINDOW_TRIALS:
             self._drop_oldest()
         self._trials.append(KeptTrial.of(key, covariance, self._n_broad_views))
-        self._labels_changed = self._labels_changed or label >= 0
-        self._unfitted = self._unfitted + 1
+        self._labels_changed |= label >= 0
+        self._unfitted += 1
         window = self._window
         hyper = self._hyper
         self._window = replace(window, labels=np.r_[window.labels, label], dual=np.pad(window.dual, [(0, 0), (0, 1)]))

@@ -1,10 +1,7 @@
-"""The decoder's tuned constants. A model file stores them, so a later change does not alter a saved model.
+"""The fitted parts of a decoder, and how they score a trial.
 
-A two-sided metric M = H_0 + H_t in closed form, from the scatter of class contrasts: one for each class.
-
-A sample is block-diagonal, and so is the metric. Scatters and metrics are blocks of the shape (classes, views, d, d).
-
-The fitted parts of a decoder, and how they score a trial.
+Each class has a two-sided metric M = H_0 + H_t, in closed form from the scatter of class contrasts. A sample is
+block-diagonal, and so is the metric: scatters and metrics are blocks of the shape (classes, views, d, d).
 """
 
 from collections.abc import Sequence
@@ -24,9 +21,13 @@ from bci_mtml.utils.spd import Blocks, Layout, joined, layout_of, psd_power, spl
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import positions_in
 
+_CHUNK = 2**19  # numbers in the embedded trials held at a time
+
 
 @dataclass(frozen=True, kw_only=True)
 class Hyperparameters:
+    """The tuned constants. A model file stores them, so a later change does not alter a saved model."""
+
     shrinkage: float = SHRINKAGE
     global_power: float = 0.5  # the share of a trial's overall log-power that is removed
     longest: float = 2.5  # times the median: a longer tangent vector is an artefact, and is cut back to this
@@ -146,9 +147,6 @@ class Embedding:
         diagonal = np.einsum("...ii->...i", block)
         diagonal *= self.diagonal_weight
         return block
-
-
-_CHUNK = 2**19  # numbers in the embedded trials held at a time
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,8 +26,6 @@ SCREENED = "A channel that is often bad is left out, and so is a trial with a pa
 _LASTING_SHARE = 0.25  # of the trials: a trouble this common costs its channel, and a rarer one its trials
 _SAMPLE = 24  # trials, enough to tell a lasting trouble or a centre
 _FEWEST = 8  # trials; the centre of fewer says too little about any of them
-
-
 _LASTING = 3  # trials in a row, after which the other channels count as the headset
 _RECENT = 15  # trials whose median power tells a change of gain from a loud trial
 _FEWEST_RECENT = 5  # of them

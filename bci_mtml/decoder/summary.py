@@ -34,7 +34,6 @@ from bci_mtml.utils.spd import to_matrices, to_vectors
 
 logger = logging.getLogger(__name__)
 
-
 FORMAT_VERSION = 2  # raise it when the class means or the signatures are computed otherwise
 _WHOLE = 4.0  # seconds after the cue
 PACKAGED = {_WHOLE: Path(__file__).with_name("public.npz"), 2.5: Path(__file__).with_name("public.short.npz")}

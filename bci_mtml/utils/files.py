@@ -51,21 +51,21 @@ def check_replaceable(path: Path) -> None:
             raise InputError(f"Writing {path} would overwrite an input of this command. Give another name.")
 
 
-@contextmanager
-def atomic_path(path: str | Path, durable: bool = True) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` only if the block ends without error.
+def scratch_for(path: Path) -> Path:
+    return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.part")
 
-    What can be made again need not be `durable`, which waits for the disk.
-    """
+
+@contextmanager
+def atomic_path(path: str | Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only if the block ends without error."""
     path = Path(path)
     check_replaceable(path)
-    scratch = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.part")
+    scratch = scratch_for(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
-        if durable:
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
         scratch.replace(path)
     except OSError as error:  # it names the scratch file, or none
         cause = f"{error.filename} is no folder" if isinstance(error, FileExistsError) else error.strerror or error

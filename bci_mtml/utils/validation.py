@@ -1,7 +1,4 @@
-"""Checks on a user's trials and their groups, with messages that name the trial and the channel.
-
-Checking an estimator's parameters against its table `_allowed`, since scikit-learn's own checks are private.
-"""
+"""Checks on a user's trials, groups and parameters, with messages that name the place and the remedy."""
 
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
@@ -156,6 +153,7 @@ RANDOM_STATE = instance_of("a seed or a RandomState", Integral, np.random.Random
 
 
 def check_parameters(estimator: Any) -> None:
+    """Against the estimator's table `_allowed`, since scikit-learn's own checks are private."""
     for name, allowed in estimator._allowed.items():
         if not allowed.test(value := getattr(estimator, name)):
             kind = type(estimator).__name__

@@ -76,6 +76,16 @@ def test_a_damaged_signal_in_the_cache_is_prepared_anew(study, tmp_path):
     np.testing.assert_array_equal(load_records(TEMPLATE, Request(by_cap=True), cache=True)[0].loaded().X, expected)
 
 
+def test_a_recording_that_may_not_be_read_is_named_and_leaves_nothing_in_the_cache(study, tmp_path, monkeypatch):
+    def refuse(path, **_):
+        raise PermissionError(errno.EACCES, "Permission denied", str(path))
+
+    monkeypatch.setattr(mne.io, "read_raw", refuse)
+    with pytest.raises(PermissionError, match="run1_raw.fif"):
+        load_trials(TEMPLATE)
+    assert not list((tmp_path / "cache").iterdir())
+
+
 def test_a_disk_that_fills_up_on_the_way_loses_no_trial(study, tmp_path, monkeypatch, caplog):
     expected = load_records(TEMPLATE, Request(by_cap=True), cache=False)
     room, write = iter(range(3)), np.lib.format.write_array_header_1_0
