@@ -67,8 +67,10 @@ def _defer(name: str) -> None:
 
 
 _defer("mne_lsl")  # its own player and filters, which are not used here, take three quarters of its time to load
-lsl = import_extra("mne_lsl.lsl", "online")
-lib = lsl.load_liblsl.lib
+import_extra("mne_lsl.lsl", "online")
+from mne_lsl import lsl  # noqa: E402
+from mne_lsl.lsl.load_liblsl import lib  # noqa: E402
+
 logging.getLogger("mne_lsl").handlers = [logging.StreamHandler()]  # it writes to standard output, among the JSON lines
 
 
@@ -86,7 +88,7 @@ class LslClock(Clock):
     now = staticmethod(lsl.local_clock)
 
 
-class Stream(lsl.stream_info._BaseStreamInfo):  # type: ignore[name-defined]
+class Stream(lsl.stream_info._BaseStreamInfo):
     name = property(lambda self: marker_text(lib.lsl_get_name(self._obj)))
     stype = property(lambda self: marker_text(lib.lsl_get_type(self._obj)))
     source_id = property(lambda self: marker_text(lib.lsl_get_source_id(self._obj)))
@@ -278,7 +280,7 @@ class Outlets(Observer):
             self._cues.push_sample([text], time)
 
 
-def _outlet(name: str, kind: str, ch_names: Sequence[str], simulated: bool) -> Any:
+def _outlet(name: str, kind: str, ch_names: Sequence[str], simulated: bool) -> lsl.StreamOutlet:
     info = lsl.StreamInfo(name, kind, len(ch_names), 0.0, "string" if kind == "Markers" else "float64", name)
     info.set_channel_names(list(ch_names))
     info.desc.append_child_value("format", str(FORMAT_VERSION))
