@@ -1,13 +1,12 @@
-"""What all figures share: one style, the colours of methods and classes, panels, and SVG files."""
+"""What all figures share: one style, the methods' colours, panels, and SVG files."""
 
 import colorsys
 import io
 import math
 import threading
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,6 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from bci_mtml.datasets.trials import UNLABELLED
 from bci_mtml.utils.errors import ignoring
 from bci_mtml.utils.files import atomic_path
 
@@ -70,14 +68,10 @@ _OURS = {
     "mt-lmnn": ("#E08214", ">"),
     "mt-lmnn-pooled": ("#A6611A", "X"),
 }
-_HANDS = {"left_hand": "#0072B2", "right_hand": "#D55E00"}
-_CLASS_COLOURS = (*_HANDS.values(), "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-_NO_MOVEMENT = dict.fromkeys(("rest", UNLABELLED), "#444444")
 _MARKERS = "osD^v<>phd"
 _FREE_HUES = (*range(75, 135, 2), *range(265, 315, 2), *range(342, 366, 2))  # far from the first seven above
 WIDTH = 9.0
 GREY = "#6b7280"
-BLUE, ORANGE = "#0072B2", "#D55E00"
 _STYLE = {
     "font.size": 9.5,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial", "sans-serif"],
@@ -95,14 +89,7 @@ _STYLE = {
 }
 
 
-def class_colours(classes: Sequence[str]) -> dict[str, str]:
-    """The hands and rest keep theirs whatever the other classes are."""
-    fixed = {name: colour for name, colour in (_HANDS | _NO_MOVEMENT).items() if name in classes}
-    free = cycle(colour for colour in _CLASS_COLOURS if colour not in fixed.values())
-    return {name: fixed.get(name) or next(free) for name in classes}
-
-
-def method_styles(results: pd.DataFrame) -> dict[str, dict[str, Any]]:
+def method_styles(results: pd.DataFrame, by: str = "method") -> dict[str, dict[str, Any]]:
     """One of ours keeps its style under any name. A user's has a hollow marker, and a style drawn from its name."""
     codes = dict(zip(results["method"], results["code"], strict=True))
     styles: dict[str, dict[str, Any]] = {}
@@ -112,17 +99,10 @@ def method_styles(results: pd.DataFrame) -> dict[str, dict[str, Any]]:
             styles[method] = dict(zip(("color", "marker"), _OURS[code], strict=True))
         else:
             hue, shade, marker, _ = zlib.crc32(method.encode(errors="replace")).to_bytes(4)
-            degrees = _FREE_HUES[hue % len(_FREE_HUES)]
-            lightness = 0.27 + 0.15 * shade / 256
+            degrees, lightness = _FREE_HUES[hue % len(_FREE_HUES)], 0.27 + 0.15 * shade / 256
             colour = to_hex(colorsys.hls_to_rgb(degrees / 360, lightness, 0.8))
             styles[method] = {"color": colour, "marker": _MARKERS[marker % len(_MARKERS)], "markerfacecolor": "white"}
-    return styles
-
-
-def variant_styles(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """For the rows of `Scores`, in which a method may have several ranks."""
-    styles = method_styles(rows)
-    return {variant: styles[method] for variant, method in zip(rows["variant"], rows["method"], strict=True)}
+    return {name: styles[method] for name, method in zip(results[by], results["method"], strict=True)}
 
 
 @contextmanager
@@ -131,7 +111,8 @@ def house_style() -> Iterator[None]:
 
     All threads share those settings, so only the main one changes them. Any other draws with them as they are.
     """
-    if threading.current_thread() is not threading.main_thread():
+    is_in_force = matplotlib.rcParams["svg.hashsalt"] == _STYLE["svg.hashsalt"]
+    if is_in_force or threading.current_thread() is not threading.main_thread():
         yield
         return
     # Text stays text in the SVG, so the viewer's fonts draw what matplotlib's lack.
@@ -142,18 +123,23 @@ def house_style() -> Iterator[None]:
 def new_figure(height: float, simulated: bool, width: float = WIDTH) -> Figure:
     figure = Figure(figsize=(width, height + 0.25 * simulated), layout="constrained")
     if simulated:
-        figure.suptitle("simulated data", x=0.01, ha="left", color=ORANGE, weight="bold", size=9.5)
+        figure.suptitle("simulated data", x=0.01, ha="left", color="#D55E00", weight="bold", size=9.5)
     return figure
 
 
 def panels(
-    n_panels: int, most_columns: int, size: tuple[float, float], simulated: bool, extra_width: float = 0.6
+    n_panels: int, most_columns: int, size: tuple[float, float], simulated: bool, extra_width: float, share: str = ""
 ) -> tuple[Figure, list[Axes]]:
-    """A grid of panels, each `size` inches, in rows of even length."""
+    """A grid of panels, each `size` inches, in rows of even length. They may `share` the axis "x" or "y"."""
     n_rows = math.ceil(n_panels / most_columns)
     n_columns = math.ceil(n_panels / n_rows)
     figure = new_figure(n_rows * size[1] + 0.3, simulated, n_columns * size[0] + extra_width)
-    return figure, [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(n_panels)]
+    first = figure.add_subplot(n_rows, n_columns, 1)
+    shared = {f"share{axis}": first for axis in share}
+    return figure, [
+        first,
+        *(figure.add_subplot(n_rows, n_columns, index + 1, **shared) for index in range(1, n_panels)),
+    ]
 
 
 @house_style()
@@ -165,15 +151,9 @@ def rendered(figure: Figure, file_format: str, dpi: int = 100) -> bytes:
     if engine := figure.get_layout_engine():
         engine.execute(figure)
         figure.set_layout_engine("none" if matplotlib.rcParams["figure.autolayout"] else None)
+    picture, metadata = io.BytesIO(), {"Date": None} if file_format == "svg" else None
     crop = figure.get_tightbbox().padded(0.1)
-    picture = io.BytesIO()
-    figure.savefig(
-        picture,
-        format=file_format,
-        dpi=dpi,
-        bbox_inches=crop,
-        metadata={"Date": None} if file_format == "svg" else None,
-    )
+    figure.savefig(picture, format=file_format, dpi=dpi, bbox_inches=crop, metadata=metadata)
     return picture.getvalue()
 
 

@@ -13,7 +13,7 @@ from bci_mtml.report.wording import count
 
 if TYPE_CHECKING:
     from bci_mtml.decoder.covariances import FeatureSpec
-    from bci_mtml.report.scores import Scores
+    from bci_mtml.report.results import Scores
 
 PUBLIC = "PhysioNet's EEG Motor Movement/Imagery Dataset (Schalk et al. 2004; Goldberger et al. 2000)"
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "pyriemann", "mne", "moabb", "pandas")
@@ -115,15 +115,15 @@ def on_evaluation(
     told = on_data(name, [trials]) if trials else [f"The data was {name}."]
     if not sizes:
         return [*told, "No method gave a result."]
-    subject, trial = wording.nouns(sizes[0].rows)
+    subject = sizes[0].subject
     variants = list(dict.fromkeys(variant for scores in sizes for variant in scores.variants))
     tested = {one for scores in sizes for one in scores.accuracy.index}
     absent = [one for one in in_order(trials.subject) if one not in tested] if trials else []
     told += [
         f"The classes were {', '.join(settings['classes'])}." if subject == "subject" else "",
         f"There is no result for subject {', '.join(absent)}." * bool(absent),
-        f"The protocol was {settings['protocol']} ({', '.join(map(wording.setting, sizes))}; "
-        f"{count(max(scores.rows['split'].nunique() for scores in sizes), 'split')}; seed {settings['seed']}).",
+        f"The protocol was {settings['protocol']} ({', '.join(scores.setting for scores in sizes)}; "
+        f"{count(max(scores.n_splits for scores in sizes), 'split')}; seed {settings['seed']}).",
         _PROTOCOLS.get(settings["protocol"], "") * (subject == "subject"),
         f"The methods, by their names in bci-mtml, were {', '.join(variants)}.",
     ]
@@ -140,7 +140,7 @@ def on_evaluation(
         if members := cohort.tested_members:
             told.append(f"It holds subject {', '.join(members)} too, each of whom was left out of their own cohort.")
     for scores in sizes:
-        told += [f"With {wording.setting(scores)}:" * (len(sizes) > 1), *wording.data_given(scores, subject, trial)]
+        told += [f"With {scores.setting}:" * (len(sizes) > 1), *scores.data_given]
     told.append(f"Accuracy was averaged over splits within each {subject}, and then over {subject}s.")
     tests = dict.fromkeys(
         "Wilcoxon's signed-rank test with Holm's correction"

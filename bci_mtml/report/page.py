@@ -1,52 +1,31 @@
-"""`report.html`: one page that needs no other file and no network."""
+"""An evaluation's `report.html`: one page that needs no other file and no network."""
 
 import base64
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
-from bci_mtml.datasets.trials import Trials, in_order
+from bci_mtml.datasets.trials import Trials
 from bci_mtml.decoder.patterns import Patterns
-from bci_mtml.report import across, answer, conditions, curves, methods_text, statistics, wording
-from bci_mtml.report.drawing import save_figures
+from bci_mtml.report import answer, curves, methods_text, spectra, statistics, table
+from bci_mtml.report.drawing import house_style, save_figures
 from bci_mtml.report.patterns import MAX_SUBJECTS, pattern_figures
-from bci_mtml.report.results import part_name
-from bci_mtml.report.rhythms import COMPACT, LARGE, caption, rhythm_figure, rhythms_of, spectra_of
-from bci_mtml.report.scores import Scores, parts_of, scores_by_size
-from bci_mtml.report.spectra import why_no_spectra
-from bci_mtml.report.templating import TEMPLATES
-from bci_mtml.utils.files import atomic_path, write_text
-from bci_mtml.utils.scorecard import bits_per_trial
+from bci_mtml.report.results import Settings, nouns, part_name, part_title, parts_of, source_names
+from bci_mtml.report.templating import TEMPLATES, write_html
+from bci_mtml.report.wording import MISSING
+from bci_mtml.utils.files import write_text
 
 
-@dataclass(frozen=True)
-class _Chapter:
-    """One data set's part of the page. `prefix` keeps its anchors apart from the others'."""
-
-    name: str
-    prefix: str
-    settings: Mapping[str, Any]
-    conclusions: list[answer.Conclusion]
-    main: answer.Conclusion | None
-    reference: str
-    sessions: conditions.Breakdown | None
-    images: dict[str, str]
-    on_spectra: str  # their caption, or why there are none
-    trial_seconds: float | None
-
-
+@house_style()
 def write_report(
     folder: str | Path,
     results: pd.DataFrame,
-    settings: Mapping[str, Any],
+    settings: Settings,
     patterns: Mapping[str, Patterns | None] | None = None,
     failures: Iterable[tuple[str, str, str]] = (),
     command: str | None = None,
@@ -59,144 +38,102 @@ def write_report(
     `patterns`, `trials` and `used` are by `part_name`. `failures` are (variant, unit, message), and
     `command` repeats the run. `versions` are of the software that computed the results: by default, the installed.
     """
-    names = wording.part_names(settings)
-    figures = Path(folder) / "figures"
-    chapters = []
-    paragraphs = []
-    is_several = len(names) > 1
-    for number, (part_settings, rows) in enumerate(parts_of(results, settings), 1):
-        prefix = f"data-{number}" * is_several
-        part = part_name(part_settings)
-        chapters.append(
-            _chapter(
-                names[part], prefix, rows, part_settings, (patterns or {}).get(part), (trials or {}).get(part), figures
-            )
-        )
-        ran = [conclusion.scores for conclusion in chapters[-1].conclusions]
-        paragraphs.append(
-            methods_text.on_evaluation(part_settings, ran, (trials or {}).get(part), (used or {}).get(part))
-        )
+    folder, parts = Path(folder), list(parts_of(results, settings))
+    chapters, paragraphs = [], []
+    for number, (part, rows) in enumerate(parts, 1):
+        name, prefix = part_name(part), f"data-{number}" * (len(parts) > 1)
+        its_trials = (trials or {}).get(name)
+        chapter = _Chapter(rows, part, (patterns or {}).get(name), its_trials, folder / "figures" / prefix)
+        chapters.append((part_title(part, settings), prefix, chapter))
+        sizes = [conclusion.scores for conclusion in chapter.conclusions]
+        paragraphs.append(methods_text.on_evaluation(part, sizes, its_trials, (used or {}).get(name)))
     versions = versions or methods_text.installed_versions()
     methods = methods_text.methods_text(paragraphs, versions)
-    write_text(Path(folder) / "methods.txt", methods)
-    found = conditions.by_condition(results, settings)
+    write_text(folder / "methods.txt", methods)
+    found = answer.by_condition(results, settings)
     breakdowns = {"conditions" + f"-{number}" * (len(found) > 1): one for number, one in enumerate(found, 1)}
-    slopes = {name: conditions.slope_figure(breakdown) for name, breakdown in breakdowns.items()}
-    sizes = across.across_sizes(results, settings) if is_several else []
-    overall = across.main_size(sizes) if sizes else None
-    forest = across.forest_figure(overall, settings["simulated"]) if overall else None
-    subject, trial = wording.nouns(results)
-    page = TEMPLATES.get_template("report.html.jinja")
-    text = page.render(
+    slopes = {name: curves.slope_figure(breakdown) for name, breakdown in breakdowns.items()}
+    analyses = answer.meta_analyses(results, settings)
+    overall = max(analyses, key=lambda across: len(across.comparisons), default=None)
+    forest = curves.forest_figure(overall, settings["simulated"]) if overall else None
+    failed_units: dict[tuple[str, str], list[str]] = {}
+    for variant, unit, message in failures:
+        failed_units.setdefault((variant, message), []).append(unit)
+    return write_html(
+        folder / "report.html",
+        "report.html.jinja",
         settings=settings,
-        subject=subject,
-        trial=trial,
+        sources=source_names(settings).values(),
+        subject=nouns(results)[0],
         chapters=chapters,
-        sizes=sizes,
+        analyses=analyses,
         overall=overall,
         breakdowns=breakdowns,
-        images=_images({"meta-analysis": forest, **slopes}, figures),
-        failures=_grouped(failures),
+        images=_images({"meta-analysis": forest, **slopes}, folder / "figures"),
+        failures=failed_units,
         command=command,
         versions=versions,
         methods=methods,
     )
-    path = Path(folder) / "report.html"
-    with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="replace")
-    return path
 
 
-def _chapter(
-    name: str,
-    prefix: str,
-    results: pd.DataFrame,
-    settings: Mapping[str, Any],
-    patterns: Patterns | None,
-    trials: Trials | None,
-    folder: Path,
-) -> _Chapter:
-    sizes = scores_by_size(results)
-    simulated = settings["simulated"]
-    reference = answer.reference_variant(sizes, settings["methods"]) if sizes else ""
-    conclusions = [answer.conclude(sizes, scores, reference) for scores in sizes]
-    main = answer.main_conclusion(conclusions) if conclusions else None
-    figures: dict[str, Figure | str | None] = {}
-    if main:
-        figures = {
-            "methods": curves.ranking_figure(main.scores, simulated),
-            "accuracy-by-size": curves.size_figure(results, simulated=simulated),
-            "accuracy-by-trial": curves.session_figure(results, simulated=simulated),
-            "accuracy-by-rank": curves.rank_figure(results, simulated=simulated),
-            "paired-subjects": curves.paired_figure(main.scores, main.comparisons, simulated),
-            "confusion": curves.confusion_figure(main.scores, settings["classes"] or (), simulated),
-        }
-    if sessions := conditions.by_session(results, settings):
-        figures["sessions"] = conditions.slope_figure(sessions)
-    if patterns is not None:
-        figures |= pattern_figures(patterns, simulated=simulated)
-    on_spectra = "" if trials is None else why_no_spectra(trials)
-    if trials is not None and not on_spectra:
-        figures["spectra"], on_spectra = _spectra(trials, patterns, simulated)
-    return _Chapter(
-        name=name,
-        prefix=prefix,
-        settings=settings,
-        conclusions=conclusions,
-        main=main,
-        reference=reference,
-        sessions=sessions,
-        images=_images(figures, folder / prefix),
-        on_spectra=on_spectra,
-        trial_seconds=methods_text.trial_seconds(trials),
-    )
+class _Chapter:
+    """One data set's part of the page, whose figures it writes in `folder`."""
+
+    def __init__(
+        self, results: pd.DataFrame, settings: Settings, patterns: Patterns | None, trials: Trials | None, folder: Path
+    ) -> None:
+        self.settings, simulated = settings, settings["simulated"]
+        self.conclusions, self.main = answer.conclude(results, settings)
+        self.sessions = answer.by_session(results, settings)
+        self.trial_seconds = methods_text.trial_seconds(trials)
+        self.on_spectra = "" if trials is None else spectra.why_no_spectra(trials)
+        figures: dict[str, Figure | str | None] = {}
+        if self.main:
+            figures = {
+                "methods": curves.ranking_figure(self.main.scores, simulated),
+                "accuracy-by-size": curves.size_figure(results, simulated=simulated),
+                "accuracy-by-trial": curves.session_figure(results, simulated=simulated),
+                "accuracy-by-rank": curves.rank_figure(results, simulated=simulated),
+                "paired-subjects": curves.paired_figure(self.main.scores, self.main.comparisons, simulated),
+                "confusion": curves.confusion_figure(self.main.scores, settings["classes"] or (), simulated),
+            }
+        if self.sessions:
+            figures["sessions"] = curves.slope_figure(self.sessions)
+        if patterns is not None:
+            figures |= pattern_figures(patterns, simulated=simulated)
+        if trials is not None and not self.on_spectra:
+            figures["spectra"], self.on_spectra = _spectra_and_caption(trials, patterns, simulated)
+        self.images = _images(figures, folder)
 
 
-def _mean_bits(scores: Scores, variant: str) -> float:
-    """A subject's splits are pooled first: the rate is convex, so the noise of small test sets would raise it."""
-    people = scores.rows[scores.rows["variant"] == variant].dropna(subset="confusion").groupby("subject")["confusion"]
-    return pd.Series([bits_per_trial(np.sum(matrices.tolist(), axis=0)) for _, matrices in people], dtype=float).mean()
-
-
-def _spectra(trials: Trials, patterns: Patterns | None, simulated: bool) -> tuple[str, str]:
-    """The figure and its caption."""
-    names = in_order(trials.subject)
+def _spectra_and_caption(trials: Trials, patterns: Patterns | None, simulated: bool) -> tuple[str, str]:
+    subjects = list(trials.by_subject().items())
     people = [
-        rhythms_of(f"subject {name}", spectra_of(trials.select(trials.subject == name)), patterns, name)
-        for name in names[:MAX_SUBJECTS]
+        spectra.rhythms_of(f"subject {name}", spectra.spectra_of(own), patterns, name)
+        for name, own in subjects[:MAX_SUBJECTS]
     ]
-    told = caption(people) if patterns else caption(people, "No bands are drawn, because they take a fit of mtml.")
+    no_bands = spectra.NO_BANDS if patterns else "No bands are drawn, because they take a fit of mtml."
+    told = spectra.caption(people, no_bands)
     if any(person.bands for person in people):
         told += " They are those that mtml finds in all the trials, and no score depends on them."
-    if len(people) < len(names):
-        told += f" The first {len(people)} of {len(names)} subjects are drawn."
-    return rhythm_figure(people, COMPACT if len(people) > 2 else LARGE, simulated), told
+    if len(people) < len(subjects):
+        told += f" The first {len(people)} of {len(subjects)} subjects are drawn."
+    return spectra.rhythm_figure(people, spectra.COMPACT if len(people) > 2 else spectra.LARGE, simulated), told
 
 
 def _images(figures: Mapping[str, Figure | str | None], folder: Path) -> dict[str, str]:
-    drawn = {name: figure for name, figure in figures.items() if figure is not None}
-    return {path.stem: _data_url(path) for path in save_figures(drawn, folder)}
-
-
-def _data_url(path: Path) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(path.read_bytes()).decode()
-
-
-def _grouped(failures: Iterable[tuple[str, str, str]]) -> dict[tuple[str, str], list[str]]:
-    units: dict[tuple[str, str], list[str]] = {}
-    for variant, unit, message in failures:
-        units.setdefault((variant, message), []).append(unit)
-    return units
+    """Write those that exist, and return each as an address that holds it."""
+    paths = save_figures({name: figure for name, figure in figures.items() if figure is not None}, folder)
+    return {path.stem: "data:image/svg+xml;base64," + base64.b64encode(path.read_bytes()).decode() for path in paths}
 
 
 def _as_text(value: object) -> str:
     if isinstance(value, Sequence) and not isinstance(value, str):
-        return ", ".join(map(_as_text, value)) or wording.MISSING
+        return ", ".join(map(_as_text, value)) or MISSING
     if isinstance(value, Mapping):
-        return "; ".join(f"{name}: {_as_text(item)}" for name, item in value.items()) or wording.MISSING
-    if value is None:
-        return wording.MISSING
-    return json.dumps(value) if isinstance(value, bool) else str(value)
+        return "; ".join(f"{name}: {_as_text(item)}" for name, item in value.items()) or MISSING
+    return MISSING if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
 
 
 def _with_code(text: str) -> Markup:
@@ -204,6 +141,5 @@ def _with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-TEMPLATES.globals.update(across=across, answer=answer, conditions=conditions, statistics=statistics)
-TEMPLATES.globals.update(max_panels=curves.MAX_PANELS, mean_bits=_mean_bits, on_rate=methods_text.on_rate)
+TEMPLATES.globals.update(curves=curves, statistics=statistics, tables=table, on_rate=methods_text.on_rate)
 TEMPLATES.filters.update(as_text=_as_text, with_code=_with_code)

@@ -29,7 +29,7 @@ _MARGIN = 0.13  # beyond the outer electrodes; farther out, a map would be inven
 _ANGLES = np.linspace(0, 2 * np.pi, 73)
 _CIRCLE = np.c_[np.cos(_ANGLES), np.sin(_ANGLES)]
 _NOSE = np.array([[-0.17, 0.985], [0, 1.16], [0.17, 0.985]])
-MAX_CLASSES = 6
+_MAX_CLASSES = 6
 MAX_SUBJECTS = 12
 _MIN_PLACED = 5
 _MAX_TICKS = 32
@@ -65,20 +65,13 @@ class Topography:
         self._reach = max(_NOSE.max(), np.abs(self._outline).max()) + 0.02
         self._spacing = np.median(KDTree(self._places).query(self._places, 2)[0][:, 1])
 
-    def draw(self, axes: Axes, values: Array, colour_map: str, scale: Normalize, detailed: bool) -> None:
-        resolution = 64 if detailed else 40
-        reach = self._reach
+    def draw(self, axes: Axes, values: Array, scale: Normalize, detailed: bool) -> None:
+        resolution, reach = 64 if detailed else 40, self._reach
         centres = reach * np.linspace(-1, 1, 2 * resolution + 1)[1::2]
         pixels = np.stack(np.meshgrid(centres, centres), axis=-1).reshape(-1, 2)
         surface = RBFInterpolator(self._places, values, kernel="multiquadric", epsilon=2 / self._spacing)
-        image = axes.imshow(
-            surface(pixels).reshape(resolution, resolution),
-            colour_map,
-            scale,
-            origin="lower",
-            extent=(-reach, reach, -reach, reach),
-            interpolation="bilinear",
-        )
+        colours, extent = surface(pixels).reshape(resolution, resolution), (-reach, reach, -reach, reach)
+        image = axes.imshow(colours, _DIVERGING, scale, origin="lower", extent=extent, interpolation="bilinear")
         image.set_clip_path(Polygon(self._outline, transform=axes.transData))
         axes.plot(*np.r_[_CIRCLE, [[np.nan] * 2], _NOSE].T, color="black", linewidth=1)
         if detailed:
@@ -117,51 +110,43 @@ class _Scalp:
 
     def draw(self, axes: Axes, values: Array, reach: float, detailed: bool) -> None:
         if self.topography:
-            self.topography.draw(axes, values[self.placed], _DIVERGING, Normalize(-reach, reach), detailed)
-        else:
-            self._draw_bars(axes, values, reach, detailed)
-
-    def _draw_bars(self, axes: Axes, values: Array, reach: float, detailed: bool) -> None:
+            self.topography.draw(axes, values[self.placed], Normalize(-reach, reach), detailed)
+            return
         axes.bar(range(len(values)), values, 1, color=colormaps[_DIVERGING](0.5 + values / (2 * reach)))
         axes.axhline(0, color=GREY, linewidth=0.6)
         ticks = range(0, len(values), math.ceil(len(values) / 10)) if detailed else range(0)
         axes.set_xticks(ticks, [self.names[index] for index in ticks], rotation=90, size=7)
-        axes.set(ylim=(-1.05 * reach, 1.05 * reach), yticks=[])
-        axes.spines[:].set_visible(False)
+        axes.set(ylim=(-1.05 * reach, 1.05 * reach), yticks=[], frame_on=False)
 
-    def focal(self, maps: Array) -> tuple[Array, Array]:
-        """Each map less its mean over the drawn channels, and those means.
+    def focal(self, maps: Array) -> tuple[Array, Array, float]:
+        """Each map less its mean over the drawn channels, those means, and the end of a scale for all the maps.
 
-        One class often has a little less power everywhere, which would hide the weaker hemisphere's focus.
+        One class often has a little less power everywhere, which would hide the weaker hemisphere's focus. A few
+        extreme channels may pass the scale's end, or they would pale the rest.
         """
-        levels = (maps if self.topography is None else maps[..., self.placed]).mean(axis=-1)
-        return maps - levels[..., None], levels
+        drawn = maps if self.topography is None else maps[..., self.placed]
+        levels = drawn.mean(axis=-1, keepdims=True)
+        sizes = np.abs(drawn - levels)
+        reach = min(sizes.max(), 1.25 * np.quantile(sizes, 0.98)) or sizes.max() or 1.0
+        return maps - levels, levels[..., 0], float(reach)
 
-    def reach(self, maps: Array) -> float:
-        """The end of a scale for all these maps. A few extreme channels may pass it, or they would pale the rest."""
-        drawn = np.abs(maps if self.topography is None else maps[..., self.placed])
-        return float(min(drawn.max(), 1.25 * np.quantile(drawn, 0.98)) or drawn.max() or 1.0)
-
-    def explain(self, figure: Figure, reach: float) -> None:
+    def explain(self, figure: Figure, reach: float, note: str = "") -> None:
         scale = ScalarMappable(Normalize(-reach, reach), _DIVERGING)
-        all_axes = list(figure.axes)
-        bar = figure.colorbar(scale, ax=all_axes, shrink=0.8, aspect=14, pad=0.02, extend="both")
+        bar = figure.colorbar(scale, ax=list(figure.axes), shrink=0.8, aspect=14, pad=0.02, extend="both")
         bar.set_label("relative power (dB)")
         if self.topography is None:
-            note = "Bars by channel: too few channels have 10-05 names for a scalp map."
+            note += "Bars by channel: too few channels have 10-05 names for a scalp map."
         elif unplaced := len(self.names) - len(self.placed):
-            note = f"Left out for lack of a 10-05 name: {wording.count(unplaced, 'channel')}."
-        else:
-            return
-        figure.supxlabel(note, size=8, color=GREY)
+            note += f"Left out for lack of a 10-05 name: {wording.count(unplaced, 'channel')}."
+        if note:
+            figure.supxlabel(note, size=8, color=GREY)
 
 
 def _shared_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure:
-    shared, levels = scalp.focal(patterns.shared[:MAX_CLASSES])
+    shared, levels, reach = scalp.focal(patterns.shared[:_MAX_CLASSES])
     side = min(2.6, (WIDTH - 1.0) / len(shared))
     margin = max(1.0, 4.8 - side * len(shared))
-    figure, all_axes = panels(len(shared), MAX_CLASSES, (side, side), simulated, extra_width=margin)
-    reach = scalp.reach(shared)
+    figure, all_axes = panels(len(shared), _MAX_CLASSES, (side, side), simulated, extra_width=margin)
     for axes, pattern, level, name in zip(all_axes, shared, levels, patterns.classes, strict=False):
         scalp.draw(axes, pattern, reach, detailed=True)
         axes.set_title(wording.short(name, int(side * 11)))
@@ -171,22 +156,19 @@ def _shared_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure
 
 
 def _personal_figure(patterns: Patterns, scalp: _Scalp, simulated: bool) -> Figure:
-    personal, _ = scalp.focal(patterns.personal[:MAX_SUBJECTS, :MAX_CLASSES])
+    personal, _, reach = scalp.focal(patterns.personal[:MAX_SUBJECTS, :_MAX_CLASSES])
     n_subjects, n_classes = personal.shape[:2]
     side = min(1.4, (WIDTH - 1.2) / n_subjects)
     figure = new_figure(side * n_classes + 0.6, simulated, max(4.8, side * n_subjects + 1.2))
     grid = figure.subplots(n_classes, n_subjects, squeeze=False)
-    reach = scalp.reach(personal)
     for (row, column), axes in np.ndenumerate(grid):
         scalp.draw(axes, personal[column, row], reach, detailed=False)
         if row == 0:
             axes.set_title(wording.short(patterns.subjects[column], int(side * 12)), size=8.5)
         if column == 0:
             axes.set_ylabel(wording.short(patterns.classes[row], int(side * 14)), size=8)
-    scalp.explain(figure, reach)
-    if n_subjects < len(patterns.subjects):
-        first = f"The first {n_subjects} of {len(patterns.subjects)} subjects."
-        figure.supxlabel(f"{first} {figure.get_supxlabel()}", size=8, color=GREY)
+    n_all = len(patterns.subjects)
+    scalp.explain(figure, reach, f"The first {n_subjects} of {n_all} subjects. " * (n_subjects < n_all))
     return figure
 
 
@@ -209,7 +191,6 @@ def _likeness_figure(patterns: Patterns, simulated: bool) -> Figure:
     axes.set_xticks(ticks, names, rotation=90 if max(map(len, names)) > 2 else 0, size=8)
     axes.set_yticks(ticks, names, size=8)
     axes.tick_params(length=0)
-    axes.set(xlabel="subject", ylabel="subject")
-    axes.spines[:].set_visible(False)
+    axes.set(xlabel="subject", ylabel="subject", frame_on=False)
     figure.colorbar(image, ax=axes, shrink=0.8, label="likeness")
     return figure

@@ -1,33 +1,36 @@
-"""How `predict`'s answers went for each subject, session and condition, as CSV files and for the terminal.
+"""How `predict`'s answers went for each subject, session and condition: for the terminal, as CSV, and as a page."""
 
-The page of `predict`'s report, which needs no other file and no network.
-"""
-
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from markupsafe import Markup
 
 from bci_mtml.datasets.trials import Trials, rows_by
 from bci_mtml.decoder.channel_check import Findings, summary
+from bci_mtml.report import spectra
 from bci_mtml.report.data_text import table_lines
 from bci_mtml.report.methods_text import on_rate
-from bci_mtml.report.rhythms import LARGE, Rhythms, caption, classes_of, rhythm_figure
-from bci_mtml.report.templating import TEMPLATES
-from bci_mtml.report.wording import MISSING, bits, printable
+from bci_mtml.report.wording import MISSING, decimal, printable
 from bci_mtml.utils import scorecard
-from bci_mtml.utils.files import atomic_path, write_csv
-from bci_mtml.utils.scorecard import BELOW_CHANCE, Scorecard, Verdict, doubts, label_positions
+from bci_mtml.utils.files import write_csv
+from bci_mtml.utils.scorecard import Scorecard, Verdict
 from bci_mtml.utils.types import Array
 
 _BAD_SHARE = 0.05  # of the trials; every real channel has the odd artefact
 _MOST_NAMED = 8
 _SUMMARY_FORMAT = 2  # added the information transfer rate
+_VERDICTS = {
+    None: "no labels",
+    Verdict.TOO_FEW_TRIALS: "too few trials to tell",
+    Verdict.GUESSING: "no control",
+    Verdict.UNRELIABLE: "above chance, not reliable",
+    Verdict.CONTROL: "has control",
+}
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Answers:
 
     @cached_property
     def truth(self) -> Array:
-        return label_positions(self.trials.y, self.classes)
+        return scorecard.label_positions(self.trials.y, self.classes)
 
     @cached_property
     def chosen(self) -> Array:
@@ -60,51 +63,47 @@ class Result(Scorecard):
     n_channels: int
     bad_channels: list[str]
     signal: str
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...]
+
+    @property
+    def control_text(self) -> str:
+        without_control = {None: MISSING, Verdict.TOO_FEW_TRIALS: "too few"}.get(self.verdict, "never")
+        return str(self.trials_to_control or without_control)
 
 
-@dataclass(frozen=True)
-class Doubt:
-    """`rows` are the positions of the trials that it is about."""
-
+class Doubt(NamedTuple):
     kind: str
     where: str
     message: str
-    rows: Array
+    rows: Array  # the positions of the trials that it is about
 
 
 def results_of(answers: Answers, doubts: Sequence[Doubt]) -> list[Result]:
     """In the order of the trials. A doubt about many results marks those of them that are under chance."""
-    results = []
-    for rows in _result_rows(answers.trials).values():
-        result = _result(answers, rows)
-        is_under = result.accuracy is not None and result.accuracy < (result.chance or 0)
-        relevant = [doubt for doubt in doubts if rows[0] in doubt.rows and (is_under or len(doubt.rows) == len(rows))]
-        results.append(replace(result, warnings=tuple(dict.fromkeys(doubt.kind for doubt in relevant))))
-    return results
+    return [_result(answers, rows, doubts) for rows in _result_rows(answers.trials)]
 
 
-def _result_rows(trials: Trials) -> dict[tuple[str, ...], Array]:
-    return rows_by([trials.subject, trials.session, *trials.conditions.values()])
+def _result_rows(trials: Trials) -> list[Array]:
+    return list(rows_by([trials.subject, trials.session, *trials.conditions.values()]).values())
 
 
-def _result(answers: Answers, rows: Array) -> Result:
-    trials = answers.trials
+def _result(answers: Answers, rows: Array, doubts: Sequence[Doubt]) -> Result:
+    trials, first, scored = answers.trials, rows[0], rows[answers.truth[rows] >= 0]
+    card = Scorecard(answers.truth[scored], answers.chosen[scored], len(answers.classes), answers.probabilities[scored])
+    is_under = (card.accuracy or 0) < (card.chance or 0)
+    kinds = [doubt.kind for doubt in doubts if first in doubt.rows and (is_under or len(doubt.rows) == len(rows))]
     findings = [answers.findings[row] for row in rows]
-    scored = rows[answers.truth[rows] >= 0]
     bad = Counter(name for of_trial in findings for finding in of_trial for name in finding.channels)
     return Result(
-        truth=answers.truth[scored],
-        chosen=answers.chosen[scored],
-        n_classes=len(answers.classes),
-        probabilities=answers.probabilities[scored],
-        subject=str(trials.subject[rows[0]]),
-        session=str(trials.session[rows[0]]),
-        conditions={name: str(values[rows[0]]) for name, values in trials.conditions.items()},
+        *(card.truth, card.chosen, card.n_classes, card.probabilities),
+        subject=str(trials.subject[first]),
+        session=str(trials.session[first]),
+        conditions={name: str(values[first]) for name, values in trials.conditions.items()},
         n_trials=len(rows),
         n_channels=int(answers.n_channels[rows].min()),
         bad_channels=[name for name, count in bad.most_common() if count >= _BAD_SHARE * len(rows)],
         signal=summary(findings),
+        warnings=tuple(dict.fromkeys(kinds)),
     )
 
 
@@ -113,10 +112,10 @@ def doubts_about(answers: Answers) -> list[Doubt]:
     found: dict[tuple[str, bytes], Doubt] = {}
     for level in _levels(answers.trials):
         for where, rows in level.items():
-            checked = doubts(answers.truth[rows], answers.chosen[rows], answers.classes, len(level))
+            checked = scorecard.doubts(answers.truth[rows], answers.chosen[rows], answers.classes, len(level))
             for kind, message in checked.items():
                 # Each result has a centre of its own, so its leaning is its own too.
-                if kind == BELOW_CHANCE or _is_one_result(answers.trials, rows):
+                if kind == scorecard.BELOW_CHANCE or len(_result_rows(answers.trials.select(rows))) == 1:
                     found.setdefault((kind, rows.tobytes()), Doubt(kind, where, message, rows))
     return list(found.values())
 
@@ -133,14 +132,9 @@ def doubts_in_words(doubts: Sequence[Doubt]) -> dict[str, str]:
     return messages
 
 
-def _is_one_result(trials: Trials, rows: Array) -> bool:
-    return len(_result_rows(trials.select(rows))) == 1
-
-
 def _levels(trials: Trials) -> Iterator[dict[str, Array]]:
     """Ways to divide the trials, each part under its name."""
-    subject = {"subject": trials.subject}
-    session = {"session": trials.session}
+    subject, session = {"subject": trials.subject}, {"session": trials.session}
     yield {trials.source: np.arange(len(trials))}
     conditions = [{name: values} for name, values in trials.conditions.items()]
     by_person = [subject | condition for condition in conditions]
@@ -151,7 +145,7 @@ def _levels(trials: Trials) -> Iterator[dict[str, Array]]:
         }
 
 
-def mean_accuracy(results: Sequence[Result]) -> tuple[float, int] | None:
+def _mean_accuracy(results: Sequence[Result]) -> tuple[float, int] | None:
     """The mean over people, each with all their trials; and how many have scored trials."""
     people: dict[str, list[bool]] = {}
     for result in results:
@@ -204,7 +198,7 @@ def _beside(conditions: Mapping[str, Any], taken: Iterable[str]) -> dict[str, An
     return {f"condition_{name}" if name in taken else name: values for name, values in conditions.items()}
 
 
-def share(value: float | None) -> str:
+def _share(value: float | None) -> str:
     return MISSING if value is None else f"{value:.1%}"
 
 
@@ -215,42 +209,21 @@ def describe_results(results: Sequence[Result]) -> str:
         ["session", *(result.session for result in results)],
         *([name, *(result.conditions[name] for result in results)] for name in results[0].conditions),
         ["trials", *(str(result.n_trials) for result in results)],
-        ["accuracy", *(share(result.accuracy) for result in results)],
-        ["chance bound", *(share(result.chance_bound) for result in results)],
-        ["AUC", *(MISSING if result.auc is None else f"{result.auc:.2f}" for result in results)],
-        ["trials to control", *(control_text(result) for result in results)],
+        ["accuracy", *(_share(result.accuracy) for result in results)],
+        ["chance bound", *(_share(result.chance_bound) for result in results)],
+        ["AUC", *(decimal(result.auc) for result in results)],
+        ["trials to control", *(result.control_text for result in results)],
         ["bad channels", *(", ".join(result.bad_channels) for result in results)],
         ["warning", *(", ".join(result.warnings) for result in results)],
     ]
     shown = [column for column in columns if set(column[1:]) - {"", MISSING}]
     lines = table_lines([list(map(printable, row)) for row in zip(*shown, strict=True)])
-    if (mean := mean_accuracy(results)) and mean[1] > 1:
+    if (mean := _mean_accuracy(results)) and mean[1] > 1:
         lines.append(f"Mean accuracy of the {mean[1]} people: {mean[0]:.1%}")
     elif mean:
         n_scored = sum(len(result.is_right) for result in results)
         lines.append(f"Accuracy on the {n_scored} that have one of the model's classes: {mean[0]:.1%}")
     return "\n".join(lines)
-
-
-def control_text(result: Result) -> str:
-    if result.verdict is None:
-        return MISSING
-    return str(result.trials_to_control or ("too few" if result.verdict is Verdict.TOO_FEW_TRIALS else "never"))
-
-
-_VERDICTS = {
-    None: "no labels",
-    scorecard.Verdict.TOO_FEW_TRIALS: "too few trials to tell",
-    scorecard.Verdict.GUESSING: "no control",
-    scorecard.Verdict.UNRELIABLE: "above chance, not reliable",
-    scorecard.Verdict.CONTROL: "has control",
-}
-
-
-def _polyline(shares: Array) -> str:
-    """One of a result's `curves`, for SVG, in a box of 100 by 100."""
-    shares = shares.clip(max=1)
-    return " ".join(f"{100 * trial / len(shares):.1f},{100 * (1 - share):.1f}" for trial, share in enumerate(shares, 1))
 
 
 def write_page(
@@ -260,7 +233,7 @@ def write_page(
     cautions: Sequence[str],
     facts: Mapping[str, str],
     *,
-    rhythms: Mapping[str, Sequence[Rhythms]],
+    rhythms: Mapping[str, Sequence[spectra.Rhythms]],
     no_spectra: str,
     simulated: bool,
     trial_seconds: float | None,
@@ -270,42 +243,54 @@ def write_page(
 
     `rhythms` are by subject, one for each set of channels. If there are none, `no_spectra` says why.
     """
+    from bci_mtml.report.templating import TEMPLATES, write_html
+
     everyone = [cap for caps in rhythms.values() for cap in caps]
-    classes = classes_of(everyone)
-    people: dict[str, list[Result]] = {}
-    for result in results:
-        people.setdefault(result.subject, []).append(result)
-    text = TEMPLATES.get_template("predictions.html.jinja").render(
+    classes = spectra.classes_of(everyone)
+    TEMPLATES.filters.update(share=_share, verdict=_VERDICTS.get, polyline=_polyline)
+    write_html(
+        path,
+        "predictions.html.jinja",
         title=title,
         results=results,
-        people=people,
-        mean=mean_accuracy(results),
-        n_with_control=len({result.subject for result in results if result.verdict is scorecard.Verdict.CONTROL}),
-        by_condition=_by_condition(results),
-        spectra={name: Markup(rhythm_figure(caps, LARGE, simulated, classes)) for name, caps in rhythms.items()},
-        on_spectra=caption(everyone) if everyone else no_spectra,
-        cautions=cautions,
+        people={one.subject: [result for result in results if result.subject == one.subject] for one in results},
+        mean=_mean_accuracy(results),
+        by_condition=list(_by_condition(results)),
+        spectra={
+            name: spectra.rhythm_figure(caps, spectra.LARGE, simulated, classes) for name, caps in rhythms.items()
+        },
+        on_spectra=spectra.caption(everyone) if everyone else no_spectra,
+        cautions=joined_by_subject(cautions),
         facts=facts,
-        bits=bits,
         trial_seconds=trial_seconds,
         on_rate=on_rate(trial_seconds),
         methods=methods,
         rules=scorecard,
-        missing=MISSING,
     )
-    with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="replace")
 
 
-def _by_condition(results: Sequence[Result]) -> list[tuple[str, str, float, int]]:
+def joined_by_subject(notes: Iterable[str]) -> list[str]:
+    """Of notes that differ only in the subject whom they name, the first in full, and then the others' subjects."""
+    alike: dict[tuple[str, str], tuple[str, list[str]]] = {}
+    for note in dict.fromkeys(notes):
+        found = re.fullmatch(r"(.*?\bsubject )([\w-]+)( of .*)", note)
+        before, name, after = found.groups() if found else (note, "", "")
+        alike.setdefault((before, after), (note, []))[1].append(name)
+    return [
+        note + f" The same holds for subject {', '.join(rest)}." * bool(rest) for note, (_, *rest) in alike.values()
+    ]
+
+
+def _polyline(shares: Array) -> str:
+    """One of a result's `curves`, for SVG, in a box of 100 by 100."""
+    shares = shares.clip(max=1)
+    return " ".join(f"{100 * trial / len(shares):.1f},{100 * (1 - share):.1f}" for trial, share in enumerate(shares, 1))
+
+
+def _by_condition(results: Sequence[Result]) -> Iterator[tuple[str, str, float, int]]:
     """The name and value of each condition that varies, with its mean accuracy and its number of people."""
-    rows = []
     for name in results[0].conditions:
-        values = list(dict.fromkeys(result.conditions[name] for result in results))
+        values = dict.fromkeys(result.conditions[name] for result in results)
         for value in values if len(values) > 1 else ():
-            if mean := mean_accuracy([result for result in results if result.conditions[name] == value]):
-                rows.append((name, value, *mean))
-    return rows
-
-
-TEMPLATES.filters.update(share=share, control=control_text, verdict=_VERDICTS.get, polyline=_polyline)
+            if mean := _mean_accuracy([result for result in results if result.conditions[name] == value]):
+                yield name, value, *mean

@@ -7,7 +7,7 @@ so data sets with the same people are made one sample first.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from bci_mtml.datasets.names import in_serial_order
-from bci_mtml.report.scores import Scores, by_subject
+from bci_mtml.report.results import Scores
 from bci_mtml.utils.scorecard import ALPHA, chance_bound, chance_level
 from bci_mtml.utils.types import Array
 
@@ -53,8 +53,7 @@ class Comparison:
         return replace(swapped, difference=-self.difference, interval=interval)
 
 
-@dataclass(frozen=True)
-class Chance:
+class Chance(NamedTuple):
     """`level` is what always naming the commonest class scores; one test set beats it from `threshold` up."""
 
     level: float
@@ -62,8 +61,7 @@ class Chance:
     n_test: int
 
 
-@dataclass(frozen=True)
-class Saving:
+class Saving(NamedTuple):
     """With `used` trials a method scores what the baseline scores with `bound` `needed` trials.
 
     `lead` is its paired, uncorrected lead over the baseline with `tested` trials, on which a saving rests. Those are
@@ -75,10 +73,6 @@ class Saving:
     bound: Literal["about", "more than", "at most"]
     tested: float
     lead: Comparison
-
-    @property
-    def trials(self) -> float:
-        return self.needed - self.used
 
 
 def confidence_interval(values: ArrayLike) -> tuple[float, float] | None:
@@ -147,51 +141,34 @@ def holm(p_values: ArrayLike) -> Array:
     return np.minimum(corrected, 1.0)
 
 
+def compare_gaps(first: str, second: str, gaps: ArrayLike) -> Comparison:
+    """From each subject's difference; uncorrected."""
+    gaps = np.asarray(gaps)
+    p, wins, losses = paired_p(gaps), int(np.sum(gaps > _TIE)), int(np.sum(gaps < -_TIE))
+    return Comparison(first, second, float(gaps.mean()), confidence_interval(gaps), wins, losses, len(gaps), p, p)
+
+
+def compare_family(pairs: Sequence[pd.DataFrame]) -> list[Comparison]:
+    """The first column of each table of subjects against its second; corrected together."""
+    gaps = [pair.iloc[:, 0] - pair.iloc[:, 1] for pair in pairs]
+    family = [compare_gaps(pair.columns[0], pair.columns[1], gap) for pair, gap in zip(pairs, gaps, strict=True)]
+    if family and len(table := pd.concat(gaps, axis=1)) <= MAX_EXACT_SUBJECTS:
+        corrected = max_t(table.fillna(0).to_numpy().round(12))
+    else:
+        corrected = holm([one.p for one in family])
+    return [replace(one, corrected_p=float(p)) for one, p in zip(family, corrected, strict=True)]
+
+
 def compare(scores: Scores, reference: str) -> list[Comparison]:
     """`reference` against each other variant, and the leader against the runner-up, as one family.
 
     The reference is fixed beforehand: testing whichever variant won against all the rest would flatter it.
     """
-    others = [variant for variant in scores.ranking if variant != reference]
-    pairs = [(reference, other) for other in others] if reference in scores.variants else []
+    pairs = [scores.paired(reference, other) for other in scores.ranking if other != reference]
     if len(scores.ranking) > 1 and reference not in scores.ranking[:2]:
-        pairs.insert(0, (scores.ranking[0], scores.ranking[1]))
-    gaps = [(first, second, gap) for first, second in pairs if len(gap := _gaps(scores, first, second))]
-    return [replace(one, same_data=scores.same_data(one.first, one.second)) for one in _compare_family(gaps)]
-
-
-def _compare_family(gaps: Sequence[tuple[str, str, pd.Series]]) -> list[Comparison]:
-    """From each pair's names and its differences by subject; corrected together."""
-    if not gaps:
-        return []
-    family = [compare_gaps(first, second, gap.to_numpy()) for first, second, gap in gaps]
-    table = pd.concat([gap for *_, gap in gaps], axis=1)
-    if len(table) <= MAX_EXACT_SUBJECTS:
-        corrected = max_t(table.fillna(0).to_numpy().round(12))
-    else:
-        corrected = holm([comparison.p for comparison in family])
-    return [replace(one, corrected_p=float(p)) for one, p in zip(family, corrected, strict=True)]
-
-
-def _gaps(scores: Scores, first: str, second: str) -> pd.Series:
-    """Each subject's mean difference, on the splits that both have."""
-    paired = by_subject(scores.cells[[first, second]].dropna())
-    return paired[first] - paired[second]
-
-
-def compare_pair(scores: Scores, first: str, second: str) -> Comparison:
-    """Two variants; uncorrected."""
-    comparison = compare_gaps(first, second, _gaps(scores, first, second).to_numpy())
-    return replace(comparison, same_data=scores.same_data(first, second))
-
-
-def compare_gaps(first: str, second: str, gaps: Array) -> Comparison:
-    """From each subject's difference; uncorrected."""
-    p = paired_p(gaps)
-    interval = confidence_interval(gaps)
-    wins = int(np.sum(gaps > _TIE))
-    losses = int(np.sum(gaps < -_TIE))
-    return Comparison(first, second, float(gaps.mean()), interval, wins, losses, len(gaps), p, p)
+        pairs.insert(0, scores.paired(*scores.ranking[:2]))
+    family = compare_family([pair for pair in pairs if len(pair)])
+    return [replace(one, same_data=scores.same_data(one.first, one.second)) for one in family]
 
 
 def chance(scores: Scores) -> Chance | None:
@@ -200,8 +177,7 @@ def chance(scores: Scores) -> Chance | None:
     if rows.empty:
         return None
     counts = np.array(rows["confusion"].tolist()).sum(axis=2)
-    shares = rows.assign(share=chance_level(counts))
-    level = float(shares.groupby("subject")["share"].mean().mean())
+    level = float(rows.assign(share=chance_level(counts)).groupby("subject")["share"].mean().mean())
     n_test = int(np.median(counts.sum(axis=1)))
     return Chance(level, chance_bound(level, n_test), n_test)
 
@@ -211,25 +187,19 @@ def trials_saved(sizes: Sequence[Scores], at: Scores, variant: str, baseline: st
 
     Off the curve's ends the answer is a bound, never an extrapolation. None if there is no curve.
     """
-    if variant not in at.variants or variant in at.incomplete:
-        return None
-    subjects = at.accuracy.index
     curve = [
         (float(scores.mean("n_train")[baseline]), scores.accuracy[baseline])
         for scores in sizes
-        if baseline in scores.variants
-        and baseline not in scores.incomplete
-        and set(scores.accuracy.index) == set(subjects)
+        if baseline in scores.complete and set(scores.accuracy.index) == set(at.accuracy.index)
     ]
-    if not curve:
+    if not curve or variant not in at.complete:
         return None
     curve.sort(key=lambda point: point[0])
     trials, accuracy = np.array([(count, by_person.mean()) for count, by_person in curve]).T
-    used = float(at.mean("n_train")[variant])
-    target = at.accuracy[variant].mean()
+    used, target = float(at.mean("n_train")[variant]), at.accuracy[variant].mean()
     reached = np.flatnonzero(accuracy >= target)
     tested, rival = next((point for point in curve if len(reached) and point[0] >= used), curve[-1])
-    lead = compare_gaps(variant, baseline, (at.accuracy[variant] - rival).to_numpy())
+    lead = compare_gaps(variant, baseline, at.accuracy[variant] - rival)
     if not len(reached):
         return Saving(used, float(trials[-1]), "more than", tested, lead)
     if reached[0] == 0:
@@ -238,8 +208,7 @@ def trials_saved(sizes: Sequence[Scores], at: Scores, variant: str, baseline: st
     return Saving(used, float(np.interp(target, accuracy[step], trials[step])), "about", tested, lead)
 
 
-@dataclass(frozen=True)
-class Effect:
+class Effect(NamedTuple):
     """On one data set: the mean difference in accuracy, and the same over its standard deviation."""
 
     difference: float
@@ -247,8 +216,7 @@ class Effect:
     n_subjects: int
 
 
-@dataclass(frozen=True)
-class Combined:
+class Combined(NamedTuple):
     """`first` minus `second`. `p` is MOABB's, one-sided for the method that is ahead; `corrected_p` is two-sided."""
 
     first: str
@@ -260,26 +228,20 @@ class Combined:
     corrected_p: float
     same_data: bool | None
 
-    @property
-    def significant(self) -> bool:
-        return self.corrected_p < ALPHA
-
 
 def meta_analysis(data_sets: Mapping[str, Scores], reference: str) -> list[Combined]:
     """`reference` against each other variant, on the data sets in which two subjects or more have both."""
     others = dict.fromkeys(name for scores in data_sets.values() for name in scores.variants if name != reference)
     family = [one for other in others if (one := _combine(data_sets, reference, other))]
     corrected = holm([min(1, 2 * one.p) for one in family])
-    return [replace(one, corrected_p=float(p)) for one, p in zip(family, corrected, strict=True)]
+    return [one._replace(corrected_p=float(p)) for one, p in zip(family, corrected, strict=True)]
 
 
 def _combine(data_sets: Mapping[str, Scores], first: str, second: str) -> Combined | None:
     from moabb.analysis import meta_analysis as moabb
 
-    tables: dict[str, pd.DataFrame] = {}
-    for name, scores in data_sets.items():
-        if len(table := by_subject(scores.cells.reindex(columns=[first, second]).dropna())) > 1:
-            tables[name] = table.rename(index=persons_in(name, scores))
+    paired = {name: one.paired(first, second).rename(index=persons_in(name, one)) for name, one in data_sets.items()}
+    tables = {name: table for name, table in paired.items() if len(table) > 1}
     if len(tables) < 2:
         return None
     effects = {
@@ -288,27 +250,18 @@ def _combine(data_sets: Mapping[str, Scores], first: str, second: str) -> Combin
     }
     samples = _independent(list(tables.values()))
     counts = np.array(list(map(len, samples)))
-    sizes = np.array([moabb.compute_effect(one)[0, 1] for one in samples])
     with np.errstate(invalid="ignore"):  # A difference that every subject shares is an infinite effect.
-        standardised = moabb.combine_effects(sizes, counts)
+        size = float(moabb.combine_effects(np.array([moabb.compute_effect(one)[0, 1] for one in samples]), counts))
     # `compute_dataset_statistics` does the same for every pair, but draws its permutations without a seed.
     tests = [
         moabb.compute_pvals_perm(table, seed=0) if len(table) < _WILCOXON_FROM else moabb.compute_pvals_wilcoxon(table)
         for table in samples
     ]
-    ahead = (0, 1) if standardised >= 0 else (1, 0)
+    ahead = (0, 1) if size >= 0 else (1, 0)
     p = float(moabb.combine_pvalues(np.array([test[ahead] for test in tests]), counts))
     alike = {data_sets[name].same_data(first, second) for name in tables}
-    return Combined(
-        first=first,
-        second=second,
-        effects=effects,
-        n_people=int(counts.sum()),
-        standardised=float(standardised),
-        p=p,
-        corrected_p=p,
-        same_data=False if False in alike else None if None in alike else True,
-    )
+    same_data = False if False in alike else None if None in alike else True
+    return Combined(first, second, effects, int(counts.sum()), size, p, p, same_data)
 
 
 def persons_in(name: str, scores: Scores) -> dict[str, object]:
@@ -327,17 +280,12 @@ def _independent(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
     return [group.groupby(level=0, sort=False).mean() for group in groups]
 
 
-@dataclass(frozen=True)
-class ConditionScores:
+class ConditionScores(NamedTuple):
     """At one training size, each variant's accuracy by person and condition, and its paired comparisons."""
 
     scores: Scores
     accuracy: Mapping[str, pd.DataFrame]
     comparisons: list[tuple[str, Comparison]]  # with their variants
-
-    @property
-    def conditions(self) -> list[str]:
-        return list(next(iter(self.accuracy.values())).columns)
 
 
 def compare_conditions(scores: Scores, column: str) -> ConditionScores:
@@ -353,15 +301,11 @@ def compare_conditions(scores: Scores, column: str) -> ConditionScores:
         for variant, variant_rows in rows.groupby("variant", sort=False)
     }
     pairs = [
-        (later, earlier)
+        (variant, pair)
+        for variant, table in accuracy.items()
         for earlier, later in combinations(conditions, 2)
         if len(conditions) <= _MOST_FOR_ALL_PAIRS or earlier == conditions[0]
+        if len(pair := table[[later, earlier]].dropna())
     ]
-    gaps = {
-        (variant, later, earlier): gap
-        for variant, table in accuracy.items()
-        for later, earlier in pairs
-        if len(gap := (table[later] - table[earlier]).dropna())
-    }
-    family = _compare_family([(later, earlier, gap) for (_, later, earlier), gap in gaps.items()])
-    return ConditionScores(scores, accuracy, [(variant, one) for (variant, *_), one in zip(gaps, family, strict=True)])
+    family = compare_family([pair for _, pair in pairs])
+    return ConditionScores(scores, accuracy, [(variant, one) for (variant, _), one in zip(pairs, family, strict=True)])

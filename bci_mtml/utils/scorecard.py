@@ -22,8 +22,6 @@ ONE_CLASS = "one class"
 FEWEST_ANSWERS = 15
 _NEARLY_ALL = 0.9
 _ALPHA, _FAMILY_ALPHA = 0.01, 0.05  # for one check, and for all the checks of a study together
-
-
 ALPHA = 0.05
 FEWEST_FOR_CONTROL = 20  # trials
 USABLE_ACCURACY = 0.7  # the field's usual criterion
@@ -38,18 +36,13 @@ def confusion_matrix(truth: Array, chosen: Array, n_classes: int) -> Array:
 def below_chance(confusion: Array, classes: Sequence[object] | Array, n_checks: int = 1) -> str | None:
     """Of all classes, or of any two. The true classes are the rows. `n_checks` is how many people are checked."""
     alpha = min(_ALPHA, _FAMILY_ALPHA / n_checks)
-    pairs = list(map(list, combinations(range(len(classes)), 2))) if len(classes) > 2 else []
-    candidates = [("the accuracy", confusion, alpha)] + [
-        (
-            f"between {classes[pair[0]]} and {classes[pair[1]]}, the accuracy",
-            confusion[pair][:, pair],
-            alpha / len(pairs),
-        )
-        for pair in pairs
-    ]
+    pairs = list(combinations(range(len(classes)), 2)) if len(classes) > 2 else []
+    candidates = [("the accuracy", confusion, alpha)]
+    for pair in pairs:
+        what = f"between {classes[pair[0]]} and {classes[pair[1]]}, the accuracy"
+        candidates.append((what, confusion[np.ix_(pair, pair)], alpha / len(pairs)))
     for what, counts, limit in candidates:
-        n_trials = int(counts.sum())
-        n_right = int(counts.trace())
+        n_trials, n_right = int(counts.sum()), int(counts.trace())
         # Chance is what these same answers score when shuffled, so a leaning to a rare class is not called a swap.
         chance = counts.sum(axis=0) @ counts.sum(axis=1) / max(n_trials, 1) ** 2
         if n_trials and bdtr(n_right, n_trials, chance) < limit:
@@ -66,9 +59,7 @@ def one_class(answers: Array, classes: Sequence[object] | Array, cues: Array | N
 
     Nothing is said of a few trials, or of trials that are known to be mostly of that class.
     """
-    n_trials = int(answers.sum())
-    commonest = int(answers.argmax())
-    count = int(answers[commonest])
+    n_trials, commonest, count = int(answers.sum()), int(answers.argmax()), int(answers.max())
     if n_trials < FEWEST_ANSWERS or count < _NEARLY_ALL * n_trials:
         return None
     told = f"nearly every trial was given one class: {classes[commonest]}, for {count} of {n_trials}"

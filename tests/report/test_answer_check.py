@@ -6,7 +6,7 @@ import pytest
 from sklearn.dummy import DummyClassifier
 
 from bci_mtml import SignalWarning, evaluate, report
-from bci_mtml.report.scores import doubts
+from bci_mtml.report.results import doubts
 from tests.evaluation.simulated import study
 from tests.report.made_up import SETTINGS, results
 

@@ -2,12 +2,12 @@
 
 import re
 
+import pandas as pd
 import pytest
 
-from bci_mtml.report import across, answer
+from bci_mtml.report import answer
 from bci_mtml.report.page import write_report
-from bci_mtml.report.scores import scores_by_size
-from bci_mtml.report.statistics import meta_analysis
+from bci_mtml.report.results import scores_by_size
 from bci_mtml.report.table import lead_table, lead_text, summary_table
 from tests.report.made_up import SETTINGS, alone, results
 
@@ -23,7 +23,7 @@ def changed(method, **cells):
 
 def headline(table):
     sizes = scores_by_size(table)
-    return answer.headline(answer.conclude(sizes, sizes[0], "mtml"), "subject")
+    return answer.Conclusion(sizes, sizes[0], "mtml").headline()
 
 
 @pytest.mark.parametrize(
@@ -73,8 +73,9 @@ def test_the_table_without_labels_marks_its_lead():
 @pytest.mark.slow
 def test_one_data_set_with_different_data_marks_the_meta_analysis():
     tables = {"a": changed("mine", n_others=8), "b": changed("mine", **NONE_OF_OTHERS)}
-    parts = {name: scores_by_size(table)[0] for name, table in tables.items()}
-    said = across.headline(across.DataSetComparison("data set", parts, meta_analysis(parts, "mtml")))
+    rows = pd.concat(table.assign(data=name) for name, table in tables.items())
+    (across,) = answer.meta_analyses(rows, SETTINGS | {"data_sets": [SETTINGS | {"data": name} for name in tables]})
+    said = across.headline()
     assert said.endswith("ahead of ts-lr-pooled; ahead of mine (given different data)")
 
 
@@ -91,4 +92,4 @@ def test_the_page_marks_each_test(tmp_path, blank_figures):
 )
 def test_a_saving_against_a_baseline_with_other_data_says_so(subjects, ending):
     sizes = scores_by_size(alone(results(subjects)))
-    assert answer.calibration_saved(answer.conclude(sizes, sizes[0], "mtml")).endswith(ending)
+    assert answer.Conclusion(sizes, sizes[0], "mtml").calibration_saved().endswith(ending)

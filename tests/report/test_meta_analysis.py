@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from moabb.analysis.meta_analysis import compute_dataset_statistics, find_significant_differences
 
-from bci_mtml.report.scores import scores_by_size
+from bci_mtml.report.results import scores_by_size
 from bci_mtml.report.statistics import meta_analysis
 from tests.report.made_up import results
 

@@ -7,7 +7,7 @@ from bci_mtml.evaluation.vector_study import VECTOR_METHODS
 from bci_mtml.report.curves import confusion_figure, rank_figure, session_figure, size_figure
 from bci_mtml.report.drawing import method_styles
 from bci_mtml.report.patterns import pattern_figures
-from bci_mtml.report.scores import scores_by_size
+from bci_mtml.report.results import scores_by_size
 from tests.report.made_up import CHANNELS, patterns, results
 
 

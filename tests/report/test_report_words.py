@@ -1,18 +1,15 @@
 import pytest
 
 from bci_mtml.report import answer
-from bci_mtml.report.scores import scores_by_size
+from bci_mtml.report.results import scores_by_size
 from bci_mtml.report.table import summary_table
 from bci_mtml.report.wording import WIDTH
 from tests.report.made_up import SETTINGS, alone, results
 
 
 def said(table):
-    sizes = scores_by_size(table)
-    reference = answer.reference_variant(sizes, SETTINGS["methods"])
-    main = answer.main_conclusion([answer.conclude(sizes, scores, reference) for scores in sizes])
-    saved = answer.calibration_saved(main)
-    return " ".join([answer.headline(main, "subject"), answer.confidence(main, "subject", "trial"), saved])
+    _, main = answer.conclude(table, SETTINGS)
+    return " ".join([main.headline(), main.confidence(), main.calibration_saved()])
 
 
 def duel(bonus, **options):
@@ -78,7 +75,7 @@ def test_the_decoder_is_tested_against_the_others_and_a_baseline_with_its_cohort
         table = results(skill={(name, None): 0 for name in others} | {(decoder, None): 0.1})
         sizes = scores_by_size(alone(table, without_cohort))
         assert answer.reference_variant(sizes, [*others, decoder]) == decoder
-        return answer.missing_baselines(answer.conclude(sizes, sizes[0], decoder))
+        return answer.Conclusion(sizes, sizes[0], decoder).missing_baselines()
 
     assert f"run ts-lr-run-centred and {peer} too" in advice("ts-lr")
     assert advice("ts-lr", "ts-lr-run-centred", peer) == advice("csp") == ""
@@ -113,7 +110,7 @@ def test_no_method_wins_unless_it_is_surely_ahead_of_all_that_it_was_tested_agai
     table = results("123456789", [10], {("mtml", None): 0.1, ("ts-lr", None): 0.08, ("csp", None): 0.05}, splits=1)
     table.loc[table.method == "csp", "accuracy"] += [0.15, -0.15] * 4 + [0]
     sizes = scores_by_size(table)
-    headline = answer.headline(answer.conclude(sizes, sizes[0], "mtml"), "subject")
+    headline = answer.Conclusion(sizes, sizes[0], "mtml").headline()
     assert headline == "mtml is 2.0 points ahead of ts-lr, but not certainly ahead of csp"
 
 

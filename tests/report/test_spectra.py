@@ -13,8 +13,7 @@ from bci_mtml.datasets.trials import Trials
 from bci_mtml.report import write_report
 from bci_mtml.report.drawing import rendered
 from bci_mtml.report.patterns import pattern_figures
-from bci_mtml.report.rhythms import COMPACT, caption, rhythm_figure, rhythms_of, spectra_of
-from bci_mtml.report.spectra import why_no_spectra
+from bci_mtml.report.spectra import COMPACT, caption, rhythm_figure, rhythms_of, spectra_of, why_no_spectra
 from tests.report.made_up import SETTINGS, patterns, results
 
 RATE = 100

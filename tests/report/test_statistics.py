@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from bci_mtml.report import statistics
-from bci_mtml.report.scores import scores_by_size
+from bci_mtml.report.results import scores_by_size
 from tests.report.made_up import results
 
 
@@ -96,7 +96,7 @@ def test_a_curve_that_dips_counts_from_its_first_crossing():
     baseline = table.method == "ts-lr"
     table.loc[baseline, "accuracy"] = table.n_train.map({10: 0.54, 30: 0.74, 50: 0.6, 70: 0.8})
     sizes = scores_by_size(table)
-    assert statistics.trials_saved(sizes, sizes[0], "mtml", "ts-lr").trials == pytest.approx(10)
+    assert statistics.trials_saved(sizes, sizes[0], "mtml", "ts-lr")[:2] == pytest.approx((10, 20))
     assert statistics.trials_saved(sizes, sizes[0], "mtml", "absent") is None
 
 
