@@ -131,7 +131,7 @@ def _inspect_model(args: argparse.Namespace) -> None:
     if folder:
         from bci_mtml.report.drawing import save_figures
         from bci_mtml.report.patterns import MAX_SUBJECTS, pattern_figures
-        from bci_mtml.report.rhythms import BANDS_ALONE, rhythm_figure, rhythms_of
+        from bci_mtml.report.spectra import BANDS_ALONE, rhythm_figure, rhythms_of
 
         simulated = model.acquisition.simulated
         bands = {}

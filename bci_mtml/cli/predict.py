@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from bci_mtml.decoder.model import Model
     from bci_mtml.decoder.patterns import Patterns
     from bci_mtml.report.predictions import Result
-    from bci_mtml.report.rhythms import Rhythms
+    from bci_mtml.report.spectra import Rhythms
 
 _SUMMARY = "summary.csv"
 _PAGE = "report.html"
@@ -135,7 +135,7 @@ def _adapts(is_stranger: bool, args: argparse.Namespace) -> bool:
 
 
 def _rhythms(trials: Trials, patterns: "Patterns", name: str | None) -> "Rhythms":
-    from bci_mtml.report.rhythms import rhythms_of, spectra_of
+    from bci_mtml.report.spectra import rhythms_of, spectra_of
 
     spectra = spectra_of(trials)
     title = f"{spectra.n_trials} trials, {trials.X.shape[1]} channels"

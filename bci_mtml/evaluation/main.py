@@ -32,8 +32,7 @@ from bci_mtml.evaluation.runner import (
     takes_whole_trials,
 )
 from bci_mtml.evaluation.vector_study import VectorStudy
-from bci_mtml.report.results import DATA_SETS, Study, check_whole, part_name
-from bci_mtml.report.scores import doubts, parts_of
+from bci_mtml.report.results import DATA_SETS, Study, check_whole, doubts, part_name, parts_of
 from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.files import protecting_inputs
 

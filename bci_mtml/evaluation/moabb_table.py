@@ -20,8 +20,7 @@ from bci_mtml.datasets.trials import Trials, in_order
 from bci_mtml.decoder.classifier import TrialClassifier
 from bci_mtml.evaluation.registry import METHODS, ReferenceDecoder
 from bci_mtml.report import wording
-from bci_mtml.report.results import Cell, Row, Variant, common_settings, score
-from bci_mtml.report.scores import scores_by_size
+from bci_mtml.report.results import Cell, Row, Variant, common_settings, score, scores_by_size
 from bci_mtml.report.statistics import compare
 from bci_mtml.report.wording import WIDTH, lay_out
 from bci_mtml.utils.errors import InputError

@@ -17,8 +17,7 @@ from bci_mtml.online.live.session_log import Score, SessionLog
 from bci_mtml.online.pipeline import Pipeline
 from bci_mtml.report.drawing import rendered
 from bci_mtml.report.patterns import pattern_figures
-from bci_mtml.report.rhythms import NO_BANDS, Size, rhythm_figure, rhythms_of, spectra_of
-from bci_mtml.report.spectra import TrialSpectra, class_spectra
+from bci_mtml.report.spectra import NO_BANDS, Size, TrialSpectra, class_spectra, rhythm_figure, rhythms_of, spectra_of
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.scorecard import FEWEST_FOR_CONTROL, USABLE_ACCURACY, Scorecard, Verdict
 

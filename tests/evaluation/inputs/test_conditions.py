@@ -12,8 +12,7 @@ from scipy import stats
 from bci_mtml import InputError, evaluate
 from bci_mtml.cli.main import main
 from bci_mtml.evaluation.main import Design, compare
-from bci_mtml.report.results import GIVEN_COLUMNS
-from bci_mtml.report.scores import scores_by_size
+from bci_mtml.report.results import GIVEN_COLUMNS, scores_by_size
 from bci_mtml.report.statistics import compare_conditions
 from bci_mtml.report.table import summary_table
 from tests.evaluation.simulated import study

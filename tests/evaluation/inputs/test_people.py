@@ -10,7 +10,7 @@ from scipy import signal, stats
 from bci_mtml import InputError, evaluate
 from bci_mtml.datasets import Preparation, load_trials
 from bci_mtml.evaluation.cohorts import Cohorts, persons_of
-from bci_mtml.report.scores import scores_by_size
+from bci_mtml.report.results import scores_by_size
 from bci_mtml.report.statistics import meta_analysis
 from tests.cohorts import CHANNELS
 from tests.evaluation.simulated import as_covariances, study
