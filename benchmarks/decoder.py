@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from bci_mtml import MultitaskDecoder, SignalWarning
 from bci_mtml.datasets import UNLABELLED, load_trials
 from bci_mtml.decoder.classifier import ClassifierSession
-from bci_mtml.evaluation.baselines.transfer import WeightedTransfer
+from bci_mtml.evaluation.baselines.tangent import WeightedTransfer
 from bci_mtml.evaluation.protocols import random_splits, rows_by_subject
 from bci_mtml.utils.types import Array
 

@@ -3,17 +3,14 @@
 import argparse
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from bci_mtml.cli.data_options import add_data_options, comma_list, trials_from
+from bci_mtml.cli.evaluate import add_run_options, add_study_options, show, showing_elapsed_time
 from bci_mtml.cli.main import with_flags
-from bci_mtml.cli.run_options import add_run_options, add_study_options, report_failures, show, showing_elapsed_time
+from bci_mtml.report.results import Study
 from bci_mtml.utils.errors import InputError
-
-if TYPE_CHECKING:
-    from bci_mtml.report.results import Study
 
 logger = logging.getLogger(__name__)
 
@@ -35,20 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"After the word {NO_CALIBRATION}, left/right data sets for the table without labels (default: PhysioNet 1-8). "
         f"After the word {MOABB}, MOABB's left/right data sets, for its within-session table",
     )
-    add(
-        "--figures",
-        type=comma_list(int),
-        metavar="1,2,3",
-        help="1: vectors, rank; 2: EEG, rank; 3: EEG, training ratio",
-    )
+    figures = "1: vectors, rank; 2: EEG, rank; 3: EEG, training ratio"
+    add("--figures", type=comma_list(int), metavar="1,2,3", help=figures)
     add("--quick", action="store_true", help=f"one split, and fewer ranks and ratios; {NO_CALIBRATION}'s first row")
     add("--data-folder", metavar="DIR", help="where isolet, coil, letter and usps are (default: download)")
-    add(
-        "--methods",
-        type=comma_list(str),
-        metavar="A,B",
-        help=f"for {MOABB} (default: mtml-public,mtml,ts-lr,fbcsp,acm-ts-svm)",
-    )
+    methods = f"for {MOABB} (default: mtml-public,mtml,ts-lr,ts-lr-run-centred,fbcsp,acm-ts-svm)"
+    add("--methods", type=comma_list(str), metavar="A,B", help=methods)
     add_run_options(parser)
     _add_no_calibration_options(parser)
 
@@ -101,38 +90,31 @@ def _print_table_without_labels(sources: list[str], args: argparse.Namespace) ->
     if not sources:
         logger.info("No DATA is named, so this is %s. The README's table is of IV-IIa.", _DEFAULT_DATA)
     data_sets = [data for data in read_all(sources or [_DEFAULT_DATA], read) if isinstance(data, Trials)]
-    design = Design(
-        public_subjects=args.public_subjects, people=args.people, test_sessions=args.test_sessions, seed=args.seed
-    )
-    plan = plan_without_labels(data_sets, design, vars(args) | {"cache": not args.no_cache}, args.quick)
+    plan = plan_without_labels(data_sets, Design.of(vars(args)), vars(args) | {"cache": not args.no_cache}, args.quick)
     check_replaceable(args.out / _TABLE)
     outcome = compare(plan, args.out, args.jobs, args.scheduler, False, args.command_line, with_flags)
     table = lead_table(outcome.results, outcome.settings)
     write_csv(args.out / _TABLE, COLUMNS, table.to_numpy())
-    tqdm.write(lead_text(table, outcome.settings))
-    report_failures(outcome)
+    code = show(outcome, lead_text(table, outcome.settings))
     tqdm.write(f"\nWrote {args.out / _TABLE}, {args.out / 'results.csv'} and {args.out / 'report.html'}")
-    return int(bool(outcome.failures))
+    return code
 
 
 def _print_moabb_table(names: list[str], args: argparse.Namespace) -> int:
     from bci_mtml.datasets.request import Request
-    from bci_mtml.evaluation.moabb_table import DEFAULT_METHODS, WithinSessionStudy, table_text
+    from bci_mtml.evaluation.reproductions import WithinSessionStudy, moabb_text
     from bci_mtml.evaluation.runner import run_study
 
     if not names:
         raise InputError(f"Name a data set, as in: bci-mtml reproduce {MOABB} BNCI2014_004")
     request = Request.of(subjects=args.subjects, channels=args.channels, accept_terms=args.accept_terms)
-    methods = args.methods or DEFAULT_METHODS
-    studies = [WithinSessionStudy(name, request, methods, args.seed, not args.no_cache) for name in names]
-    failed = False
+    studies = [WithinSessionStudy(name, request, args.methods, args.seed, not args.no_cache) for name in names]
+    code = 0
     for study in studies:
         folder = args.out / study.settings["data"]
-        outcome = run_study(study, folder, jobs=args.jobs, scheduler=args.scheduler)
-        tqdm.write(f"{table_text(outcome.results, outcome.settings)}\n\nWrote {folder / 'results.csv'}\n")
-        report_failures(outcome)
-        failed |= bool(outcome.failures)
-    return int(failed)
+        outcome = run_study(study, folder, args.jobs, args.scheduler)
+        code |= show(outcome, f"{moabb_text(outcome.results, outcome.settings)}\n\nWrote {folder / 'results.csv'}\n")
+    return code
 
 
 def _draw_figures(args: argparse.Namespace) -> int:
@@ -140,6 +122,7 @@ def _draw_figures(args: argparse.Namespace) -> int:
     from bci_mtml.evaluation.runner import run_study
     from bci_mtml.report.curves import rank_figure, size_figure
     from bci_mtml.report.drawing import save_figures
+    from bci_mtml.report.table import summary_table
 
     figures = args.figures or [1, 2, 3]
     if not set(figures) <= {1, 2, 3}:
@@ -157,12 +140,11 @@ def _draw_figures(args: argparse.Namespace) -> int:
         studies |= {f"figure-{figure}-{Path(source).stem}": study for figure, study in made.items()}
     if not studies:
         raise InputError("No data is at hand for these figures. Name some, or try: bci-mtml reproduce demo --quick")
-    failed = False
+    code = 0
     for name, study in studies.items():
-        outcome = run_study(study, args.out / name, jobs=args.jobs, scheduler=args.scheduler)
-        show(outcome)
-        failed |= bool(outcome.failures)
+        outcome = run_study(study, args.out / name, args.jobs, args.scheduler)
+        code |= show(outcome, summary_table(outcome.results, outcome.settings))
         draw = size_figure if name.startswith("figure-3") else rank_figure
         if figure := draw(outcome.results, error=True, simulated=study.settings["simulated"]):
             tqdm.write(f"Wrote {save_figures({name: figure}, args.out)[0]}\n")
-    return int(failed)
+    return code

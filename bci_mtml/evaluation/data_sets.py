@@ -5,9 +5,9 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import dist, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,10 +26,17 @@ from bci_mtml.utils.types import Array
 
 logger = logging.getLogger(__name__)
 
-
 DataSet = Trials | VectorTasks
 _TIMING = ("band", "window")
 _COLUMNS = {"subjects": ("subject", "subject"), "sessions": ("session", "session"), "classes": ("y", "class")}
+
+
+class Condition(NamedTuple):
+    """The trials of a data set that have one value in a column."""
+
+    column: str
+    value: str
+    rows: Array  # a mask
 
 
 def read_all(data: Any, read: Callable[[Any], DataSet]) -> list[DataSet]:
@@ -43,12 +50,10 @@ def read_all(data: Any, read: Callable[[Any], DataSet]) -> list[DataSet]:
     if len({type(data_set) for data_set in found}) > 1:
         raise InputError("EEG and vector data have different methods. Evaluate them apart.")
     names = [data_set.source for data_set in found]
-    return [
-        replace(data_set, source=f"{data_set.source} ({names[:index].count(data_set.source) + 1})")
-        if names.count(data_set.source) > 1
-        else data_set
-        for index, data_set in enumerate(found)
-    ]
+    for index, name in enumerate(names):
+        if names.count(name) > 1:
+            found[index] = replace(found[index], source=f"{name} ({names[:index].count(name) + 1})")
+    return found
 
 
 def read(source: Any, whole_by_default: bool = False, /, **options: Any) -> DataSet:
@@ -64,7 +69,16 @@ def read(source: Any, whole_by_default: bool = False, /, **options: Any) -> Data
         return trials
     if unused := set(options) - (set() if isinstance(source, VectorTasks) else {*_COLUMNS, "channels"}):
         raise InputError(f"`{min(unused)}=` applies to data that is read from files, and this is in memory already.")
-    return source if isinstance(source, VectorTasks) else _selected(in_memory(source), options)
+    if isinstance(source, VectorTasks):
+        return source
+    trials = in_memory(source)
+    for option, (column, noun) in _COLUMNS.items():
+        if wanted := as_names(options.get(option), option):
+            values = getattr(trials, column)
+            trials = trials.select(np.isin(values, list(choose(wanted, values.tolist(), noun, trials.source))))
+    if wanted := as_names(options.get("channels"), "channels"):
+        trials = trials.pick(match_channels(wanted, trials.ch_names or (), trials.source))
+    return trials
 
 
 def preparation_of(options: Mapping[str, Any]) -> Preparation:
@@ -86,34 +100,28 @@ def in_memory(source: Any) -> Trials:
     return replace(trials, subject=np.where(trials.subject == UNNAMED, "0", trials.subject))
 
 
-def scored_positions(trials: Trials, among: Array | None) -> Array:
-    """Those of the labelled trials, under a mask if one is given."""
-    among = np.ones(len(trials), bool) if among is None else among
-    labelled = among & (trials.y != UNLABELLED)
-    if not labelled.any():
+def scored(trials: Trials, condition: Condition | None) -> tuple[Array, Trials]:
+    """The condition's labelled trials, after their positions. They are refused now if they would fail later."""
+    among = condition.rows if condition else np.ones(len(trials), bool)
+    positions = np.flatnonzero(among & (trials.y != UNLABELLED))
+    if not len(positions):
         raise InputError(f"{trials.source} has no class labels, and an evaluation needs them. Give y, or `events=`.")
-    if dropped := among.sum() - labelled.sum():
+    if dropped := among.sum() - len(positions):
         logger.warning("Dropped %d of %d trials that have no label.", dropped, among.sum())
-    return np.flatnonzero(labelled)
+    trials = as_trials(trials)
+    check_orientation(trials)
+    covariances_of(trials)
+    trials = at(trials, positions)
+    for name in in_order(trials.subject):
+        if len(classes := set(trials.y[trials.subject == name])) < 2:
+            remedy = "Leave it out (`subjects=`), or add a class."
+            raise InputError(f"Subject {name} has only the class {classes.pop()}. {remedy}")
+    return positions, trials
 
 
 def at(trials: Trials, positions: Array) -> Trials:
     """With no copy where that is all of them."""
     return trials if len(positions) == len(trials) else trials.select(positions)
-
-
-def checked(trials: Trials, positions: Array) -> Trials:
-    """The trials at these positions, refused now if they would fail later."""
-    trials = as_trials(trials)
-    check_orientation(trials)
-    covariances_of(trials)
-    trials = at(trials, positions)
-    for name in dict.fromkeys(trials.subject):
-        if len(classes := set(trials.y[trials.subject == name])) < 2:
-            raise InputError(
-                f"Subject {name} has only the class {classes.pop()}. Leave it out (`subjects=`), or add a class."
-            )
-    return trials
 
 
 def fingerprint(trials: Trials) -> str:
@@ -144,25 +152,6 @@ def _sketch(X: Array) -> Array:
     sizes = np.maximum(sizes, np.median(sizes) or 1)
     by_trial = np.c_[projected / sizes, np.log(sizes)]
     return (random.standard_normal(by_trial.shape) * by_trial).sum(axis=0) / np.sqrt(len(X))
-
-
-def _selected(trials: Trials, options: Mapping[str, Any]) -> Trials:
-    for option, (column, noun) in _COLUMNS.items():
-        if wanted := as_names(options.get(option), option):
-            values = getattr(trials, column)
-            trials = trials.select(np.isin(values, list(choose(wanted, values.tolist(), noun, trials.source))))
-    if wanted := as_names(options.get("channels"), "channels"):
-        trials = trials.pick(match_channels(wanted, trials.ch_names or (), trials.source))
-    return trials
-
-
-@dataclass(frozen=True, eq=False)
-class Condition:
-    """The trials of a data set that have one value in a column."""
-
-    column: str
-    value: str
-    rows: Array  # a mask
 
 
 def comparable_sessions(trials: Trials) -> Array:

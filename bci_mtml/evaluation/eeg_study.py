@@ -1,10 +1,7 @@
-"""An evaluation of EEG methods under one protocol, as a grid of work for the runner.
-
-The same methods and protocol on several data sets, or on the conditions of one, as one study.
-"""
+"""An evaluation of EEG methods under one protocol, as a grid of work for the runner."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -18,57 +15,24 @@ from bci_mtml.decoder.covariances import covariances_of, features_for
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.decoder.patterns import Patterns
 from bci_mtml.decoder.screening import screened
-from bci_mtml.evaluation import data_sets, protocols
-from bci_mtml.evaluation import methods as eeg_methods
-from bci_mtml.evaluation import split_runner as cohort_assignment
-from bci_mtml.evaluation.baselines.adapters import for_unseen_subject
-from bci_mtml.evaluation.cohorts import Cohorts, MatchedCohort
-from bci_mtml.evaluation.data_sets import Condition
-from bci_mtml.evaluation.methods import MethodSource, check_known, named_methods
-from bci_mtml.evaluation.protocols import ALIGNED, ONLINE, PROTOCOLS, Request, Split
-from bci_mtml.evaluation.registry import DEFAULT_METHODS, METHODS
-from bci_mtml.evaluation.split_runner import CohortAssignment
+from bci_mtml.evaluation import baselines, data_sets, protocols
+from bci_mtml.evaluation.baselines import adapters
+from bci_mtml.evaluation.cohorts import Cohorts, MatchedCohort, on_channels
+from bci_mtml.evaluation.methods import build, named_methods, traits
+from bci_mtml.evaluation.protocols import ALIGNED, ONLINE, Split
+from bci_mtml.evaluation.registry import BASELINES, DEFAULT_METHODS, METHODS
+from bci_mtml.evaluation.split_runner import SplitRunner
+from bci_mtml.report import results
 from bci_mtml.report.methods_text import CohortUsed, Used
-from bci_mtml.report.results import (
-    Cell,
-    Row,
-    Study,
-    before_and_after,
-    check_request,
-    check_whole,
-    common_settings,
-    part_name,
-    score,
-    session_names,
-)
+from bci_mtml.report.results import Row, Variant
 from bci_mtml.utils.errors import InputError, ignoring
 
 logger = logging.getLogger(__name__)
-
 
 _NOTABLE_SHARE = 0.05  # of a subject's trials; every real recording has the odd artefact
 _MOST_SUBJECTS = 5
 # The other default methods learn a metric from triplets, which is slow on so many trials, or rotate by own labels.
 _ACROSS_PEOPLE = ("mtml", "csp", "mdm", "ts-lr", "ts-lr-pooled", "ts-lr-transfer", "ts-lr-bands", "mdwm")
-
-
-def _signal_troubles(trials: Trials) -> str | None:
-    """One message on the subjects whose signal is often bad, the worst first. Each fit would tell it again."""
-    channel_map = ChannelMap.of(trials.ch_names, trials.X.shape[1], trials.average_reference)
-    troubled = []
-    for name, person in trials.by_subject().items():
-        findings = screened(covariances_of(replace(person, average_reference=False)), channel_map).findings
-        if (share := sum(map(bool, findings)) / len(person)) >= _NOTABLE_SHARE:
-            troubled.append((share, f"Subject {name}: {summary(findings)}."))
-    if not troubled:
-        return None
-    lines = [line for _, line in sorted(troubled, key=lambda pair: -pair[0])]
-    more = f" {len(lines) - _MOST_SUBJECTS} more subject(s) have less of it." * (len(lines) > _MOST_SUBJECTS)
-    return (
-        f"{trials.source} has bad signal. {' '.join(lines[:_MOST_SUBJECTS])}{more} Our decoder does without bad "
-        "channels and trains on sound trials; other methods get them as they are. Every test trial is scored. "
-        "`channels=` leaves a channel out for all."
-    )
 
 
 class EEGStudy:
@@ -92,245 +56,277 @@ class EEGStudy:
         cohort: Any = None,
         *,
         cohorts: Cohorts | None = None,
-        condition: Condition | None = None,
+        condition: data_sets.Condition | None = None,
         all_sessions: bool = False,
     ) -> None:
         scheme = protocols.named(protocol)
-        column = scheme.size_column
-        self._protocol = protocol
-        self._seed = seed
-        self._all_sessions = all_sessions
-        self._condition = condition
-        self._positions = data_sets.scored_positions(trials, condition.rows if condition else None)
-        self._trials = recorded = data_sets.checked(trials, self._positions)
+        self._protocol, self._size_column, self._seed = protocol, scheme.size_column, seed
+        self._condition, self._all_sessions = condition and condition.value, all_sessions
+        self._positions, recorded = data_sets.scored(trials, condition)
         self._classes = np.unique(recorded.y)
         sizes = sorted(set(sizes or scheme.usual_sizes(recorded)))
         unlabelled = protocols.usual_unlabelled(recorded, sizes) if unlabelled is None else unlabelled
-        check_request(sizes if column == "train_ratio" else [], ranks, splits, seed)
-        check_whole("unlabelled", [unlabelled], 0)
-        if column in ("train_runs", "calibration"):
-            check_whole(column, sizes, 0)
+        results.check_request(sizes if scheme.size_column == "train_ratio" else [], ranks, splits, seed)
+        results.check_whole("unlabelled", [unlabelled], 0)
+        if scheme.size_column in ("train_runs", "calibration"):
+            results.check_whole(scheme.size_column, sizes, 0)
         cohorts = cohorts or Cohorts(trials)
         if methods is None:
-            methods = self._default_methods(recorded if cohort is None else cohorts.get(cohort).data)
-        self._methods = named_methods(methods, seed)
-        check_known(self._methods, METHODS)
-        made = list(scheme.splits(recorded, Request(sizes, splits, seed, unlabelled, all_sessions)))
+            methods = _default_methods(protocol, recorded if cohort is None else cohorts.get(cohort).data)
+        self._methods = named_methods(methods, seed, METHODS)
+        made = list(scheme.splits(recorded, protocols.Request(sizes, splits, seed, unlabelled, all_sessions)))
 
-        assignment = CohortAssignment(recorded, self._positions, self._methods, cohort, cohorts, protocol, seed)
-        self._trials = assignment.trials
-        self._seen = assignment.seen
-        self._runners = assignment.runners
-        self._users_cohorts = [one.members for one in assignment.cohorts if not one.public]
-        self._borrowers = [
-            (one, [name for name in assignment.apart if self._cohort_of(name, cohort, cohorts) is one])
-            for one in assignment.cohorts
-        ]
-        self._with_others = assignment.with_others
-        self.variants = eeg_methods.variants_of(self._methods, ranks, self._seen)
-        if (given := assignment.given) and given.members.kind != given.data.kind:
-            self.variants = eeg_methods.revised_for_shrunk_cohort(self.variants)
-        if self._with_others:
-            self.variants = eeg_methods.revised_for_others(self.variants, self._methods)
-        self._splits, self.cells = self._grid(made, assignment.apart)
+        given = None if cohort is None else cohorts.get(cohort)
+        own = {name: cohorts.get(its) for name, one in self._methods.items() if (its := traits(one).cohort)}
+        offered = {name: own.get(name, given) for name in self._methods}
+        # Each cohort with the methods that borrow from it.
+        self._cohorts: dict[MatchedCohort, list[str]] = {one: [] for one in (given, *own.values()) if one}
+        self.trials = on_channels(recorded, given.data.ch_names) if given else recorded
+        self._with_others = scheme.holds_out or given is not None  # a user's estimator gets their trials unasked
+        built = {name: build(one, None, seed, self.trials, self._with_others) for name, one in self._methods.items()}
+        self._runners = self._runners_for(built, offered)
+        self.variants = self._variants(ranks, is_shrunk=bool(given and given.members.kind != given.data.kind))
+        self._splits, self.cells = self._grid(made)
         self.units = list(self._splits)
 
-        fingerprint = data_sets.fingerprint(recorded)
         n_splits = 1 + max(split.number for split in made)
-        self.settings: dict[str, Any] = {
-            **common_settings(trials.source, fingerprint, self._classes, protocol, self._methods, n_splits, seed),
-            "simulated": trials.simulated or any(one.members.simulated for one in assignment.cohorts),
+        is_shuffled = protocol in ("new-subject", ONLINE) and not recorded.in_recording_order
+        self.settings = results.common_settings(
+            trials.source, data_sets.fingerprint(recorded), self._classes, protocol, self._methods, n_splits, seed
+        )
+        self.settings |= {
+            "simulated": trials.simulated or any(one.members.simulated for one in self._cohorts),
             "preparation": trials.preparation and asdict(trials.preparation),
             "subjects": list(dict.fromkeys(name for split in made for name in split.test)),
             "sessions": in_order(recorded.session),
-            **({column: sizes} if column else {}),
+            **({scheme.size_column: sizes} if scheme.size_column else {}),
             **({"unlabelled": unlabelled} if protocol == "new-subject" else {}),
-            **(
-                {"order": "shuffled"} if protocol in ("new-subject", ONLINE) and not recorded.in_recording_order else {}
-            ),
-            **assignment.settings,
+            **({"order": "shuffled"} if is_shuffled else {}),
+            **({"cohort": given.identity} if given else {}),
+            **({"cohorts": {name: one.identity for name, one in own.items()}} if own else {}),
             **({"by": condition.column, "condition": condition.value} if condition else {}),
             **({"test_sessions": "all"} if all_sessions else {}),
             "rank": list(ranks),
             "notes": [
-                *assignment.notes,
-                *cohort_assignment.on_splits(protocol, recorded, made),
-                *cohort_assignment.on_methods(
-                    protocol, {name: self._build(one) for name, one in self._methods.items()}, sizes
-                ),
-                *eeg_methods.notes_on_steps(self._methods, self._seen),
+                *self._notes_on_cohorts(recorded, given, own),
+                *protocols.notes_on(protocol, recorded, made),
+                *_notes_on_methods(protocol, built, sizes),
+                *_about("The data holds covariances, so the step Covariances is skipped in", self._skipping()),
             ],
         }
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_users_cohorts": [], "_borrowers": []}
+        return vars(self) | {"_cohorts": {}}
 
     def group(self, unit: str) -> str:
         return self._splits[unit].target_subject or unit
 
-    def run(self, unit: str, variant: str) -> list[Row]:
-        split = self._splits[unit]
-        asked = self.variants[variant]
-        source = self._methods[asked.method]
-        method = self._build(source, asked.rank, self._seen[asked.method])
-        is_online = self._protocol == ONLINE
-        runner = self._runners[asked.method]
-        learn = is_online and eeg_methods.learns_without_labels(source)
-        result = runner.run(split, for_unseen_subject(method) if is_online else method, variant, learn)
-        borrows = split.is_unseen or eeg_methods.borrows(method)
-        others = {name: runner.others(split, name) if borrows else () for name in result.predictions}
-        common = asked.row(protocol=self._protocol, split=split.number, data=self._trials.source)
-        common["condition"] = self._condition and self._condition.value
-        if column := PROTOCOLS[self._protocol].size_column:
-            common[column] = split.size
-        return [
-            common
-            | {"fit_seconds": result.fit_seconds / len(result.predictions)}
-            | {"n_others_labelled": len(others[name]), "n_others": len(set(others[name]))}
-            | row
-            for name, found in result.predictions.items()
-            for row in self._scores(split, name, found, isinstance(source, str) or source.gives_scores)
-        ]
-
     def tested_sessions(self, unit: str, subject: str) -> str:
-        return session_names(self._trials.session[self._splits[unit].test[subject]])
+        return results.session_names(self.trials.session[self._splits[unit].test[subject]])
 
-    @property
-    def trials(self) -> Trials:
-        return self._trials
+    def run(self, unit: str, variant: str) -> list[Row]:
+        split, asked = self._splits[unit], self.variants[variant]
+        method, runner = self._build(asked.method, asked.rank), self._runners[asked.method]
+        about, is_online = traits(self._methods[asked.method]), self._protocol == ONLINE
+        method_run = adapters.for_unseen_subject(method) if is_online else method
+        found, seconds = runner.run(split, method_run, variant, is_online and about.learns)
+        common = asked.row(protocol=self._protocol, split=split.number, data=self.trials.source)
+        common |= {self._size_column: split.size} if self._size_column else {}
+        rows = []
+        for name, predictions in found.items():
+            others = runner.others(split, name) if split.is_unseen or _borrows(method) else ()
+            given = {"n_others_labelled": len(others), "n_others": len(set(others))}
+            given_all = common | given | {"fit_seconds": seconds / len(found), "condition": self._condition}
+            rows += [given_all | row for row in self._scores(split, name, predictions, about.gives_scores)]
+        return rows
 
     def patterns(self) -> Patterns | None:
         """What `mtml` finds in all the trials. No score depends on this fit."""
         try:
             with ignoring(category=SignalWarning):
-                return MultitaskDecoder().fit(self._trials).patterns()
+                return MultitaskDecoder().fit(self.trials).patterns()
         except InputError as error:
-            logger.warning("The report has no scalp maps of %s: %s", self._trials.source, error)
+            logger.warning("The report has no scalp maps of %s: %s", self.trials.source, error)
             return None
 
     def used(self) -> Used:
         features = {}
-        for name, source in self._methods.items():
-            method, seen = self._build(source, None, self._seen[name]), self._seen[name]
+        for name, runner in self._runners.items():
+            method, seen = self._build(name), runner.trials
             # Without a stated rate, the features depend on the fit.
             if isinstance(method, MultitaskDecoder) and (seen.sfreq or seen.kind == "covariances"):
                 with suppress(InputError):  # the method has failed, and the report says so
                     features[name] = features_for(method.features, method.bands, seen), seen.X.shape[1]
         cohorts = [
-            CohortUsed(
-                one.members, bool(one.public), [name for name, others in one.left_out.items() if others], methods
-            )
-            for one, methods in self._borrowers
+            CohortUsed(one.members, bool(one.public), [name for name in one.left_out if one.left_out[name]], methods)
+            for one, methods in self._cohorts.items()
             if methods
         ]
         return Used(features, cohorts)
 
-    def _cohort_of(self, name: str, given: Any, cohorts: Cohorts) -> MatchedCohort | None:
-        named = eeg_methods.cohort_of(self._methods[name])
-        return None if (source := given if named is None else named) is None else cohorts.get(source)
-
     def signal_troubles(self) -> list[str]:
         """Where the signal is often bad, a message for the data, and one for each cohort that is the user's to mend."""
-        data = replace(self._trials, source=part_name(self.settings))
-        return list(filter(None, map(_signal_troubles, [data, *self._users_cohorts])))
+        data = replace(self.trials, source=results.part_name(self.settings))
+        cohorts = [one.members for one in self._cohorts if not one.public]
+        return list(filter(None, map(_signal_troubles, [data, *cohorts])))
 
-    def _default_methods(self, trials: Trials) -> list[str]:
-        has_bands = trials.kind == "epochs" and trials.sfreq
-        names = [name for name in DEFAULT_METHODS if has_bands or not METHODS[name].needs_epochs]
-        if self._protocol.startswith("cross-subject"):
-            return [name for name in names if name in _ACROSS_PEOPLE]
-        return [name for name in names if not (self._protocol == ONLINE and METHODS[name].build(None, 0).needs_labels)]
+    def _build(self, name: str, rank: int | None = None) -> TrialClassifier:
+        return build(self._methods[name], rank, self._seed, self._runners[name].trials, self._with_others)
 
-    def _build(self, source: MethodSource, rank: int | None = None, trials: Trials | None = None) -> TrialClassifier:
-        return eeg_methods.build(source, rank, self._seed, trials or self._trials, self._with_others)
+    def _runners_for(
+        self, built: Mapping[str, TrialClassifier], offered: Mapping[str, MatchedCohort | None]
+    ) -> dict[str, SplitRunner]:
+        """A runner with a cohort takes its fit to one subject at a time. One without fits all subjects together."""
+        scheme, subjects = protocols.named(self._protocol), in_order(self.trials.subject)
+        other_subjects = MatchedCohort(self.trials, self.trials, left_out={name: [name] for name in subjects})
+        is_alone = scheme.holds_out and len(subjects) == 1
+        chosen = {}
+        for name, method in built.items():
+            cohort = offered[name]
+            if scheme.holds_out and self._protocol != "new-subject":
+                cohort = cohort or other_subjects
+            elif not _borrows(method):
+                # It has no use for a cohort. But it calibrates only once it has been fitted on someone.
+                cohort = next(iter(self._cohorts), None) if is_alone else None
+            if cohort is None and is_alone:
+                raise InputError(
+                    "The new-subject protocol needs two or more subjects. For one, give `cohort='public'`, or use "
+                    "`protocol='by-run'`."
+                )
+            if cohort and (its := offered[name]):
+                self._cohorts[its].append(name)
+            chosen[name] = cohort.of_one_kind if cohort and adapters.takes_signal(method) else cohort
+        shared = {}
+        for one in dict.fromkeys(chosen.values()):
+            cohort = one and one.for_trials_at(self._positions, aligned=self._protocol == ALIGNED)
+            shared[one] = SplitRunner(cohort.data if cohort else self.trials, scheme.adapts, self._seed, cohort)
+        return {name: shared[one] for name, one in chosen.items()}
 
-    def _grid(self, made: list[Split], with_cohort: list[str]) -> tuple[dict[str, Split], list[Cell]]:
+    def _variants(self, ranks: Sequence[int | None], is_shrunk: bool) -> dict[str, Variant]:
+        variants = {}
+        for name, source in self._methods.items():
+            about, trials = traits(source), self._runners[name].trials
+            if trials.kind == "covariances" and about.needs_epochs:
+                remedy = "Leave it out of `methods=`."
+                raise InputError(f"{trials.source} holds covariances, and {name} needs epochs. {remedy}")
+            if any(rank and rank > trials.X.shape[1] for rank in ranks):
+                raise InputError(f"`rank=` must lie between 1 and the number of channels, {trials.X.shape[1]}.")
+            if isinstance(source, str):  # An earlier revision gave the peers a cohort's covariances without shrinkage,
+                code, revision = source, about.revision + (is_shrunk and source in BASELINES)
+            else:  # and a user's estimator no one else's trials, or those without recentring.
+                code, revision = source.code, about.revision + self._with_others
+            for rank in ranks if about.takes_rank else [None]:
+                variants[f"{name}/{rank}" if rank else name] = Variant(name, rank, code, revision)
+        if any(ranks) and not any(variant.rank for variant in variants.values()):
+            logger.warning("None of these methods takes a rank, so `rank=` is ignored.")
+        return variants
+
+    def _grid(self, made: list[Split]) -> tuple[dict[str, Split], list[results.Cell]]:
         """A method with a cohort has a unit for each subject, so that a worker needs but one fit of that cohort."""
-        splits = dict[str, Split]()
-        cells = list[Cell]()
+        splits, cells = dict[str, Split](), list[results.Cell]()
         for split in made:
             unit = f"{split.size}/{split.target_subject or split.number}"
             apart = {unit: split} if split.target_subject else {f"{unit}/{name}": split.of(name) for name in split.test}
             for name, variant in self.variants.items():
-                units = apart if variant.method in with_cohort else {unit: split}
+                units = apart if self._runners[variant.method].cohort else {unit: split}
                 splits |= units
                 cells += [(key, name) for key in units]
         return splits, cells
 
-    def _scores(self, split: Split, subject: str, found: Predictions, has_scores: bool) -> list[Row]:
+    def _scores(self, split: Split, subject: str, found: Predictions, has_scores: bool) -> Iterator[Row]:
         """One row, or one for each session."""
-        trials = self._trials
-        tested = split.test[subject]
-        rows = []
-        sessions = trials.session[tested]
-        labels = trials.y[trials.subject == subject]
+        trials, tested = self.trials, split.test[subject]
+        sessions, labels = trials.session[tested], trials.y[trials.subject == subject]
+        n_train = int(split.size or 0) if self._protocol == ONLINE else len(split.train[subject])
         for part in [sessions == name for name in in_order(sessions)] if self._all_sessions else [slice(None)]:
-            scored = tested[part]
-            chosen = found.chosen[part]
+            scored, chosen = tested[part], found.chosen[part]
             probabilities = found.probabilities[part] if has_scores else None
-            row = score(self._classes, labels, trials.y[scored], chosen, probabilities)
-            row["predictions"] |= {
-                "trial": self._positions[scored],
-                "session": sessions[part],
-                "run": trials.run[scored],
-            }
-            row |= {"subject": subject, "session": session_names(sessions[part]), "n_train": len(split.train[subject])}
+            row = results.score(self._classes, labels, trials.y[scored], chosen, probabilities)
+            row["predictions"].update(trial=self._positions[scored], session=sessions[part], run=trials.run[scored])
+            row |= {"subject": subject, "session": results.session_names(sessions[part]), "n_train": n_train}
             if self._protocol == ONLINE:
                 hits = (self._classes[chosen] == trials.y[scored]).astype(int)
-                n_labelled = int(split.size or 0)
-                row |= {"hits": hits, "n_train": n_labelled} | before_and_after(hits, n_labelled)
-            unlabelled = len(scored) - row["n_train"] * split.is_unseen if PROTOCOLS[self._protocol].adapts else 0
+                row |= {"hits": hits} | results.before_and_after(hits, n_train)
+            unlabelled = len(scored) - n_train * split.is_unseen if protocols.named(self._protocol).adapts else 0
             unlabelled += len(tested) if self._protocol == ALIGNED else len(split.unlabelled)
-            rows.append(row | {"n_own_labelled": row["n_train"], "n_own_unlabelled": unlabelled})
-        return rows
+            yield row | {"n_own_labelled": n_train, "n_own_unlabelled": unlabelled}
+
+    def _notes_on_cohorts(
+        self, recorded: Trials, given: MatchedCohort | None, own: Mapping[str, MatchedCohort]
+    ) -> Iterator[str]:
+        for cohort in self._cohorts:
+            whose = "" if cohort is given else ", ".join(name for name, one in own.items() if one is cohort)
+            lacking = ", ".join(name for name in recorded.ch_names or () if name not in (cohort.data.ch_names or ()))
+            if lacking and whose:
+                yield f"The cohort of {whose} lacks {lacking}, which the other methods keep."
+            elif lacking:
+                yield f"The cohort lacks {lacking}, so every method does without."
+            yield from (f"For {whose}: {note}" if whose and len(self._cohorts) > 1 else note for note in cohort.notes)
+        epochs = {name: runner.trials.X for name, runner in self._runners.items() if runner.trials.kind == "epochs"}
+        cropped = [name for name, X in epochs.items() if X.shape[2] < recorded.X.shape[2]]
+        yield from _about("The trials are cut to the length of the cohort's for", cropped)
+
+    def _skipping(self) -> Iterator[str]:
+        for name, source in self._methods.items():
+            steps = {} if isinstance(source, str) else adapters.parameters(source.build(0))
+            if self._runners[name].trials.kind == "covariances" and any(
+                map(adapters.is_covariance_step, steps.values())
+            ):
+                yield name
 
 
-class SeveralStudies:
-    """Its settings hold each study's own under `data_sets`."""
-
-    def __init__(self, studies: Sequence[Study]) -> None:
-        parts = [study.settings for study in studies]
-        first_with: dict[str, str] = {}
-        for part in parts:
-            if (twin := first_with.setdefault(part["fingerprint"], part["data"])) != part["data"]:
-                raise InputError(f"{twin} and {part['data']} hold the same data, which would count twice. Give one.")
-        named = {part_name(study.settings): study for study in studies}
-        self._units = {f"{name}: {unit}": (study, unit) for name, study in named.items() for unit in study.units}
-        self.units = list(self._units)
-        self.variants = {name: variant for study in studies for name, variant in study.variants.items()}
-        self.cells = [(f"{name}: {unit}", variant) for name, study in named.items() for unit, variant in study.cells]
-        self.settings: dict[str, Any] = {
-            "data": list(dict.fromkeys(part["data"] for part in parts)),
-            "simulated": any(part["simulated"] for part in parts),
-            "classes": sorted({name for part in parts for name in part["classes"]}),
-            **{name: parts[0][name] for name in ("protocol", "seed", "by") if name in parts[0]},
-            "methods": max((part["methods"] for part in parts), key=len),  # by default, epochs have one more
-            "notes": _merged_notes(parts),
-            "data_sets": parts,
-        }
-
-    def group(self, unit: str) -> str:
-        study, inner_unit = self._units[unit]
-        return unit.removesuffix(inner_unit) + study.group(inner_unit)
-
-    def run(self, unit: str, variant: str) -> list[Row]:
-        study, inner_unit = self._units[unit]
-        return study.run(inner_unit, variant)
-
-    def tested_sessions(self, unit: str, subject: str) -> str | None:
-        study, inner_unit = self._units[unit]
-        return study.tested_sessions(inner_unit, subject)
+def _default_methods(protocol: str, trials: Trials) -> list[str]:
+    has_bands = trials.kind == "epochs" and trials.sfreq
+    names = [name for name in DEFAULT_METHODS if has_bands or not METHODS[name].needs_epochs]
+    if protocol.startswith("cross-subject"):
+        return [name for name in names if name in _ACROSS_PEOPLE]
+    return [name for name in names if not (protocol == ONLINE and METHODS[name].build(None, 0).needs_labels)]
 
 
-def _merged_notes(parts: Sequence[dict[str, Any]]) -> list[str]:
-    """Each note once, after the names of the data sets or conditions that it holds for, unless that is all."""
-    notes = []
-    for note in dict.fromkeys(note for part in parts for note in part["notes"]):
-        holders = [part for part in parts if note in part["notes"]]
-        partly = {part["data"] for part in parts if note not in part["notes"]}
-        names = []
-        for data in dict.fromkeys(part["data"] for part in holders):
-            conditions = "; ".join(part.get("condition", "") for part in holders if part["data"] == data)
-            names.append(f"{data} ({conditions})" if data in partly else data)
-        notes.append(f"{', '.join(names)}: {note}" if partly else note)
+def _borrows(method: TrialClassifier) -> bool:
+    """Whether a method uses other people's trials beside a person's labelled ones."""
+    return not method.needs_labels or isinstance(method, baselines.WeightedTransfer)
+
+
+def _notes_on_methods(protocol: str, methods: Mapping[str, TrialClassifier], sizes: Sequence[float]) -> list[str]:
+    personal = [name for name, method in methods.items() if method.needs_labels]
+    if protocol.startswith("cross-subject"):
+        return _about("Fitted on the other people's trials as if they were one person's:", personal)
+    if protocol == ONLINE:
+        methods = {name: adapters.for_unseen_subject(method) for name, method in methods.items()}
+    pooled = [name for name, method in methods.items() if isinstance(method, adapters.Aligned)]
+    notes = _about("Fitted on the recentred cohort and the person's labelled trials, as one person's:", pooled)
+    if protocol == "new-subject" and 0 in sizes:
+        notes += _about("No result without labelled trials of two classes, as at calibration 0:", personal)
+    if protocol == ONLINE:
+        apart = " The accuracy is over all trials; the labelled ones and the later ones are also given apart."
+        notes.insert(0, "Each trial is scored, and then learned from." + apart * any(sizes))
+        absent = [name for name in personal if methods[name].needs_labels]
+        notes += _about("No result for what cannot start without the person's labels:", absent)
+        if len(absent) == len(methods):
+            raise InputError(f"{notes[-1]} Choose other `methods=`, or `protocol='new-subject'`.")
     return notes
+
+
+def _about(remark: str, methods: Iterable[str]) -> list[str]:
+    names = ", ".join(methods)
+    return [f"{remark} {names}."] if names else []
+
+
+def _signal_troubles(trials: Trials) -> str | None:
+    """One message on the subjects whose signal is often bad, the worst first. Each fit would tell it again."""
+    channel_map = ChannelMap.of(trials.ch_names, trials.X.shape[1], trials.average_reference)
+    troubled = []
+    for name, person in trials.by_subject().items():
+        findings = screened(covariances_of(replace(person, average_reference=False)), channel_map).findings
+        if (share := sum(map(bool, findings)) / len(person)) >= _NOTABLE_SHARE:
+            troubled.append((share, f"Subject {name}: {summary(findings)}."))
+    if not troubled:
+        return None
+    lines = [line for _, line in sorted(troubled, key=lambda pair: -pair[0])]
+    more = f" {len(lines) - _MOST_SUBJECTS} more subject(s) have less of it." * (len(lines) > _MOST_SUBJECTS)
+    return (
+        f"{trials.source} has bad signal. {' '.join(lines[:_MOST_SUBJECTS])}{more} Our decoder does without bad "
+        "channels and trains on sound trials; other methods get them as they are. Every test trial is scored. "
+        "`channels=` leaves a channel out for all."
+    )

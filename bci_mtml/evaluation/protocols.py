@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,13 @@ from bci_mtml.utils.types import Array
 ONLINE = "online-transductive"
 ALIGNED = "cross-subject-transductive"
 _UNLABELLED = 48
+_NOTES = {
+    "cross-subject": f"Nothing is fitted on the held-out person. `protocol='{ALIGNED}'` aligns their trials first.",
+    ALIGNED: "For every method, each person's trials are first aligned by their mean covariance, without labels.",
+    "cross-session": "Nothing adapts to the new session. `protocol='cross-session-transductive'` adapts causally.",
+    "cross-session-transductive": "Every method's centre follows the test trials causally: earlier ones only, and no "
+    "labels.",
+}
 
 
 @dataclass(frozen=True)
@@ -33,19 +41,16 @@ class Split:
 
     def of(self, subject: str) -> "Split":
         """One subject's share, with that subject as the target."""
-        train = {subject: self.train[subject]}
-        test = {subject: self.test[subject]}
+        train, test = {subject: self.train[subject]}, {subject: self.test[subject]}
         return replace(self, train=train, test=test, target_subject=subject)
 
 
 class Request(NamedTuple):
-    """With `all_sessions`, a protocol that tests one session also tests those after it."""
-
     sizes: list[Any]
     n_splits: int
     seed: int
     unlabelled: int
-    all_sessions: bool
+    all_sessions: bool  # a protocol that tests one session also tests those after it
 
 
 class Protocol(NamedTuple):
@@ -57,17 +62,16 @@ class Protocol(NamedTuple):
 
 
 _CROSS_SESSION = Protocol(lambda trials, asked: [session_split(trials, asked.all_sessions)])
-_CROSS_SUBJECT = Protocol(lambda trials, _: subject_splits(trials), holds_out=True)
+_CROSS_SUBJECT = Protocol(lambda trials, _: _subject_splits(trials), holds_out=True)
 PROTOCOLS = {
     "random-split": Protocol(
-        lambda trials, asked: [
-            s for ratio in asked.sizes for s in random_splits(trials, ratio, asked.n_splits, asked.seed)
-        ],
+        lambda trials, asked: chain(*(random_splits(trials, size, asked.n_splits, asked.seed) for size in asked.sizes)),
         "train_ratio",
-        lambda trials: [_usual_ratio(trials)],
+        # The paper's tenth, or for a short recording the fewest tenths that train on two trials of each class.
+        lambda trials: [min(int(np.ceil(20 / fewest_of_a_class(trials))), 7) / 10],
     ),
     "by-run": Protocol(
-        lambda trials, asked: [s for size in asked.sizes for s in run_splits(trials, size)], "train_runs", lambda _: [1]
+        lambda trials, asked: chain(*(run_splits(trials, size) for size in asked.sizes)), "train_runs", lambda _: [1]
     ),
     "new-subject": Protocol(
         lambda trials, asked: new_subject_splits(trials, asked.sizes, asked.unlabelled, asked.all_sessions),
@@ -95,6 +99,27 @@ def named(protocol: str) -> Protocol:
     return PROTOCOLS[protocol]
 
 
+def notes_on(protocol: str, trials: Trials, splits: Sequence[Split]) -> Iterator[str]:
+    """What a reader of the results has to know of these splits."""
+    if protocol == "random-split" and classes_follow_runs(trials):
+        yield (
+            "Classes are confounded with runs, so a random split also scores the recognition of the run. "
+            "Use `protocol='by-run'`."
+        )
+    for size in dict.fromkeys(split.size for split in splits) if protocol == "by-run" else ():
+        tested = [rows for split in splits if split.size == size for rows in split.test.values()]
+        if untested := ", ".join(np.setdiff1d(trials.y, trials.y[np.concatenate(tested)])):
+            yield (
+                f"With {size} training run(s), no run of {untested} is left over: it trains, untested, and "
+                "balanced accuracy and AUC are undefined."
+            )
+    tested_people = {name for split in splits for name in split.test}
+    if absent := ", ".join(name for name in in_order(trials.subject) if name not in tested_people):
+        yield f"Left out for having only one session: subject {absent}."
+    if protocol in _NOTES:
+        yield _NOTES[protocol]
+
+
 def usual_unlabelled(trials: Trials, sizes: Sequence[float]) -> int:
     """Half of the shortest first session, where the usual number would leave none of it to score."""
     shortest = _shortest_first_session(trials)
@@ -120,10 +145,9 @@ def random_splits(trials: Trials, ratio: float, count: int, seed: int) -> Iterat
         yield Split(ratio, number, train, {name: np.setdiff1d(rows, train[name]) for name, rows in subjects.items()})
 
 
-def _usual_ratio(trials: Trials) -> float:
-    """The paper's tenth, or for a short recording the fewest tenths that train on two trials of each class."""
-    least = min(np.unique(trials.y[rows], return_counts=True)[1].min() for rows in rows_by_subject(trials).values())
-    return min(int(np.ceil(20 / least)), 7) / 10
+def fewest_of_a_class(trials: Trials) -> int:
+    """In any one subject."""
+    return min(np.unique(trials.y[rows], return_counts=True)[1].min() for rows in rows_by_subject(trials).values())
 
 
 def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) -> Array:
@@ -131,11 +155,9 @@ def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) 
     shares = ratio * counts + 1e-9
     quota = shares.astype(int)
     if quota.min() < 2:
-        least = counts.min()
-        rare = classes[counts.argmin()]
-        remedy = (
-            f"Raise `train_ratio=` to {np.ceil(2000 / least) / 1000:g}" if least > 2 else "Leave it out (`classes=`)"
-        )
+        least, rare = counts.min(), classes[counts.argmin()]
+        enough = np.ceil(2000 / least) / 1000
+        remedy = f"Raise `train_ratio=` to {enough:g}" if least > 2 else "Leave it out (`classes=`)"
         raise InputError(
             f"Subject {subject}: the class {rare} has too few trials ({least}) to give 2 for training at the "
             f"ratio {ratio:g}. {remedy}."
@@ -148,8 +170,7 @@ def _stratified(y: Array, ratio: float, rng: np.random.Generator, subject: str) 
 
 def run_splits(trials: Trials, n_train: int) -> Iterator[Split]:
     """Train on `n_train` consecutive runs of each kind and test on the rest, in rotation, until all have trained."""
-    subjects = rows_by_subject(trials)
-    runs = trials.session_runs()
+    subjects, runs = rows_by_subject(trials), trials.session_runs()
     kinds = {name: list(_run_kinds(trials.y[rows], runs[rows]).values()) for name, rows in subjects.items()}
     rounds = {name: max(map(len, of_subject)) for name, of_subject in kinds.items()}
     for name, count in rounds.items():
@@ -205,7 +226,7 @@ def new_subject_splits(
             yield Split(size, 0, subjects | {name: session[:size]}, {name: tested}, name, unlabelled)
 
 
-def subject_splits(trials: Trials) -> Iterator[Split]:
+def _subject_splits(trials: Trials) -> Iterator[Split]:
     """Leave one subject out, with all their sessions."""
     for name, rows in rows_by_subject(trials).items():
         yield Split(None, 0, {name: rows[:0]}, {name: rows}, name, is_unseen=True)
@@ -235,13 +256,11 @@ def _sessions_in_order(trials: Trials, rows: Array) -> list[Array]:
 
 def session_split(trials: Trials, all_sessions: bool = False) -> Split:
     """Each subject's first session trains, and its next, or each later one, is tested. One with no more is left out."""
-    train = {}
-    test = {}
+    train, test = {}, {}
     for name, rows in rows_by_subject(trials).items():
         first, *later = rows_by_session(trials, rows)
         if later:
-            train[name] = first
-            test[name] = np.concatenate(later if all_sessions else later[:1])
+            train[name], test[name] = first, np.concatenate(later if all_sessions else later[:1])
     if not test:
         raise InputError("Every subject has one session, and this protocol needs two. Use `protocol='by-run'`.")
     return Split(None, 0, train, test)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 from numpy.typing import ArrayLike
-from pyriemann.classification import MDM
 
 from bci_mtml.datasets.acquisition import Acquisition
 from bci_mtml.datasets.inputs import band_passed
@@ -13,21 +12,10 @@ from bci_mtml.datasets.trials import Trials
 from bci_mtml.decoder.classifier import CohortEstimator, TrialClassifier
 from bci_mtml.decoder.membership import Members
 from bci_mtml.decoder.multitask import MultitaskDecoder
-from bci_mtml.evaluation.baselines.adapters import PerSubject, Pooled
+from bci_mtml.decoder.start import as_cohort, start_for
+from bci_mtml.evaluation import baselines as peers
+from bci_mtml.evaluation.baselines.adapters import AtTrialsRate, PerSubject, QuickPooled
 from bci_mtml.evaluation.baselines.base import Baseline, CohortFeatures, Features, TargetModel
-from bci_mtml.evaluation.baselines.published import AtTrialsRate, AugmentedCovarianceSVM, FilterBankCSP, TunedCSP
-from bci_mtml.evaluation.baselines.tangent import (
-    LEML,
-    BandLogistic,
-    Boosted,
-    Neighbours,
-    PooledLogistic,
-    RunCentredLogistic,
-    SelfTrainedLogistic,
-    logistic,
-)
-from bci_mtml.evaluation.baselines.transfer import MDWM, BandTransfer, Procrustes, WeightedTransfer
-from bci_mtml.kernel import KernelLearner, TraceSSIKDR
 from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.validation import POSITIVE, one_of, whole_from
 
@@ -45,6 +33,7 @@ class Method:
     revision: int = 1  # Raise it when the method's results change, so that a resumed run never mixes the two.
     cohort: str | None = None  # whom an evaluation fits it on, in place of the other subjects
     learns: bool = True  # False keeps a method that could learn from an online session's unlabelled trials from it
+    gives_scores: bool = True
 
 
 def _decoder(**parameters: Any) -> Method:
@@ -56,40 +45,40 @@ def _decoder(**parameters: Any) -> Method:
     )
 
 
-def _kernel(learner: type, first: object, seed: int) -> PerSubject:
-    return PerSubject(Neighbours(learner(first, kernel="log-euclidean", random_state=seed)), "recentred")
+def _kernel(learner: str, first: object, seed: int) -> PerSubject:
+    from bci_mtml import kernel
+
+    embedding = getattr(kernel, learner)(first, kernel="log-euclidean", random_state=seed)
+    return PerSubject(peers.Neighbours(embedding), "recentred")
 
 
+_OF_EPOCHS: dict[str, Any] = {"needs_epochs": True, "by_default": False}
 BASELINES = {
-    "mt-bml": Method(lambda *_: Boosted(), revision=2),
-    "st-bml": Method(lambda *_: Boosted(multitask=False), revision=2),
-    "mt-lrbml": Method(lambda rank, _: Boosted(rank=rank or _BOOSTED_RANK), takes_rank=True, revision=2),
-    "st-lrbml": Method(
-        lambda rank, _: Boosted(multitask=False, rank=rank or _BOOSTED_RANK), takes_rank=True, revision=2
-    ),
-    "euclidean": Method(lambda *_: PerSubject(Neighbours(), "covariances")),
-    "lem": Method(lambda *_: PerSubject(Neighbours(), "logs")),
-    "csp": Method(lambda *_: PerSubject(TunedCSP(), "covariances"), revision=2),
-    "leml": Method(lambda rank, seed: PerSubject(LEML(rank, seed), "logs"), takes_rank=True),
-    "mdm": Method(lambda *_: PerSubject(MDM(), "covariances")),
-    "ts-lr": Method(lambda *_: PerSubject(logistic(), "tangent")),
-    "ts-lr-run-centred": Method(lambda *_: PerSubject(RunCentredLogistic(), "tangent")),
-    "ts-lr-pooled": Method(lambda *_: Pooled(PooledLogistic(), "tangent")),
-    "ts-lr-transfer": Method(lambda *_: WeightedTransfer()),
-    "ts-lr-bands": Method(lambda *_: PerSubject(BandLogistic(), "bands"), needs_epochs=True),
-    "ts-lr-transfer-bands": Method(lambda *_: BandTransfer(), needs_epochs=True, by_default=False),
-    "fbcsp": Method(lambda _, seed: AtTrialsRate(FilterBankCSP(seed=seed)), needs_epochs=True, by_default=False),
-    "acm-ts-svm": Method(
-        lambda _, seed: PerSubject(AugmentedCovarianceSVM(seed=seed)), needs_epochs=True, by_default=False
-    ),
-    "mdwm": Method(lambda *_: MDWM()),
-    "rpa": Method(lambda *_: Procrustes()),
-    "logdet-kernel": Method(lambda _, seed: _kernel(KernelLearner, "logdet", seed), by_default=False),
+    "mt-bml": Method(lambda *_: peers.Boosted(), revision=2),
+    "st-bml": Method(lambda *_: peers.Boosted(multitask=False), revision=2),
+    "mt-lrbml": Method(lambda rank, _: peers.Boosted(True, rank or _BOOSTED_RANK), takes_rank=True, revision=2),
+    "st-lrbml": Method(lambda rank, _: peers.Boosted(False, rank or _BOOSTED_RANK), takes_rank=True, revision=2),
+    "euclidean": Method(lambda *_: PerSubject(peers.Neighbours(), "covariances")),
+    "lem": Method(lambda *_: PerSubject(peers.Neighbours(), "logs")),
+    "csp": Method(lambda *_: PerSubject(peers.TunedCSP(), "covariances"), revision=2),
+    "leml": Method(lambda rank, seed: PerSubject(peers.LEML(rank, seed), "logs"), takes_rank=True),
+    "mdm": Method(lambda *_: PerSubject(peers.MDM(), "covariances")),
+    "ts-lr": Method(lambda *_: PerSubject(peers.logistic(), "tangent")),
+    "ts-lr-run-centred": Method(lambda *_: PerSubject(peers.RunCentredLogistic(), "tangent")),
+    "ts-lr-pooled": Method(lambda *_: QuickPooled(peers.PooledLogistic(), "tangent")),
+    "ts-lr-transfer": Method(lambda *_: peers.WeightedTransfer()),
+    "ts-lr-bands": Method(lambda *_: PerSubject(peers.BandLogistic(), "bands"), needs_epochs=True),
+    "ts-lr-transfer-bands": Method(lambda *_: peers.WeightedTransfer("bands"), **_OF_EPOCHS),
+    "fbcsp": Method(lambda _, seed: AtTrialsRate(peers.FilterBankCSP(seed=seed)), **_OF_EPOCHS),
+    "acm-ts-svm": Method(lambda _, seed: PerSubject(peers.AugmentedCovarianceSVM(seed=seed)), **_OF_EPOCHS),
+    "mdwm": Method(lambda *_: peers.MDWM()),
+    "rpa": Method(lambda *_: peers.Procrustes()),
+    "logdet-kernel": Method(lambda _, seed: _kernel("KernelLearner", "logdet", seed), by_default=False),
     "trace-ssikdr": Method(
-        lambda rank, seed: _kernel(TraceSSIKDR, rank or _KERNEL_RANK, seed), takes_rank=True, by_default=False
+        lambda rank, seed: _kernel("TraceSSIKDR", rank or _KERNEL_RANK, seed), takes_rank=True, by_default=False
     ),
 }
-_DECODERS = {
+DECODERS = {
     "mtml": _decoder(),
     "mtml-one-band": _decoder(features="covariance"),
     "mtml-filter-bank": _decoder(features="filter-bank"),
@@ -100,23 +89,16 @@ _DECODERS = {
     "mtml-no-shared-head": _decoder(share_head=False),
 }
 METHODS = {
-    **_DECODERS,
-    "mtml-recentring-only": replace(_DECODERS["mtml"], learns=False, by_default=False),
+    **DECODERS,
+    "mtml-recentring-only": replace(DECODERS["mtml"], learns=False, by_default=False),
     **BASELINES,
-    "ts-lr-self-trained": Method(lambda *_: SelfTrainedLogistic(), by_default=False),
+    "ts-lr-self-trained": Method(lambda *_: peers.SelfTrainedLogistic(), by_default=False),
 }
 METHODS |= {
     f"{name}-public": replace(METHODS[name], cohort="public", by_default=False)
     for name in ("mtml", "ts-lr-pooled", "ts-lr-transfer", "ts-lr-transfer-bands", "mdwm", "rpa")
 }
 DEFAULT_METHODS = tuple(name for name, method in METHODS.items() if method.by_default)
-
-
-def decoder_name(decoder: MultitaskDecoder) -> str | None:
-    """The name of the method that has this decoder's parameters, if there is one."""
-    return next(
-        (name for name in _DECODERS if _DECODERS[name].build(None, 0).get_params() == decoder.get_params()), None
-    )
 
 
 class ReferenceDecoder(CohortEstimator, Baseline):
@@ -196,8 +178,6 @@ class ReferenceDecoder(CohortEstimator, Baseline):
         if self.cohort is None:
             super()._fit(people)
             return
-        from bci_mtml.decoder.start import as_cohort, start_for
-
         if (recordings := as_cohort(self.cohort)) is None:
             raise InputError(
                 f"{self.method} learns from trials, which a model lacks. Give `cohort=` 'public' or a Cohort."
@@ -213,9 +193,6 @@ class ReferenceDecoder(CohortEstimator, Baseline):
         for name in Members.of(others).among(people.values()):
             del members[name]
         super()._fit(members | people)
-
-    def _fitted_method(self) -> Baseline:
-        return self.build()
 
     def _models_for(self, names: list[str], told: bool) -> list[str | None]:
         return [name if told and name in self.subjects_ else self.subject_ for name in names]

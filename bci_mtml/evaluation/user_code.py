@@ -1,6 +1,4 @@
-"""Telling a user's code from ours and the libraries', and naming its line when it fails.
-
-Running a user's estimator: repeatably, on workers that lack its files, and so that resuming notices a change.
+"""Running a user's estimator: repeatably, on workers that lack its files, and so that resuming notices a change.
 
 Its fingerprint follows the objects in memory rather than their files. So it serves a notebook's classes too, and two
 pipelines of one file change apart.
@@ -30,11 +28,36 @@ from sklearn.base import clone
 from bci_mtml.decoder.classifier import CohortEstimator
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.decoder.start import as_cohort
-from bci_mtml.evaluation.baselines.adapters import gives_scores, parameters
+from bci_mtml.evaluation.baselines.adapters import parameters
 from bci_mtml.evaluation.registry import METHODS, ReferenceDecoder
 from bci_mtml.utils.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
+# Their steps would take a covariance for a short epoch, without a word.
+_OF_EPOCHS = ("mne.decoding", "pyriemann.estimation", "moabb.pipelines.features")
+_OF_COVARIANCES = ("Covariances", "Shrinkage", "Vectorizer")
+_NOT_CODE = {"_abc_impl", "__slotnames__", "__firstlineno__", "__doc__", "__module__", "__dict__", "__weakref__"}
+# Our classes are known by their names, wherever they live. These texts are in stored digests, and never change.
+_RELEASED_IN = {
+    "AnchorMetric": "metric.anchor",
+    "Cohort": "cohorts.cohort",
+    "FrobeniusMetric": "metric.frobenius",
+    "KernelLearner": "kernel.learner",
+    "MultitaskDecoder": "estimators.multitask",
+    "MultitaskLMNN": "metric.lmnn",
+    "MultitaskMetric": "metric.multitask",
+    "MultitaskMetricClassifier": "metric.classifier",
+    "Preparation": "data.preparation",
+    "ReferenceDecoder": "reference",
+    "TraceSSIKDR": "kernel.ssikdr",
+    "Trials": "data.trials",
+    "_SubjectScorer": "scoring",
+}
+# What stored digests lack, with the values that mean "unset".
+_LATER_FIELDS: dict[str, dict[str, object]] = {
+    "ReferenceDecoder": {"cohort": None, "ch_names": None, "classes": None, "sfreq": None},
+    "Trials": {"positions": {}, "pauses": None, "in_recording_order": True},
+}
 
 
 @cache
@@ -68,35 +91,6 @@ def explain(problem: BaseException) -> str:
         file, line, function, _ = frames[-1]
         place = f" ({function if file.startswith('<') else Path(file).name}, line {line})"
     return f"{type(problem).__name__}: {problem}{place}"
-
-
-_NOT_CODE = {"_abc_impl", "__slotnames__", "__firstlineno__", "__doc__", "__module__", "__dict__", "__weakref__"}
-# Our classes are known by their names, wherever they live. These texts are in stored digests, and never change.
-_RELEASED_IN = {
-    "AnchorMetric": "metric.anchor",
-    "Cohort": "cohorts.cohort",
-    "FrobeniusMetric": "metric.frobenius",
-    "KernelLearner": "kernel.learner",
-    "MultitaskDecoder": "estimators.multitask",
-    "MultitaskLMNN": "metric.lmnn",
-    "MultitaskMetric": "metric.multitask",
-    "MultitaskMetricClassifier": "metric.classifier",
-    "Preparation": "data.preparation",
-    "ReferenceDecoder": "reference",
-    "TraceSSIKDR": "kernel.ssikdr",
-    "Trials": "data.trials",
-    "_SubjectScorer": "scoring",
-}
-# What stored digests lack, with the values that mean "unset".
-_LATER_FIELDS: dict[str, dict[str, object]] = {
-    "ReferenceDecoder": {"cohort": None, "ch_names": None, "classes": None, "sfreq": None},
-    "Trials": {"positions": {}, "pauses": None, "in_recording_order": True},
-}
-
-
-def _is_users_module(name: str) -> bool:
-    """A file's module is not kept in `sys.modules`, and a notebook's has no file."""
-    return name == "__main__" or name not in sys.modules or is_users_file(getattr(sys.modules[name], "__file__", None))
 
 
 class Fingerprint:
@@ -137,7 +131,8 @@ class Fingerprint:
             return (members,) if self._note(value.__name__) else (value.__name__,)
         if isinstance(value, type):
             if not self._note(value.__module__):
-                return _home(value), value.__name__
+                home = f"bci_mtml.{_RELEASED_IN.get(value.__name__, '')}" if _is_ours(value) else value.__module__
+                return home, value.__name__
             return value.__bases__, {name: member for name, member in vars(value).items() if name not in _NOT_CODE}
         if isinstance(value, staticmethod | classmethod):
             return (value.__func__,)
@@ -167,17 +162,15 @@ class Fingerprint:
         return code, function.__defaults__, function.__kwdefaults__, enclosed, used
 
     def _note(self, module: str) -> bool:
-        if is_users := _is_users_module(module):
+        """Whether it is the user's. A file's module is not kept in `sys.modules`, and a notebook's has no file."""
+        file = getattr(sys.modules.get(module), "__file__", None)
+        if module == "__main__" or module not in sys.modules or is_users_file(file):
             self.modules.add(module)
-        return is_users
+        return module in self.modules
 
 
 def _is_ours(kind: type) -> bool:
     return kind.__module__.partition(".")[0] == "bci_mtml"
-
-
-def _home(kind: type) -> str:
-    return f"bci_mtml.{_RELEASED_IN.get(kind.__name__, '')}" if _is_ours(kind) else kind.__module__
 
 
 def _as_released(value: Any) -> Any:
@@ -203,18 +196,20 @@ class UserEstimator:
     If it is one of ours and starts from a `cohort` of recordings, that is taken out, for the evaluation to fit it on.
     """
 
+    takes_rank, learns = False, True  # as a `Method` has them
+
     def __init__(self, estimator: Any) -> None:
         self._estimator = clone(estimator, safe=False)
         self._pickled: bytes | str | None = None
-        self.cohort = (
-            estimator.cohort if isinstance(estimator, CohortEstimator) and as_cohort(estimator.cohort) else None
-        )
-        if self.cohort:
+        self.cohort = None
+        if isinstance(estimator, CohortEstimator) and as_cohort(estimator.cohort):
+            self.cohort = estimator.cohort
             self._estimator.set_params(cohort=None, ch_names=None, classes=None)
         found = Fingerprint(self._estimator)
-        self.code = found.digest
-        self._modules = found.modules
-        self.gives_scores = gives_scores(estimator)
+        self.code, self._modules = found.digest, found.modules
+        self.gives_scores = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
+        kinds = [kind for kind in map(type, parameters(estimator).values()) if kind.__name__ not in _OF_COVARIANCES]
+        self.needs_epochs = any(kind.__module__.startswith(_OF_EPOCHS) for kind in kinds)
         ours = ["mtml" for step in found.objects if isinstance(step, MultitaskDecoder)]
         ours += [step.method for step in found.objects if isinstance(step, ReferenceDecoder)]
         self.revision = max((METHODS[name].revision for name in ours if name in METHODS), default=1)
@@ -224,9 +219,8 @@ class UserEstimator:
         if isinstance(self._pickled, str):
             raise InputError(f"It cannot be sent to a worker ({self._pickled}). Leave out `jobs=` and `scheduler=`.")
         estimator = clone(self._estimator, safe=False) if self._pickled is None else pickle.loads(self._pickled)
-        unseeded = [
-            name for name, value in parameters(estimator).items() if name.endswith("random_state") and value is None
-        ]
+        unset = [name for name, value in parameters(estimator).items() if value is None]
+        unseeded = [name for name in unset if name.endswith("random_state")]
         return estimator.set_params(**dict.fromkeys(unseeded, seed)) if unseeded else estimator
 
     def __getstate__(self) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,9 +13,9 @@ from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.preprocessing import StandardScaler
 
 from bci_mtml.datasets.vectors import VectorTasks
-from bci_mtml.decoder.classifier import Predictions
 from bci_mtml.evaluation.baselines.adapters import asks_for, fitted, telling
-from bci_mtml.evaluation.methods import MethodSource, check_known, code_of, named_methods
+from bci_mtml.evaluation.baselines.base import Form
+from bci_mtml.evaluation.methods import named_methods
 from bci_mtml.evaluation.user_code import seeded
 from bci_mtml.metric import AnchorMetric, FrobeniusMetric, MultitaskLMNN, MultitaskMetric, MultitaskMetricClassifier
 from bci_mtml.metric.base import Factors, MetricLearner
@@ -28,7 +27,7 @@ from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.types import Array
 
 _DEFAULT_RANK = 10
-_DEFAULT_VECTOR_METHODS = ("mtml", "stml", "nca", "euclidean", "euclidean-pooled")
+_DEFAULT_METHODS = ("mtml", "stml", "nca", "euclidean", "euclidean-pooled")
 _REVISION = 2  # Raise it when our learners' results change, so that a resumed run never mixes the two.
 
 
@@ -59,8 +58,7 @@ class NCA(MetricLearner):
         return factors[-1], factors[:-1]
 
 
-@dataclass(frozen=True)
-class VectorMethod:
+class VectorMethod(NamedTuple):
     """A metric under the classifier's default head, or under the literature's 3-NN within each task."""
 
     metric: MetricLearner
@@ -118,11 +116,8 @@ class VectorStudy:
         seed: int = 0,
     ) -> None:
         check_request(train_ratios, ranks, splits, seed)
-        self.data = data
-        self.seed = seed
-        self._classes = np.unique(data.y.astype(str))
-        self._methods = named_methods(_DEFAULT_VECTOR_METHODS if methods is None else methods, seed)
-        check_known(self._methods, VECTOR_METHODS)
+        self.data, self.seed, self._classes = data, seed, np.unique(data.y.astype(str))
+        self._methods = named_methods(_DEFAULT_METHODS if methods is None else methods, seed, VECTOR_METHODS)
         ratios = list(dict.fromkeys(map(float, train_ratios)))
         self._units = {f"ratio-{ratio}_split-{split}": (ratio, split) for ratio in ratios for split in range(splits)}
         dimension = min(self._checked_dimension(*unit) for unit in self._units.values())
@@ -130,17 +125,18 @@ class VectorStudy:
         if max(fixed) > dimension:
             raise InputError(f"Rank {max(fixed)} is above the data's {dimension} dimensions. Lower it.")
         self.units = list(self._units)
-        self.variants = {
-            name if rank is None else f"{name}_rank-{rank}": Variant(name, rank, code_of(source), _revision(source))
-            for name, source in self._methods.items()
-            for rank in (fixed if isinstance(source, str) and VECTOR_METHODS[source].ranked else [None])
-        }
+        self.variants = {}
+        for name, source in self._methods.items():
+            if not isinstance(source, str):
+                self.variants[name] = Variant(name, None, source.code, source.revision)
+            elif VECTOR_METHODS[source].ranked:
+                self.variants |= {f"{name}_rank-{rank}": Variant(name, rank, source, _REVISION) for rank in fixed}
+            else:
+                self.variants[name] = Variant(name, None, source, _REVISION)
         self.cells = [(unit, variant) for unit in self.units for variant in self.variants]
-        shared = len(np.unique(data.row)) < len(data.row)
+        shared, fingerprint = len(np.unique(data.row)) < len(data.row), _fingerprint(data)
         self.settings: dict[str, Any] = {
-            **common_settings(
-                data.source, _fingerprint(data), self._classes, "random-split", self._methods, splits, seed
-            ),
+            **common_settings(data.source, fingerprint, self._classes, "random-split", self._methods, splits, seed),
             "notes": ["Tasks share rows; a row is training or test for all of them."] if shared else [],
             "train_ratios": ratios,
             "ranks": list(dict.fromkeys(variant.rank for variant in self.variants.values() if variant.rank)),
@@ -156,61 +152,33 @@ class VectorStudy:
 
     def run(self, unit: str, variant: str) -> list[Row]:
         """One row a task. `fit_seconds` is its share of the fit for all tasks, without the PCA."""
-        (ratio, split) = self._units[unit]
-        asked = self.variants[variant]
-        data = self.data
+        (ratio, split), asked, data = self._units[unit], self.variants[variant], self.data
         train, test = prepared_split(data, ratio, self.seed, split)
         tested = np.flatnonzero(~training_mask(data, ratio, self.seed, split))
         source = self._methods[asked.method]
+        estimator = VECTOR_METHODS[source].build(asked.rank) if isinstance(source, str) else source.build(self.seed)
+        form: Form = "tangent" if isinstance(source, str) else "signal"  # ours need none of a stranger's care
+        is_pooled, has_scores = asks_for(estimator, "tasks"), isinstance(source, str) or source.gives_scores
+        model, seconds, rows = None, 0.0, []
         with seeded(self.seed):
-            if isinstance(source, str):
-                found, seconds = self._predict_ours(VECTOR_METHODS[source].build(asked.rank), train, test)
-            else:
-                found, seconds = self._predict_users(source.build(self.seed), train, test)
-        rows = []
-        for task in np.unique(test.tasks):
-            mask = test.tasks == task
-            row = asked.row(
-                protocol="random-split", train_ratio=ratio, split=split, data=data.source, subject=str(task)
-            )
-            probabilities = found.probabilities[mask] if isinstance(source, str) or source.gives_scores else None
-            labels = data.y[data.task == task]
-            y = test.y[mask].astype(str)
-            row |= score(self._classes, labels, y, found.chosen[mask], probabilities)
-            row["predictions"]["trial"] = tested[mask]
-            # Tasks need not share their classes, so the report adds up no confusion matrices.
-            row |= {"n_train": int((train.tasks == task).sum()), "confusion": None}
-            rows.append(row | {"fit_seconds": seconds / len(np.unique(test.tasks))})
-        return rows
-
-    def _predict_ours(self, model: Any, train: TaskSamples, test: TaskSamples) -> tuple[Predictions, float]:
-        start = time.perf_counter()
-        model.fit(train.X, train.y, train.tasks)
-        seconds = time.perf_counter() - start
-        columns = np.searchsorted(self._classes, model.classes_.astype(str))
-        shares = model.predict_proba(test.X, test.tasks)
-        return Predictions(columns[shares.argmax(axis=1)], shares @ np.eye(len(self._classes))[columns]), seconds
-
-    def _predict_users(self, estimator: Any, train: TaskSamples, test: TaskSamples) -> tuple[Predictions, float]:
-        found = Predictions(np.empty(len(test.X), int), np.empty((len(test.X), len(self._classes))))
-        is_pooled = asks_for(estimator, "tasks")
-        model = None
-        seconds = 0.0
-        for task in np.unique(test.tasks):
-            rows = (train.tasks == task) | is_pooled
-            asked = test.tasks == task
-            if model is None or not is_pooled:
-                start = time.perf_counter()
-                model = fitted(estimator, train.X[rows], train.y[rows], tasks=train.tasks[rows])
-                seconds += time.perf_counter() - start
-            target = telling(model, tasks=task)
-            found.chosen[asked], found.probabilities[asked], _ = target.classify(test.X[asked], self._classes)
-        return found, seconds
+            for task in np.unique(test.tasks):
+                own, mask = train.tasks == task, test.tasks == task
+                if model is None or not is_pooled:
+                    used, start = own | is_pooled, time.perf_counter()
+                    model = fitted(estimator, train.X[used], train.y[used], form, tasks=train.tasks[used])
+                    seconds += time.perf_counter() - start
+                chosen, shares, _ = telling(model, tasks=task).classify(test.X[mask], self._classes)
+                y, labels = test.y[mask].astype(str), data.y[data.task == task]
+                row = score(self._classes, labels, y, chosen, shares if has_scores else None)
+                row["predictions"]["trial"] = tested[mask]
+                # Tasks need not share their classes, so the report adds up no confusion matrices.
+                rows.append(row | {"subject": str(task), "n_train": int(own.sum()), "confusion": None})
+        where = {"protocol": "random-split", "train_ratio": ratio, "split": split, "data": data.source}
+        return [asked.row(**where, **row, fit_seconds=seconds / len(rows)) for row in rows]
 
     def _checked_dimension(self, ratio: float, split: int) -> int:
         """The dimension after PCA, of a split on which every task can be fitted and scored."""
-        data = self.data
-        train = training_mask(self.data, ratio, self.seed, split)
+        data, train = self.data, training_mask(self.data, ratio, self.seed, split)
         for task in np.unique(data.task):
             in_task = data.task == task
             if not has_triplets(data.y[in_task & train]):
@@ -247,17 +215,12 @@ def prepared_split(data: VectorTasks, ratio: float, seed: int, split: int) -> tu
         X = StandardScaler().fit(X[distinct]).transform(X)
     if data.n_components:
         X = PCA(_dimension(data, len(distinct)), svd_solver="full").fit(X[distinct]).transform(X)
-    return TaskSamples(X[train], data.y[train], data.task[train]), TaskSamples(
-        X[~train], data.y[~train], data.task[~train]
-    )
+    training, test = (TaskSamples(X[rows], data.y[rows], data.task[rows]) for rows in (train, ~train))
+    return training, test
 
 
 def _dimension(data: VectorTasks, n_rows: int) -> int:
     return min(data.n_components, n_rows, data.X.shape[1]) if data.n_components else data.X.shape[1]
-
-
-def _revision(source: MethodSource) -> int:
-    return _REVISION if isinstance(source, str) else source.revision
 
 
 def _fingerprint(data: VectorTasks) -> str:

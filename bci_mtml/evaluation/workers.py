@@ -12,8 +12,8 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import cloudpickle
@@ -22,8 +22,9 @@ from threadpoolctl import threadpool_limits
 
 import bci_mtml
 from bci_mtml.decoder.channel_check import SignalWarning
+from bci_mtml.evaluation.registry import METHODS
 from bci_mtml.evaluation.user_code import explain
-from bci_mtml.report.results import COLUMNS, DETAILS, Row, Study
+from bci_mtml.report.results import COLUMNS, DETAILS, Cell, Row, Study
 from bci_mtml.utils.errors import InputError, ignoring, import_extra, in_charge_of_process, recording
 
 logger = logging.getLogger(__name__)
@@ -35,37 +36,19 @@ _RESUME = "Finished work is stored, and the same command resumes."
 _pool_threads: WeakSet[threading.Thread] = WeakSet()  # joblib keeps its pool from one study to the next
 
 
-@dataclass(frozen=True)
-class Job:
-    """The (unit, variant) cells that one group still lacks, and whether each trial's prediction is wanted."""
-
-    cells: tuple[tuple[str, str], ...]
-    predictions: bool
+class Job(NamedTuple):
+    cells: list[Cell]  # those that one group still lacks
+    predictions: bool  # whether each trial's is wanted
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     """What came of one variant on one unit: rows, or an error."""
 
     unit: str
     variant: str
-    rows: list[Row] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    rows: Sequence[Row] = ()
+    warnings: Sequence[str] = ()
     error: str | None = None
-
-
-Attempts = Generator[Attempt, None, None]
-
-
-def _attempt_job(study: Study, job: Job) -> Iterator[Attempt]:
-    # The order of BLAS's sums depends on its number of threads, so it is one everywhere.
-    with threadpool_limits(1):
-        for unit, variant in job.cells:
-            yield _attempt(study, unit, variant, job.predictions)
-
-
-def _finish_job(study: Study, job: Job) -> list[Attempt]:
-    return list(_attempt_job(study, job))
 
 
 def as_json(value: object) -> str:
@@ -73,17 +56,21 @@ def as_json(value: object) -> str:
     return json.dumps(value, default=lambda array: array.tolist())
 
 
-def _attempt(study: Study, unit: str, variant: str, predictions: bool) -> Attempt:
-    rows = []
-    error = None
-    # The signal is checked once for the whole run.
-    with recording(but=(*_FOR_DEVELOPERS, SignalWarning)) as caught:
-        try:
-            rows = [_checked(row, predictions) for row in study.run(unit, variant)]
-        except (Exception, SystemExit) as problem:  # Whatever one method does, the others' results must survive it.
-            error = explain(problem)
-    messages = list(dict.fromkeys(str(warning.message) for warning in caught))
-    return Attempt(unit, variant, rows, messages, error)
+def _attempts(study: Study, job: Job) -> Iterator[Attempt]:
+    # The order of BLAS's sums depends on its number of threads, so it is one everywhere.
+    with threadpool_limits(1):
+        for unit, variant in job.cells:
+            rows, error = [], None
+            with recording(but=(*_FOR_DEVELOPERS, SignalWarning)) as caught:  # The signal is checked once for the run.
+                try:
+                    rows = [_checked(row, job.predictions) for row in study.run(unit, variant)]
+                except (Exception, SystemExit) as problem:  # Whatever one method does, the others must survive it.
+                    error = explain(problem)
+            yield Attempt(unit, variant, rows, list(dict.fromkeys(str(one.message) for one in caught)), error)
+
+
+def _finish(study: Study, job: Job) -> list[Attempt]:
+    return list(_attempts(study, job))
 
 
 def _checked(row: Row, predictions: bool) -> Row:
@@ -92,39 +79,32 @@ def _checked(row: Row, predictions: bool) -> Row:
     return json.loads(as_json({name: row[name] for name in [*COLUMNS, *DETAILS] + ["predictions"] * predictions}))
 
 
-def on_cores(study: Study, jobs: Sequence[Job], n_jobs: int) -> Attempts:
+def on_cores(study: Study, jobs: Sequence[Job], n_jobs: int) -> Generator[Attempt, None, None]:
     """Attempts in the order in which they finish. `n_jobs` counts as in joblib: -1 is every core."""
     n_workers = min(effective_n_jobs(n_jobs), len(jobs))
     if n_workers <= 1:
         for job in jobs:
-            yield from _attempt_job(study, job)
+            yield from _attempts(study, job)
         return
     threads_before = set(threading.enumerate())
     with parallel_config("loky", inner_max_num_threads=1, initializer=_serve, initargs=(os.getpid(),)):
         parallel = Parallel(n_workers, return_as="generator_unordered", batch_size=1, mmap_mode="c")
-        finished = parallel(delayed(_finish_job)(study, job) for job in jobs)
-    is_complete = False
+        finished = parallel(delayed(_finish)(study, job) for job in jobs)
+    patience = _CLEAN_UP_SECONDS
     try:
-        for attempts in finished:
-            yield from attempts
-        is_complete = True
+        yield from chain.from_iterable(finished)
+        patience = 0
     except BrokenProcessPool as error:
-        raise ChildProcessError(
-            f"A worker process died, most often for lack of memory. {_RESUME} Try fewer `jobs=`."
-        ) from error
+        cause = "A worker process died, most often for lack of memory."
+        raise ChildProcessError(f"{cause} {_RESUME} Try fewer `jobs=`.") from error
     finally:
         _pool_threads.update(set(threading.enumerate()) - threads_before)
         with ignoring():  # joblib warns of the jobs that Ctrl-C cancels.
             finished.close()
-        if not is_complete:
-            _wait_for(list(_pool_threads))
-
-
-def _wait_for(threads: Sequence[threading.Thread]) -> None:
-    """An aborted pool's threads free its semaphores. If Python exits meanwhile, it warns of a leak."""
-    deadline = time.monotonic() + _CLEAN_UP_SECONDS
-    for thread in filter(threading.Thread.is_alive, threads):
-        thread.join(max(0, deadline - time.monotonic()))
+        # An aborted pool's threads free its semaphores. If Python exits meanwhile, it warns of a leak.
+        deadline = time.monotonic() + patience
+        for thread in filter(threading.Thread.is_alive, list(_pool_threads)):
+            thread.join(max(0, deadline - time.monotonic()))
 
 
 def _serve(parent: int) -> None:
@@ -140,15 +120,17 @@ def _serve(parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
+def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Generator[Attempt, None, None]:
     """Attempts in the order in which they finish, from the workers of the scheduler at `address`."""
     distributed = import_extra("distributed", "cluster")
     with _connect(distributed, address) as client:
-        _advise(client.nthreads(), address)
-        pickled = cloudpickle.dumps(study)
+        if not (threads := client.nthreads()):
+            logger.warning("The scheduler at %s has no workers yet; waiting for them.", address)
+        elif max(threads.values()) > 1:
+            logger.warning("A worker runs one job at a time. To use every core: `dask worker --nthreads 1`.")
         # A task, not scattered data: the scheduler can then restore it when the worker holding it dies.
         with ignoring("Sending large graph"):
-            sent = client.submit(bytes, pickled, pure=False)
+            sent = client.submit(bytes, cloudpickle.dumps(study), pure=False)
         waiting = {client.submit(_finish_remotely, sent, job, _release(), pure=False): job for job in jobs}
         for future in distributed.as_completed(waiting, loop=client.loop):
             job = waiting.pop(future)
@@ -160,9 +142,8 @@ def on_cluster(study: Study, jobs: Sequence[Job], address: str) -> Attempts:
                 message = "every worker that took this job died, most often for lack of memory"
                 attempts = [Attempt(unit, variant, error=message) for unit, variant in job.cells]
             except ImportError as error:
-                raise InputError(
-                    f"The Dask workers lack a package ({error}). Start them in the same environment."
-                ) from error
+                remedy = "Start them in the same environment."
+                raise InputError(f"The Dask workers lack a package ({error}). {remedy}") from error
             yield from attempts
 
 
@@ -184,17 +165,7 @@ def _connect(distributed: Any, address: str) -> Any:
         ) from error
 
 
-def _advise(threads: dict[str, int], address: str) -> None:
-    if not threads:
-        logger.warning("The scheduler at %s has no workers yet; waiting for them.", address)
-    elif max(threads.values()) > 1:
-        logger.warning("A worker runs one job at a time. To use every core: `dask worker --nthreads 1`.")
-
-
 def _release() -> tuple[str, dict[str, int]]:
-    # Late, so that a worker process imports only what its study needs.
-    from bci_mtml.evaluation.registry import METHODS
-
     return bci_mtml.__version__, {name: method.revision for name, method in METHODS.items()}
 
 
@@ -206,4 +177,4 @@ def _finish_remotely(pickled: bytes, job: Job, release: tuple[str, dict[str, int
         )
     # Warning filters and BLAS limits belong to the process, so a worker's threads take turns.
     with in_charge_of_process():
-        return _finish_job(pickle.loads(pickled), job)
+        return _finish(pickle.loads(pickled), job)

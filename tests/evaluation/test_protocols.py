@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from bci_mtml import InputError, MultitaskDecoder, evaluate
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.trials import Trials
-from bci_mtml.decoder.recentring import Centre
 from bci_mtml.evaluation import protocols
+from bci_mtml.evaluation.baselines import base
 from bci_mtml.evaluation.eeg_study import EEGStudy
 from bci_mtml.evaluation.registry import BASELINES, DEFAULT_METHODS, METHODS
 from bci_mtml.evaluation.split_runner import SplitRunner
@@ -104,14 +104,14 @@ def test_by_run_trains_on_surplus_runs_and_on_a_lone_run_of_one_class():
 
 
 def test_shared_preprocessing_is_computed_once_and_charged_to_every_method(monkeypatch):
-    calls, converged, clock = [], Centre.converged, [0.0]
+    calls, converged, clock = [], base.converged_centre, [0.0]
 
     def slow(matrices):
         calls.append(len(matrices))
         clock[0] += 10
         return converged(matrices)
 
-    monkeypatch.setattr(Centre, "converged", slow)
+    monkeypatch.setattr(base, "converged_centre", slow)
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     runner, split = SplitRunner(TRIALS), next(protocols.random_splits(TRIALS, 0.25, 1, 0))
     assert [runner.run(split, METHODS[name].build(None, 0)).fit_seconds for name in ("lem", "ts-lr", "mtml")] == [

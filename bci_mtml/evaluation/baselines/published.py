@@ -1,38 +1,59 @@
-"""Grosse-Wentrup and Buss's multiclass CSP, which is what pyRiemann's does, then shrinkage LDA.
+"""The peers that are built from pyRiemann's parts.
 
-Two pipelines of MOABB's benchmark, with the grids of its files `FBCSP.py` and `AUG_TANG_SVM_grid.yml`.
+Grosse-Wentrup and Buss's multiclass CSP with shrinkage LDA; two pipelines of MOABB's benchmark, with the grids of its
+files `FBCSP.py` and `AUG_TANG_SVM_grid.yml`; and two ways of borrowing, with the sources' share computed once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import sklearn
+from pyriemann.classification import MDM as MDM
 from pyriemann.estimation import Covariances
+from pyriemann.geometry.distance import distance_riemann
+from pyriemann.geometry.geodesic import geodesic_riemann
 from pyriemann.geometry.mean import mean_riemann
 from pyriemann.geometry.tangentspace import tangent_space
 from pyriemann.spatialfilters import CSP
+from pyriemann.transfer import TLRotate, encode_domains
 from scipy.linalg import eigh
 from scipy.signal import butter, sosfiltfilt
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest, mutual_info_classif
-from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
-from bci_mtml.datasets.trials import Trials
-from bci_mtml.evaluation.baselines.adapters import PerSubject
-from bci_mtml.evaluation.baselines.base import CohortFeatures, Features, TargetModel, choose
+from bci_mtml.evaluation.baselines import base
+from bci_mtml.evaluation.baselines.base import Baseline, CohortFeatures, Features, TargetModel, choose
+from bci_mtml.evaluation.baselines.tangent import WeightedTransfer
 from bci_mtml.utils.errors import InputError, ignoring, warn
+from bci_mtml.utils.spd import map_eigenvalues, to_vectors
 from bci_mtml.utils.types import Array
 
 _FILTERS = (8, 6, 12, 4, 16)
 _SEARCH_STEPS = 15  # enough to choose the number of filters
 _LEAST_CURVATURE = 1e-4
 _BACKTRACKS = 12
+_BANK = ((8, 12), (12, 16), (16, 20), (20, 24), (24, 28), (28, 32))
+_FBCSP_GRID = tuple(product(np.logspace(-2, 2, 10), ["linear"]))
+_ACM_GRID = tuple(product([0.5, 1.0, 1.5], ["rbf", "linear"]))
+_ONE_TO_TEN = tuple(range(1, 11))
+_RIDGE = 1e-10  # of the mean power: an average reference would leave the matrices singular
+_MEAN_TOLERANCE = 1e-4  # where trials lie about 10 apart
+_SOURCE_SHARES = (0.3, 0.15, 0.5, 0.0, 0.7)
+_ROTATION_STEPS = 20
+
+
+class GivenCovariances(Covariances):
+    """Takes the place of a user's `Covariances` step, and keeps its parameters for a search that names them."""
+
+    def transform(self, X: Array) -> Array:
+        return X
 
 
 def diagonalise(matrices: Array, eps: float = 1e-6, n_iter_max: int = 100, **_: object) -> tuple[Array, Array]:
@@ -123,20 +144,6 @@ class TunedCSP(ClassifierMixin, BaseEstimator):
         return self.pipeline_.predict_proba(X)
 
 
-_BANK = ((8, 12), (12, 16), (16, 20), (20, 24), (24, 28), (28, 32))
-_FBCSP_GRID = tuple(product(np.logspace(-2, 2, 10), ["linear"]))
-_ACM_GRID = tuple(product([0.5, 1.0, 1.5], ["rbf", "linear"]))
-_ONE_TO_TEN = tuple(range(1, 11))
-_RIDGE = 1e-10  # of the mean power: an average reference would leave the matrices singular
-_MEAN_TOLERANCE = 1e-4  # where trials lie about 10 apart
-
-
-def _folds(y: Array, count: int, **shuffling: Any) -> list[tuple[Array, Array]]:
-    """Fewer if a class is small, and none if it has one trial."""
-    count = min(count, np.unique(y, return_counts=True)[1].min())
-    return list(StratifiedKFold(count, **shuffling).split(y, y)) if count > 1 else []
-
-
 def _svm_scores(X: Array, y: Array, grid: Sequence[tuple[float, str]], folds: Sequence[Any], by_auc: bool) -> Array:
     """`GridSearchCV`'s mean score for each C and kernel, from one matrix of inner products."""
     products = X @ X.T
@@ -160,9 +167,7 @@ def _svm_scores(X: Array, y: Array, grid: Sequence[tuple[float, str]], folds: Se
 
 class _EndsInSVM(ClassifierMixin, BaseEstimator):
     svm_: SVC
-
-    def _features(self, X: Array) -> Array:
-        raise NotImplementedError
+    _features: Callable[..., Array]
 
     @property
     def classes_(self) -> Array:
@@ -187,12 +192,11 @@ class FilterBankCSP(_EndsInSVM):
         bands = list(self._covariances(X))
         self.filters_ = [CSP(4, ajd_method=diagonalise).fit(band, y) for band in bands]
         powers = np.hstack([csp.transform(band) for csp, band in zip(self.filters_, bands, strict=True)])
-        folds = _folds(y, 5)
+        folds = base.stratified_folds(y, 5)
+        selection = SelectKBest(partial(mutual_info_classif, random_state=self.seed), k=min(10, powers.shape[1]))
         # Mutual information needs two trials of a class.
-        count = min(10, powers.shape[1]) if folds else "all"
-        information = partial(mutual_info_classif, random_state=self.seed) if folds else _equal
-        self.selection_ = SelectKBest(information, k=count).fit(powers, y)
-        chosen = self.selection_.transform(powers)
+        self.kept_ = selection.fit(powers, y).get_support() if folds else slice(None)
+        chosen = powers[:, self.kept_]
         C, kernel = _FBCSP_GRID[_svm_scores(chosen, y, _FBCSP_GRID, folds, by_auc=False).argmax()]
         self.svm_ = SVC(C=C, kernel=kernel).fit(chosen, y)
         return self
@@ -207,20 +211,7 @@ class FilterBankCSP(_EndsInSVM):
 
     def _features(self, X: Array) -> Array:
         powers = [csp.transform(band) for csp, band in zip(self.filters_, self._covariances(X), strict=True)]
-        return self.selection_.transform(np.hstack(powers))
-
-
-class AtTrialsRate(PerSubject):
-    """Tells its estimator the trials' `sfreq`."""
-
-    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
-        return self._for(target.trials).fit_target(cohort, target)
-
-    def across_people(self, cohort: Trials, rows: Array, tested: Trials) -> tuple[TargetModel, Array]:
-        return self._for(cohort).across_people(cohort, rows, tested)
-
-    def _for(self, trials: Trials) -> PerSubject:
-        return PerSubject(clone(self.estimator).set_params(sfreq=trials.sfreq))
+        return np.hstack(powers)[:, self.kept_]
 
 
 class AugmentedCovarianceSVM(_EndsInSVM):
@@ -247,7 +238,7 @@ class AugmentedCovarianceSVM(_EndsInSVM):
         _check_epochs(X, "acm-ts-svm")
         self.ridge_ = _RIDGE * np.mean(np.square(X))
         embeddings = self._embeddings(*X.shape[1:])
-        folds = _folds(y, 3, shuffle=True, random_state=self.seed)
+        folds = base.stratified_folds(y, 3, shuffle=True, random_state=self.seed)
         self.scores_ = np.zeros((len(embeddings), len(_ACM_GRID)))
         with ignoring(category=UserWarning, module="pyriemann"):  # as a mean reaches its step limit
             for row, embedding in enumerate(embeddings if folds else ()):
@@ -294,5 +285,69 @@ def _check_epochs(X: Array, method: str) -> None:
         raise InputError(f"{method} needs epochs, and these trials are covariances. Choose another method.")
 
 
-def _equal(X: Array, y: Array) -> Array:
-    return np.ones(X.shape[1])
+class Procrustes(WeightedTransfer):
+    """Riemannian Procrustes analysis: each source is also stretched and rotated."""
+
+    needs_labels = True
+    refit_growth, refit_per_class = 2, 2
+
+    def _aligned(self, cohort: CohortFeatures, source: Features, target: Features) -> Array:
+        def means_of(person: Features) -> dict[str, Array]:
+            return cohort.once(person, lambda: class_means(person.labelled("recentred"), person.y))
+
+        stretch = np.sqrt(np.mean(target.logs**2) / np.mean(source.logs**2))
+        target_means, source_means = means_of(target), means_of(source)
+        if not (classes := sorted(target_means.keys() & source_means.keys())):
+            return stretch * source.labelled("tangent")
+        means = np.stack([source_means[label] for label in classes])
+        stretched = map_eigenvalues(means, lambda values: values**stretch)
+        anchors = np.r_[stretched, [target_means[label] for label in classes]]
+        domains = np.repeat(["source", "target"], len(classes))
+        _, coded = encode_domains(anchors, np.tile(range(len(classes)), 2), domains)
+        with ignoring(category=UserWarning, module="pyriemann"):  # the step limit is meant
+            rotation = TLRotate("target", maxiter=_ROTATION_STEPS).fit(anchors, coded).rotations_["source"]
+        return stretch * to_vectors(rotation @ source.labelled("logs") @ rotation.T)
+
+
+class _NearestMean(NamedTuple):
+    classes_: Array
+    means: Array
+
+    def predict_proba(self, matrices: Array) -> Array:
+        return softmax(-(np.stack([distance_riemann(matrices, mean) for mean in self.means], axis=1) ** 2), axis=1)
+
+
+def class_means(matrices: Array, labels: Array) -> dict[str, Array]:
+    return {label: mean_riemann(matrices[labels == label], tol=_MEAN_TOLERANCE) for label in np.unique(labels)}
+
+
+def weighted_means(target_means: dict[str, Array], borrowed: dict[str, Array], source_share: float) -> _NearestMean:
+    """A class that only one side has takes that side's mean."""
+    classes = sorted(target_means | borrowed)
+    either = borrowed | target_means
+    means = [geodesic_riemann(either[label], borrowed.get(label, either[label]), source_share) for label in classes]
+    return _NearestMean(np.array(classes), np.stack(means))
+
+
+class MDWM(Baseline):
+    """The nearest of the recentred class means, each moved towards the sources'."""
+
+    refit_growth = 1
+
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
+        borrowed, y = {}, target.y
+        if sources := tuple(cohort.labelled(without=target).values()):
+            borrowed = cohort.once(
+                sources, lambda: class_means(*base.stacked(sources, "recentred")[:2]), of_sources=True
+            )
+        if not len(y):
+            return TargetModel(weighted_means({}, borrowed, 0), "recentred")
+        X = target.labelled("recentred")
+
+        def predict(train: Array, test: Array) -> list[Array]:
+            target_means = class_means(X[train], y[train])
+            models = [weighted_means(target_means, borrowed, share) for share in _SOURCE_SHARES]
+            return [model.classes_[model.predict_proba(X[test]).argmax(axis=1)] for model in models]
+
+        share = choose(_SOURCE_SHARES, y, predict) if sources else 0
+        return TargetModel(weighted_means(class_means(X, y), borrowed, share), "recentred")

@@ -1,6 +1,7 @@
-"""Logistic regression on tangent vectors, given the decoder's runs, bands, cohort or unlabelled trials.
+"""The peers that work on the recentred trials' logarithms.
 
-Methods that differ only in their metric: all end in the same vote of about √n neighbours.
+Logistic regression is given the decoder's runs, bands, cohort or unlabelled trials. The other methods differ only in
+their metric: all end in the same vote of about √n neighbours.
 """
 
 from collections.abc import Callable
@@ -10,15 +11,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-from sklearn.model_selection import GroupKFold, StratifiedKFold
+from sklearn.model_selection import GroupKFold
 from sklearn.neighbors import KNeighborsClassifier
 
-from bci_mtml.datasets.acquisition import Acquisition
 from bci_mtml.datasets.trials import UNLABELLED, Trials
 from bci_mtml.decoder.classifier import ClassifierSession, Predictions
 from bci_mtml.decoder.head import run_centred
-from bci_mtml.decoder.recentring import RunningCentre
-from bci_mtml.evaluation.baselines.base import Baseline, CohortFeatures, Features, TargetModel, choose
+from bci_mtml.evaluation.baselines import base
+from bci_mtml.evaluation.baselines.base import Baseline, CohortFeatures, Features, Form, TargetModel, stacked
 from bci_mtml.metric import MultitaskMetric
 from bci_mtml.metric.objective.geometry import GEOMETRIES
 from bci_mtml.metric.objective.problem import compress
@@ -30,8 +30,16 @@ from bci_mtml.utils.types import Array
 
 _POOLED_CS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _MOST_FOLDS = 10
-_BANDS_C = 10.0  # chosen on development data, where 4 to 100 score alike
 _FIRST_GUESS, _REFIT_EVERY = 24, 8  # trials
+_LEML_MARGINS = (0.5, 0.1, 1.5)
+# These were chosen on development data.
+_BANDS_C = 10.0  # 4 to 100 score alike
+_TRANSFER_C = 0.3
+_SOURCE_TRIALS = {"tangent": 30, "bands": 100}  # all the other subjects' trials weigh as much as so many of one's own
+_SOLVERS: dict[str, dict[str, float]] = {  # the single-task forms use the same
+    "stagewise": {"shared_penalty": 0.02, "task_penalty": 0.05, "budget": 2.0, "tol": 0.03},
+    "retraction": {"shared_penalty": 0.05, "task_penalty": 0.15, "budget": 3.0, "tol": 0.04},
+}
 
 
 def logistic(C: float = 1.0) -> LogisticRegression:
@@ -82,12 +90,8 @@ class PooledLogistic(_Logistic):
     __metadata_request__fit = {"subjects": True}
 
     def fit(self, X: Array, y: Array, subjects: Array) -> Self:
-        n_subjects = len(set(subjects))
-        rarest = np.unique(y, return_counts=True)[1].min()
-        if n_subjects > 1:
-            folds = GroupKFold(min(n_subjects, _MOST_FOLDS)).split(X, y, subjects)
-        else:
-            folds = StratifiedKFold(min(rarest, 5)).split(X, y) if rarest > 1 else []
+        count = min(len(set(subjects)), _MOST_FOLDS)
+        folds = GroupKFold(count).split(X, y, subjects) if count > 1 else base.stratified_folds(y, 5)
         # A fold can score only the classes that it has trained on.
         usable = [(train, test) for train, test in folds if set(y[train]) == set(y)]
         search = LogisticRegressionCV(
@@ -98,6 +102,29 @@ class PooledLogistic(_Logistic):
         return self
 
 
+class WeightedTransfer(Baseline):
+    """Logistic regression on everyone's recentred tangent vectors or bands, with the sources weighted down."""
+
+    refit_growth, refit_per_class = 1, 0
+
+    def __init__(self, form: Form = "tangent") -> None:
+        self.form = form
+        self.takes_bands = form == "bands"
+
+    def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
+        sources = list(cohort.labelled(without=target).values())
+        vectors = [self._aligned(cohort, member, target) for member in sources]
+        X = np.concatenate([*vectors, target.labelled(self.form)] if len(target.y) else vectors)
+        y = np.concatenate([member.y for member in (*sources, target)])
+        borrowed = len(y) - len(target.y)
+        weights = np.r_[np.full(borrowed, min(1, _SOURCE_TRIALS[self.form] / max(borrowed, 1))), np.ones(len(target.y))]
+        classifier = BandLogistic() if self.takes_bands else logistic(_TRANSFER_C)
+        return TargetModel(classifier.fit(X, y, sample_weight=weights), self.form)
+
+    def _aligned(self, cohort: CohortFeatures, source: Features, target: Features) -> Array:
+        return source.labelled(self.form)
+
+
 class SelfTrainedLogistic(Baseline):
     """`ts-lr-pooled`, refitted with a person's unlabelled trials: those of a calibration, or of a session that learns.
 
@@ -105,36 +132,30 @@ class SelfTrainedLogistic(Baseline):
     """
 
     def fit_target(self, cohort: CohortFeatures, target: Features) -> TargetModel:
-        X, y, subjects = _labelled(cohort)
-        regression = cohort.once("pooled", lambda: PooledLogistic().fit(X, y, subjects))
+        members = cohort.labelled()
+        X, y, whose = stacked(members.values(), "tangent")
+        regression = cohort.once("pooled", lambda: PooledLogistic().fit(X, y, np.array(list(members))[whose]))
         pooled = clone(regression.best_estimator_).fit(X, y)
-        if (unlabelled := target.trials.y == UNLABELLED).any():
-            seen = target.tangent[unlabelled]
+        if not target.is_labelled.all():
+            seen = target.tangent[~target.is_labelled]
             pooled = clone(pooled).fit(np.r_[X, seen], np.r_[y, _balanced_guesses(pooled, seen)])
         return TargetModel(pooled, "tangent")
 
     def _session(self, subject: str | None, memory_trials: float, learn: bool) -> ClassifierSession:
-        if not learn:
-            return super()._session(subject, memory_trials, learn)
-        model, centre = self._cohort.once(("model", subject), lambda: self._model_and_centre(subject))
-        running = RunningCentre.starting_at(centre, memory_trials, subject is not None)
-        X, y, _ = _labelled(self._cohort)
-        return _SelfTrainingSession(self.classes_, self._acquisition, model, running, X, y)
+        return (_SelfTrainingSession if learn else base.BaselineSession)(self, subject, memory_trials)
 
 
-class _SelfTrainingSession(ClassifierSession):
-    """`X` and `y` are what `model` was fitted on. A label refits it at once, and guesses every few trials."""
+class _SelfTrainingSession(base.BaselineSession):
+    """A label refits the model at once, and guesses do every few trials."""
 
-    def __init__(
-        self, classes: Array, acquisition: Acquisition, model: TargetModel, running: RunningCentre, X: Array, y: Array
-    ) -> None:
-        super().__init__(classes, acquisition)
-        self._model = model
-        self._running = running
-        self._X = X
-        self._y = y
+    def __init__(self, fitted: Baseline, subject: str | None, memory_trials: float) -> None:
+        super().__init__(fitted, subject, memory_trials)
+        self._X, self._y, _ = stacked(self._cohort.labelled().values(), "tangent")
         self._covariances: list[Array] = []
         self._labels: list[str] = []
+
+    def _update(self, trials: Trials) -> None:
+        self._classify(trials, True)
 
     def _classify(self, trials: Trials, adapt: bool) -> Predictions:
         trials.codes(self.classes_)
@@ -166,21 +187,6 @@ def _balanced_guesses(regression: LogisticRegression, vectors: Array) -> Array:
     """Each class's probability counts against its mean, so that a leaning to one class does not feed itself."""
     odds = regression.predict_proba(vectors)
     return regression.classes_[(odds / odds.mean(axis=0)).argmax(axis=1)]
-
-
-def _labelled(cohort: CohortFeatures) -> tuple[Array, Array, Array]:
-    members = cohort.labelled()
-    X = np.concatenate([member.labelled("tangent") for member in members.values()])
-    y = np.concatenate([member.y for member in members.values()])
-    return X, y, np.repeat(list(members), [len(member.y) for member in members.values()])
-
-
-_LEML_MARGINS = (0.5, 0.1, 1.5)
-# Chosen on development data; the single-task forms use the same.
-_SOLVERS: dict[str, dict[str, float]] = {
-    "stagewise": {"shared_penalty": 0.02, "task_penalty": 0.05, "budget": 2.0, "tol": 0.03},
-    "retraction": {"shared_penalty": 0.05, "task_penalty": 0.15, "budget": 3.0, "tol": 0.04},
-}
 
 
 class Neighbours(ClassifierMixin, BaseEstimator):
@@ -217,7 +223,7 @@ class LEML(Neighbours):
             models = [Neighbours().memorise(X[train], y[train], learn(train, margin)) for margin in _LEML_MARGINS]
             return [model.classes_[model.predict_proba(X[test]).argmax(axis=1)] for model in models]
 
-        return self.memorise(X, y, learn(slice(None), choose(_LEML_MARGINS, y, predict, folds=3)))
+        return self.memorise(X, y, learn(slice(None), base.choose(_LEML_MARGINS, y, predict, folds=3)))
 
 
 class Boosted(Baseline):
@@ -235,23 +241,17 @@ class Boosted(Baseline):
         everyone = list(cohort.labelled().values())
         # Without labelled trials of its own, a subject is compared with the cohort's.
         known = [target] if len(target.y) else everyone
-        logs = np.concatenate([member.labelled("logs") for member in known])
+        logs, y, _ = stacked(known, "logs")
         metric = np.eye(logs.shape[-1])
         if tasks := [member for member in (everyone if self.multitask else known) if has_triplets(member.y)]:
-            learner = cohort.once(tuple(tasks), lambda: self._learn(tasks))
+            learner = cohort.once(tuple(tasks), lambda: self.learner().fit(*stacked(tasks, "recentred")))
             learned = learner.shared_matrix_ + (learner.task_matrices_[tasks.index(target)] if target in tasks else 0)
             metric = learned if learned.any() else metric
         embed = partial(GEOMETRIES["one-sided"].project, factor=compress(psd_power(metric, 0.5), 1e-5))
-        return TargetModel(Neighbours().memorise(logs, np.concatenate([member.y for member in known]), embed), "logs")
+        return TargetModel(Neighbours().memorise(logs, y, embed), "logs")
 
     def learner(self) -> MultitaskMetric:
         solver = "retraction" if self.rank else "stagewise"
         sharing = "multitask" if self.multitask else "single-task"
         learner = MultitaskMetric("one-sided", solver=solver, sharing=sharing, rank=self.rank)
         return learner.set_params(**_SOLVERS[solver])
-
-    def _learn(self, tasks: list[Features]) -> MultitaskMetric:
-        X = np.concatenate([task.labelled("recentred") for task in tasks])
-        y = np.concatenate([task.y for task in tasks])
-        task_of = np.repeat(range(len(tasks)), [len(task.y) for task in tasks])
-        return self.learner().fit(X, y, tasks=task_of)

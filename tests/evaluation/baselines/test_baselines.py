@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from bci_mtml import ReferenceDecoder
 from bci_mtml.decoder.head import run_centred
 from bci_mtml.evaluation.baselines.base import choose
+from bci_mtml.evaluation.baselines.published import class_means, weighted_means
 from bci_mtml.evaluation.baselines.tangent import PooledLogistic
-from bci_mtml.evaluation.baselines.transfer import class_means, weighted_means
 from bci_mtml.evaluation.registry import BASELINES
 from bci_mtml.metric.solvers.leml import learn_leml, project
 from tests.cohorts import covariances, early, simulate

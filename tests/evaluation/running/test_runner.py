@@ -13,7 +13,7 @@ import psutil
 import pytest
 from pandas.testing import assert_frame_equal
 
-from bci_mtml.cli.run_options import showing_elapsed_time
+from bci_mtml.cli.evaluate import showing_elapsed_time
 from bci_mtml.evaluation.runner import open_store, read_versions, run_study
 from bci_mtml.report.results import COLUMNS, DETAILS
 from bci_mtml.utils.errors import InputError
