@@ -89,11 +89,21 @@ def _folds(y: Array, runs: Array) -> tuple[Array, str]:
     run_of = np.unique(runs, return_inverse=True)[1]
     counts = np.array([np.bincount(y[run_of == run], minlength=y.max() + 1) for run in range(run_of.max() + 1)])
     if (count := min(_MOST_FOLDS, np.count_nonzero(counts, axis=0).min())) > 1:
-        kinds = np.unique(counts > 0, axis=0, return_inverse=True)[1]  # runs with the same classes are spread evenly
-        folds = stratified_folds(kinds, count)
-        if all(counts[folds != fold].sum(axis=0).min() > 1 for fold in range(count)):
-            return folds[run_of], f"{count} by run"
+        folds = _dealt(counts, count)
+        if all(counts[folds != fold].sum(axis=0).min() > 1 for fold in folds):
+            return folds[run_of], f"{len(set(folds))} by run"
     return stratified_folds(y, _MOST_FOLDS), f"{_MOST_FOLDS} by time"
+
+
+def _dealt(counts: Array, n_folds: int) -> Array:
+    """As by `StratifiedGroupKFold`: the most lopsided run first, each to where it leaves the classes most even."""
+    folds, filled = np.empty(len(counts), int), np.zeros((n_folds, counts.shape[1]))
+    for run in np.argsort(-counts.std(axis=1), kind="stable"):
+        choices = filled + np.eye(n_folds)[..., None] * counts[run]
+        spreads = (choices / counts.sum(axis=0)).std(axis=1).mean(axis=1)
+        folds[run] = np.lexsort((filled.sum(axis=1), spreads.round(9)))[0]
+        filled = choices[folds[run]]
+    return folds
 
 
 def _held_out(score: Callable[[Array], Array], folds: Array) -> Array:

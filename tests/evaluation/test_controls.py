@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedGroupKFold
 
 from bci_mtml.cli.main import main
 from bci_mtml.datasets.cutting import Recording, Unread
 from bci_mtml.datasets.loading import list_unread
 from bci_mtml.datasets.request import Request
-from bci_mtml.evaluation.controls import CONTROLS, _logistic, auc_bound, check
+from bci_mtml.evaluation.controls import CONTROLS, _folds, _logistic, auc_bound, check
 from bci_mtml.evaluation.recordings import Survey
 
 pytestmark = pytest.mark.slow
@@ -106,6 +107,19 @@ def test_the_logistic_model_is_scikit_learns(separation):
     known = np.c_[np.ones(60), stats.zscore(np.random.default_rng(0).normal(separation * np.eye(3)[y]))]
     oracle = LogisticRegression(C=100, fit_intercept=False, tol=1e-10, max_iter=1000).fit(known, y)
     np.testing.assert_allclose(_logistic(known, y), oracle.predict_proba(known), atol=1e-5)
+
+
+@pytest.mark.parametrize("n_runs", [3, 5, 8, 13])
+def test_the_folds_of_runs_are_scikit_learns(n_runs):
+    rng = np.random.default_rng(n_runs)
+    y, runs = rng.integers(3, size=200), rng.integers(n_runs, size=200)
+    folds, _ = _folds(y, runs)
+    expected = {tuple(test) for _, test in StratifiedGroupKFold(min(5, n_runs)).split(y, y, runs)}
+    assert {tuple(np.flatnonzero(folds == fold)) for fold in folds} == expected
+
+
+def test_two_blocks_across_three_runs_are_folded_by_time():
+    assert _folds(np.arange(45) // 23, np.arange(45) // 15)[1] == "5 by time"
 
 
 def test_real_imagery_is_motor(physionet):
