@@ -53,6 +53,12 @@ def channel_key(name: str) -> str:
     return "-".join(_OLD_NAMES.get(part, part) for part in parts)
 
 
+def repeated(names: Sequence[str]) -> list[str]:
+    """Those that mean the same electrode as another."""
+    counts = Counter(map(channel_key, names))
+    return [name for name in names if counts[channel_key(name)] > 1]
+
+
 def without_reference(names: Sequence[str]) -> list[str]:
     """`EEG C3-Fpz` and `EEG C4-Fpz` are C3 and C4, if most electrodes name that one reference. Other pairs stay."""
     eeg = {name: channel_key(name).partition("-") for name in electrodes(list(filter(is_eeg, names)))}
@@ -98,7 +104,14 @@ def match_channels(wanted: Sequence[str], found: Sequence[str], where: str) -> l
             f"It has {', '.join(found)}. Rename its channels, or use only those that all the data has "
             "(`channels=`; a model must be fitted with them)."
         )
-    return [_only_match(name, candidates[name], found, where) for name in wanted]
+    picks = []
+    for name in wanted:
+        matches = [index for index in candidates[name] if found[index] == name] or candidates[name]
+        if len(matches) > 1:
+            twins = " and ".join(repr(found[index]) for index in matches)
+            raise InputError(f"{where}: both {twins} could be the channel {name}. Rename or remove one.")
+        picks += matches
+    return picks
 
 
 def present_channels(wanted: Sequence[str], found: Sequence[str], where: str) -> tuple[str, ...]:
@@ -117,15 +130,5 @@ def _candidates(wanted: Sequence[str], found: Sequence[str]) -> dict[str, list[i
     for index, (name, bare) in enumerate(zip(found, channel_keys(found), strict=True)):
         for key in {channel_key(name), bare}:
             positions.setdefault(key, []).append(index)
-    return {
-        name: positions.get(channel_key(name)) or positions.get(bare, [])
-        for name, bare in zip(wanted, channel_keys(wanted), strict=True)
-    }
-
-
-def _only_match(name: str, candidates: list[int], found: Sequence[str], where: str) -> int:
-    matches = [index for index in candidates if found[index] == name] or candidates
-    if len(matches) > 1:
-        twins = " and ".join(repr(found[index]) for index in matches)
-        raise InputError(f"{where}: both {twins} could be the channel {name}. Rename or remove one.")
-    return matches[0]
+    keys = zip(wanted, channel_keys(wanted), strict=True)
+    return {name: positions.get(channel_key(name)) or positions.get(bare, []) for name, bare in keys}

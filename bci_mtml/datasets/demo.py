@@ -20,9 +20,7 @@ from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
 
 SOURCE = "demo (simulated)"
-SUBJECTS = ("1", "2", "3", "4", "5")
-SESSIONS = ("1", "2")
-RUNS = ("1", "2", "3")
+SUBJECTS, SESSIONS, RUNS = ("1", "2", "3", "4", "5"), ("1", "2"), ("1", "2", "3")
 SFREQ = 128.0
 # Places on the scalp in steps of the 10-10 grid: (to the right, to the front).
 ELECTRODES = {
@@ -39,26 +37,22 @@ MOTOR_SOURCES = {
 }
 _BACKGROUND_SOURCES = [(-1.0, -2.5), (1.0, -2.5), (-1.5, 1.8), (1.5, 1.8), (-2.5, -1.5), (2.5, -1.5)]
 _TRIALS_PER_CLASS = 12
-_TRIAL_SECONDS = 4
-_IMAGERY_SECONDS = 3
-_LEAD_SECONDS = 2
+_TRIAL_SECONDS, _IMAGERY_SECONDS, _LEAD_SECONDS = 4, 3, 2
 _SEED = 2024
 
 
 def load_demo(request: Request) -> Trials:
-    runs = _chosen_runs(request)
-    return replace(
-        gather(lambda: (run for names in runs for run in _read(request, *names)), request, SOURCE), simulated=True
-    )
+    trials = gather(lambda: (run for names in _runs(request) for run in _read(request, *names)), request, SOURCE)
+    return replace(trials, simulated=True)
 
 
 def unread_demo(request: Request) -> list[Unread]:
-    return [Unread(SOURCE, *names[:2], partial(_read, request, *names), True) for names in _chosen_runs(request)]
+    return [Unread(SOURCE, *names[:2], partial(_read, request, *names), True) for names in _runs(request)]
 
 
-def _chosen_runs(request: Request) -> list[tuple[str, str, str]]:
+def _runs(request: Request) -> Iterator[tuple[str, str, str]]:
     subjects = sorted(choose(request.subjects, SUBJECTS, "subject", SOURCE))
-    return list(product(subjects, sorted(choose(request.sessions, SESSIONS, "session", SOURCE)), RUNS))
+    return product(subjects, sorted(choose(request.sessions, SESSIONS, "session", SOURCE)), RUNS)
 
 
 def _read(request: Request, subject: str, session: str, run: str) -> Iterator[Recording]:

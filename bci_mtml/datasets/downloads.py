@@ -2,7 +2,6 @@
 
 import logging
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
 import pooch
@@ -18,12 +17,7 @@ _CONNECT_SECONDS, _READ_SECONDS = 4, 15
 
 
 def fetch(
-    url: str,
-    path: Path,
-    *,
-    known_hash: str | None = None,
-    headers: Mapping[str, str] | None = None,
-    force: bool = False,
+    url: str, path: Path, *, known_hash: str | None = None, headers: dict[str, str] | None = None, force: bool = False
 ) -> Path:
     """Download `url` to `path`, with certificates checked. A file that is there is used if it has the hash.
 

@@ -1,5 +1,6 @@
 """Where electrodes lie on the head: what a cap covers, and the map from a cohort's channels to a user's."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from importlib.resources import files
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bci_mtml.datasets.channels import bank_labels, channel_key, channel_keys
+from bci_mtml.datasets.channels import bank_labels, channel_key, channel_keys, repeated
+from bci_mtml.datasets.names import listing
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
 
@@ -42,7 +44,12 @@ RECOMMENDED_POSITIONS = {
     8: ("FC3", "FC4", "C3", "Cz", "C4", "CP3", "CP4", "Pz"),
     16: ("FC3", "FC1", "FC2", "FC4", "C5", "C3", "C1", "Cz", "C2", "C4", "C6", "CP3", "CP1", "CP2", "CP4", "Pz"),
 }
-_HAND_AREAS = {"left": "C3", "right": "C4"}
+_HAND_AREAS = ("C3", "C4")
+_MISSED = {
+    ("C3",): "on the left (at C3), so imagined movements of the right hand",
+    ("C4",): "on the right (at C4), so imagined movements of the left hand",
+    _HAND_AREAS: "on either side (at C3 and C4), so imagined movements",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,30 +85,25 @@ def cap_map(
         for name, keys in poles.items()
         if weights.keys() >= set(keys)
     }
-    unplaced = [name for name in wanted if name not in rows]
     pairs = [name for name in rows if len(_poles(name, user)) == 2]
     # A few pairs must not keep a whole cap from the average reference.
     stray = pairs if len(rows) - len(pairs) >= max(FEWEST_FOR_AVERAGE, len(pairs)) else []
-    surest_first = sorted(
-        (name for name in rows if name not in stray), key=lambda n: sum(map(gaps.__getitem__, poles[n]))
-    )
-    served = _independent({name: rows[name] for name in surest_first})
+    gap_of = {name: sum(gaps[key] for key in poles[name]) for name in rows if name not in stray}
+    served = _independent({name: rows[name] for name in sorted(gap_of, key=gap_of.__getitem__)})
     if len(names := tuple(name for name in wanted if name in served)) < 2:
         raise InputError(
-            f"Under two of the electrodes {_listed(wanted)} are in {title} or near its own. Give them the same names, "
+            f"Under two of the electrodes {listing(wanted)} are in {title} or near its own. Give them the same names, "
             "or give their positions (`montage=`)."
         )
     reasons = {
-        f"are not in {title}, nor known to lie near its electrodes": unplaced,
+        f"are not in {title}, nor known to lie near its electrodes": [name for name in wanted if name not in rows],
         "are bipolar, unlike the others": stray,
-        f"add nothing to the others that {title} can tell": [n for n in rows if n not in served and n not in stray],
+        f"add nothing to the others that {title} can tell": [name for name in gap_of if name not in served],
     }
-    return CapMap(
-        names=names,
-        mixing=np.array([rows[name] for name in names]),
-        average_reference=len(names) >= FEWEST_FOR_AVERAGE and not served.intersection(pairs),
-        notices=[f"The channels {_listed(out)} {reason}; they are left out." for reason, out in reasons.items() if out],
-    )
+    notices = [f"The channels {listing(out)} {reason}; they are left out." for reason, out in reasons.items() if out]
+    average_reference = len(names) >= FEWEST_FOR_AVERAGE and served.isdisjoint(pairs)
+    mixing = np.array([rows[name] for name in names])
+    return CapMap(names=names, mixing=mixing, average_reference=average_reference, notices=notices)
 
 
 def layout_positions(names: Sequence[str]) -> dict[str, Array]:
@@ -140,8 +142,7 @@ def placed(channels: Channels) -> tuple[tuple[str, ...], Positions]:
 def check_channel_list(names: Channels) -> None:
     if isinstance(names, str):
         raise InputError(f"Give the channels as a list of names, such as ['C3', 'Cz', 'C4'], not as {names!r}.")
-    keys = [channel_key(str(name)) for name in names]
-    if twice := [name for name, key in zip(names, keys, strict=True) if keys.count(key) > 1]:
+    if twice := repeated(list(map(str, names))):
         raise InputError(f"The channels {' and '.join(twice)} are the same electrode. Name each once.")
 
 
@@ -150,12 +151,12 @@ def check_motor_cortex(names: Sequence[str], positions: Positions, title: str) -
     if sum(distance < NEAR for distance in _distances_to(_MOTOR_STRIP, names, positions)) < 2:
         if bank_labels(names) and not (positions or layout_positions(names)):
             raise InputError(
-                f"The labels {_listed(names)} fit several of BioSemi's caps, so it is not known where they lie. Name "
+                f"The labels {listing(names)} fit several of BioSemi's caps, so it is not known where they lie. Name "
                 "the cap, such as biosemi64, or give a file of positions (`montage=`)."
             )
         raise InputError(
             f"To start from {title}, two or more electrodes must lie over the motor cortex, such as C3 and C4. These "
-            f"are called {_listed(names)}. Give their positions (`montage=`), give them their 10-05 names (a file's "
+            f"are called {listing(names)}. Give their positions (`montage=`), give them their 10-05 names (a file's "
             "with `channel_names=`), or fit a model of your own."
         )
 
@@ -184,7 +185,7 @@ class Cap:
         parts = {part for key in (*keys, *given) for part in key.split("-")}
         standard = (parts & template.keys()) - bank_labels(list(parts))
         if moved := _aligned_by_names(given, standard):
-            standard -= {key for key in standard & moved.keys() if _apart(moved[key], template[key])}
+            standard -= {key for key in moved if key in standard and math.dist(moved[key], template[key]) > _SAME_PLACE}
         else:
             moved, standard = _aligned_by_sphere(given), standard - given.keys()
         return cls(keys, key_of, moved | {key: template[key] for key in standard}, standard)
@@ -193,7 +194,8 @@ class Cap:
         """Whether the `other` has a channel of this name, and means the same electrode by it."""
         if key not in other.keys or (key in self.standard) != (key in other.standard):
             return False
-        return not (key in self.places and key in other.places and _apart(self.places[key], other.places[key]))
+        is_placed = key in self.places and key in other.places
+        return not is_placed or math.dist(self.places[key], other.places[key]) <= _SAME_PLACE
 
 
 @cache
@@ -234,10 +236,6 @@ def _aligned_by_sphere(given: dict[str, Array]) -> dict[str, Array]:
 
 def _on_sphere(points: Array) -> Array:
     return _RADIUS * points / np.linalg.norm(points, axis=-1, keepdims=True)
-
-
-def _apart(one: Array, other: Array) -> bool:
-    return bool(np.linalg.norm(one - other) > _SAME_PLACE)
 
 
 def _poles(name: str, cap: Cap, cohort: Cap | None = None) -> list[str]:
@@ -289,14 +287,10 @@ def _independent(rows: dict[str, Array]) -> set[str]:
     return set(kept)
 
 
-def _listed(names: Sequence[str], most: int = 16) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
 def recommended_positions(count: int) -> tuple[str, ...]:
     """The largest set that `count` electrodes can fill. Further ones may go anywhere near it."""
     fitting = [size for size in RECOMMENDED_POSITIONS if size <= count]
-    return RECOMMENDED_POSITIONS[max(fitting)] if fitting else tuple(_HAND_AREAS.values())
+    return RECOMMENDED_POSITIONS[max(fitting)] if fitting else _HAND_AREAS
 
 
 def coverage_warning(names: Sequence[str]) -> str | None:
@@ -304,23 +298,10 @@ def coverage_warning(names: Sequence[str]) -> str | None:
     advice = f"With {len(names)} electrodes, use {', '.join(recommended_positions(len(names)))}."
     if not _distances_to(_MOTOR_STRIP, names, {}):
         return f"No channel is named after a position, so it is not known if they cover the motor cortex. {advice}"
-    distances = {side: min(_distances_to([centre], names, {})) for side, centre in _HAND_AREAS.items()}
-    if missed := [side for side, distance in distances.items() if distance >= NEAR]:
-        return (
-            f"No electrode lies over the motor cortex {_where(missed)}, so {_hands(missed)} will hardly show. {advice}"
-        )
-    if grazed := [side for side, distance in distances.items() if distance >= _OVER]:
-        return (
-            f"The electrodes reach only the edge of the motor cortex {_where(grazed)}, so {_hands(grazed)} will show "
-            f"faintly, if at all. {advice}"
-        )
+    for limit, problem, outcome in (
+        (NEAR, "No electrode lies over", "hardly show"),
+        (_OVER, "The electrodes reach only the edge of", "show faintly, if at all"),
+    ):
+        if missed := tuple(site for site in _HAND_AREAS if min(_distances_to([site], names, {})) >= limit):
+            return f"{problem} the motor cortex {_MISSED[missed]} will {outcome}. {advice}"
     return None
-
-
-def _where(sides: list[str]) -> str:
-    return f"on the {sides[0]} (at {_HAND_AREAS[sides[0]]})" if len(sides) == 1 else "on either side (at C3 and C4)"
-
-
-def _hands(sides: list[str]) -> str:
-    """Each half of the brain moves the other side's hand."""
-    return "imagined movements" + {"left": " of the right hand", "right": " of the left hand"}.get("".join(sides), "")

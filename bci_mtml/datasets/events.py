@@ -107,9 +107,8 @@ def is_event(description: str) -> bool:
 
 
 def events_found(descriptions: Iterable[str]) -> str:
-    counts = Counter(
-        f'"{event}"' if re.search(f"[={_SEPARATORS}]", event) else event for event in descriptions if is_event(event)
-    )
+    events = filter(is_event, descriptions)
+    counts = Counter(f'"{event}"' if re.search(f"[={_SEPARATORS}]", event) else event for event in events)
     return f"Events found: {listing(f'{event} ({count}x)' for event, count in counts.items())}."
 
 
@@ -180,11 +179,8 @@ class MarkerReader:
                 found = self._lines[index].read(values, times, is_last)
             else:
                 found = list(map(Marker, map(marker_text, values), times.tolist()))
-            markers += [
-                Marker(channel if self._is_one_hot else text, time, channel)
-                for text, time, _ in found
-                if text not in self._blanks
-            ]
+            texts = (marker for marker in found if marker.text not in self._blanks)
+            markers += [Marker(channel if self._is_one_hot else text, time, channel) for text, time, _ in texts]
         return sorted(markers, key=lambda marker: marker.time)
 
 
@@ -200,18 +196,13 @@ class TriggerLine:
     """One channel with a declared rate. It holds each code for a while, or else sends a sample only for a marker."""
 
     def __init__(self, sfreq: float, is_cue: Callable[[str], bool], where: str) -> None:
-        self._sfreq = sfreq
-        self._is_cue = is_cue
-        self._where = where
-        self._settling = max(_SETTLING_SAMPLES, _SETTLING_SECONDS * sfreq)
+        self._sfreq, self._is_cue, self._where = sfreq, is_cue, where
         self._newest = -np.inf
         self._n_unbroken = 0
-        self._is_steady = False
+        self._is_steady = self._has_cues = self._has_warned = False
         self._is_all_cues = sfreq <= _CUE_RATE
         self._visits: Counter[int | str] = Counter()
         self._lengths: Counter[int | str] = Counter()
-        self._has_cues = False
-        self._has_warned = False
         self._current: _Level | None = None
         self._waiting: list[_Level] = []
         self._before: int | str = 0
@@ -226,7 +217,7 @@ class TriggerLine:
         idle = self._idle() if levels else 0
         markers = []
         for level, following in zip(levels, [*levels[1:], None], strict=False):
-            is_brief = level.length <= self._settling
+            is_brief = level.length <= max(_SETTLING_SAMPLES, _SETTLING_SECONDS * self._sfreq)
             if is_brief and not following and not is_last:
                 self._waiting = [level]
                 break

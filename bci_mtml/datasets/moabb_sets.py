@@ -1,6 +1,4 @@
-"""BCI Competition III, data set IIIa, as a MOABB data set.
-
-MOABB's motor-imagery data sets, by name.
+"""MOABB's motor-imagery data sets by name, and BCI Competition III's IIIa as one of them.
 
 Where MOABB has no public way, one of its functions is replaced while a subject is read. `pyproject.toml` therefore
 admits only the minor version on which `tests/datasets/test_named_sets.py` has checked this.
@@ -14,7 +12,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,10 +21,9 @@ from typing import Any
 import mne
 import moabb.datasets
 import numpy as np
-from moabb.datasets import Stieger2021, download
+from moabb.datasets import PhysionetMI, Stieger2021, download
 from moabb.datasets.base import BaseDataset
 from moabb.datasets.bnci import base as bnci
-from moabb.datasets.download import get_dataset_path
 from pooch.utils import unique_file_name
 from tqdm import tqdm
 
@@ -45,10 +42,9 @@ from bci_mtml.datasets.quiet import quiet_libraries
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.trials import Trials
 from bci_mtml.utils.errors import InputError
-from bci_mtml.utils.files import atomic_path
+from bci_mtml.utils.files import write_text
 
 logger = logging.getLogger(__name__)
-
 
 SIGNALS_URL = "https://www.bbci.de/competition/download/competition_iii/graz/"
 LABELS_URL = "https://www.bbci.de/competition/iii/results/graz_IIIa/"
@@ -56,6 +52,8 @@ _SIGN = "BCICOMPETITIONIIIA"
 _PEOPLE = {1: "k3", 2: "k6", 3: "l1"}
 _TRIALS_PER_RUN = 40
 _SECONDS_BEFORE_CUE = 3
+_PROVIDER_VARIABLE = "MOABB_DOWNLOAD_PROVIDER"
+_PATCHING = threading.RLock()  # two threads would each put back the other's replacement
 
 
 class BCICompetitionIIIa(BaseDataset):
@@ -112,7 +110,7 @@ class BCICompetitionIIIa(BaseDataset):
         if self.path is not None and path is None:
             folder = Path(self.path).expanduser()
         else:
-            folder = Path(get_dataset_path(_SIGN, path)) / f"MNE-{_SIGN.lower()}-data"
+            folder = Path(download.get_dataset_path(_SIGN, path)) / f"MNE-{_SIGN.lower()}-data"
         files = {f"{_PEOPLE[subject]}b.gdf": SIGNALS_URL, f"true_label_{_PEOPLE[subject]}.txt": LABELS_URL}
         return [str(fetch(url + name, folder / name, force=force_update)) for name, url in files.items()]
 
@@ -134,56 +132,44 @@ class BCICompetitionIIIa(BaseDataset):
         info = mne.create_info([*raw.ch_names, "STI"], sfreq, ["eeg"] * len(raw.ch_names) + ["stim"])
         starts = cues[_TRIALS_PER_RUN::_TRIALS_PER_RUN] - round(_SECONDS_BEFORE_CUE * sfreq)
         runs = np.split(np.vstack([raw.get_data(), stimulus]), starts, axis=1)
-        return {
-            "0": {
-                str(index): mne.io.RawArray(run, info, verbose="error")
-                for index, run in enumerate(runs)
-                if run[-1].any()
-            }
-        }
-
-
-_PROVIDER_VARIABLE = "MOABB_DOWNLOAD_PROVIDER"
-_PATCHING = threading.RLock()  # two threads would each put back the other's replacement
+        with_cues = {str(index): run for index, run in enumerate(runs) if run[-1].any()}
+        return {"0": {name: mne.io.RawArray(run, info, verbose="error") for name, run in with_cues.items()}}
 
 
 @contextmanager
-def _annotated_artefacts(interval: tuple[float, float]) -> Iterator[None]:
-    """Graz's files flag trials, and MOABB can annotate those, but offers that for BNCI2014_001 alone."""
-    settings = {"artifact_handling": "annotate", "artifact_interval": tuple(interval)}
+def _replaced(module: object, name: str, function: Callable[..., Any]) -> Iterator[None]:
+    """`function` is given the original as its first argument."""
     with _PATCHING:
-        original = bnci._convert_run
-        bnci._convert_run = lambda *given, **named: original(*given, **named | settings)
+        original = getattr(module, name)
+        setattr(module, name, partial(function, original))
         try:
             yield
         finally:
-            bnci._convert_run = original
+            setattr(module, name, original)
 
 
-@contextmanager
-def listed_locally(dataset: BaseDataset, subject: int) -> Iterator[None]:
+def _annotated_artefacts(dataset: BaseDataset) -> AbstractContextManager[None]:
+    """Graz's files flag trials, and MOABB can annotate those, but offers that for BNCI2014_001 alone."""
+    settings = {"artifact_handling": "annotate", "artifact_interval": tuple(dataset.interval)}
+    return _replaced(bnci, "_convert_run", lambda original, *given, **named: original(*given, **named | settings))
+
+
+def listed_locally(dataset: BaseDataset, subject: int) -> AbstractContextManager[None]:
     """Stieger2021 asks figshare for its list of files every time. The answer is kept, so that a download that broke
     off goes on. Files that were put there by hand are their own list.
     """
 
-    def file_list(*article: Any) -> list[dict[str, Any]]:
+    def file_list(original: Callable[..., Any], *article: Any) -> list[dict[str, Any]]:
         folder = Path(download.get_dataset_path(dataset.code, None)) / f"MNE-{dataset.code}-data"
         if (kept := folder / "figshare-files.json").is_file():
             return json.loads(kept.read_bytes())
         if there := sorted(folder.glob(f"S{subject}_Session_*.mat")):
             return [{"name": file.name, "id": file.name, "supplied_md5": ""} for file in there]
         files = original(*article)
-        with atomic_path(kept) as scratch:
-            scratch.write_text(json.dumps(files))
+        write_text(kept, json.dumps(files))
         return files
 
-    with _PATCHING:
-        original = download.fs_get_file_list
-        download.fs_get_file_list = file_list if isinstance(dataset, Stieger2021) else original
-        try:
-            yield
-        finally:
-            download.fs_get_file_list = original
+    return _replaced(download, "fs_get_file_list", file_list) if isinstance(dataset, Stieger2021) else nullcontext()
 
 
 @contextmanager
@@ -194,33 +180,30 @@ def checked_downloads() -> Iterator[list[Path]]:
     """
     used: list[Path] = []
 
-    def retrieve(url: str, known_hash: str | None, fname: str | None = None, path: str = "", **more: Any) -> str:
+    def retrieve(_: object, url: str, known_hash: str | None, fname: str = "", path: str = "", **more: Any) -> str:
         headers = getattr(more.get("downloader"), "kwargs", {}).get("headers")
         used.append(fetch(url, Path(path) / (fname or unique_file_name(url)), known_hash=known_hash, headers=headers))
         check_size(used[-1])
         return str(used[-1])
 
-    with _PATCHING:
-        original = download.retrieve
-        download.retrieve = retrieve
+    with _replaced(download, "retrieve", retrieve):
         if unset := mne.get_config(_PROVIDER_VARIABLE) is None:
             os.environ[_PROVIDER_VARIABLE] = "upstream"
         try:
             yield used
         finally:
-            download.retrieve = original
             if unset:
                 del os.environ[_PROVIDER_VARIABLE]
 
 
 def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
     name, dataset = find_data_set(name, request)
-    request, readers = _readers(name, dataset, request, files)
+    request, subjects = _completed(request, name, dataset)
     marks: set[str] = set()
 
     def read_runs() -> Iterator[Recording]:
-        for read in tqdm(readers.values(), f"Reading {name}", unit="subject", leave=False, disable=None, delay=0.3):
-            for run in read():
+        for subject in tqdm(subjects, f"Reading {name}", unit="subject", leave=False, disable=None, delay=0.3):
+            for run in _runs(name, dataset, subject, request, files):
                 marks.update(filter(is_artefact, run.descriptions()))
                 yield run
 
@@ -232,48 +215,44 @@ def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
 
 def unread_subjects(name: str, request: Request) -> tuple[Request, list[Unread]]:
     name, dataset = find_data_set(name, request)
-    request, readers = _readers(name, dataset, request, SourceFiles())
-    return request, [Unread(f"{name}, subject {subject}", subject, "", read) for subject, read in readers.items()]
+    request, subjects = _completed(request, name, dataset)
+    read = partial(_runs, name, dataset, request=request, files=SourceFiles())
+    return request, [Unread(f"{name}, subject {subject}", subject, "", partial(read, subject)) for subject in subjects]
 
 
-def _readers(
-    name: str, dataset: BaseDataset, request: Request, files: SourceFiles
-) -> tuple[Request, dict[str, Callable[[], Iterator[Recording]]]]:
-    """The request with the data set's classes and window, and what reads each subject's runs."""
-    by_name = {str(subject): subject for subject in dataset.subject_list}
-    subjects = sorted(choose(request.subjects, by_name, "subject", name), key=natural_key)
-    events = request.events or {event: event for event in dataset.event_id}
+def _completed(request: Request, name: str, dataset: BaseDataset) -> tuple[Request, list[str]]:
+    """With the data set's classes and window; and the subjects that it asks for."""
+    subjects = sorted(choose(request.subjects, map(str, dataset.subject_list), "subject", name), key=natural_key)
     if request.events is None:
-        default = [event for event in events if event != "rest" or len(events) <= 2]
-        classes = choose(request.classes or default, events, "class", name)
-        request = replace(request, classes=tuple(classes))
+        default = [event for event in dataset.event_id if event != "rest" or len(dataset.event_id) <= 2]
+        request = replace(request, classes=tuple(choose(request.classes or default, dataset.event_id, "class", name)))
     else:
-        choose(list(events), dataset.event_id, "event", name)
-    seconds = _imagery_seconds(dataset)
-    request = replace(request, preparation=_within_trials(request.preparation, seconds, name))
+        choose(list(request.events), dataset.event_id, "event", name)
+    return replace(request, preparation=_within_trials(request.preparation, _imagery_seconds(dataset), name)), subjects
 
-    def read(subject: str) -> Iterator[Recording]:
-        with _annotated_artefacts(dataset.interval) if request.drop_artefacts else nullcontext():
-            sessions = read_subject(dataset, by_name[subject], f"{name}, subject {subject}", files)
-        for session in _chosen_sessions(list(sessions), request.sessions, f"{name}, subject {subject}"):
-            for run, raw in _in_recording_order(dataset, sessions[session]):
-                where = f"{name}, subject {subject}, session {session}, run {run}"
-                # Runs differ in their classes, and some hold none.
-                if cues := cue_classes(raw.annotations.description, events):
-                    # An interval that starts before the event, unlike one after it, does not start at the cue.
-                    raw.annotations.onset[np.isin(raw.annotations.description.tolist(), list(cues))] -= min(
-                        dataset.interval[0], 0
-                    )
-                    eeg = keep_eeg(raw, where, request.channel_names, request.montage)
-                    yield Recording(eeg, where, subject, session, run, cues, imagery_seconds=seconds)
 
-    return request, {subject: partial(read, subject) for subject in subjects}
+def _runs(name: str, dataset: BaseDataset, subject: str, request: Request, files: SourceFiles) -> Iterator[Recording]:
+    number = next(number for number in dataset.subject_list if str(number) == subject)
+    with _annotated_artefacts(dataset) if request.drop_artefacts else nullcontext():
+        sessions = read_subject(dataset, number, f"{name}, subject {subject}", files)
+    events = request.events or {event: event for event in dataset.event_id}
+    for session in _chosen_sessions(list(sessions), request.sessions, f"{name}, subject {subject}"):
+        runs = sessions[session]
+        if isinstance(dataset, PhysionetMI):  # MOABB lists the left/right runs first
+            runs = {str((dataset.hand_runs + dataset.feet_runs)[int(index)]): raw for index, raw in runs.items()}
+        for run in sorted(runs, key=natural_key):
+            where, marks = f"{name}, subject {subject}, session {session}, run {run}", runs[run].annotations
+            if cues := cue_classes(marks.description, events):  # runs differ in their classes, and some hold none
+                # An interval that starts before the event, unlike one after it, does not start at the cue.
+                marks.onset[np.isin(marks.description.tolist(), list(cues))] -= min(dataset.interval[0], 0)
+                eeg = keep_eeg(runs[run], where, request.channel_names, request.montage)
+                yield Recording(eeg, where, subject, session, run, cues, imagery_seconds=_imagery_seconds(dataset))
 
 
 def _imagery_seconds(dataset: BaseDataset) -> float:
-    if isinstance(dataset, moabb.datasets.PhysionetMI):  # MOABB's interval stops at 3 s, unlike the files' annotations
-        return TRIAL_SECONDS
-    return float(dataset.interval[1] - max(dataset.interval[0], 0))
+    """For PhysioNet, MOABB's interval stops at 3 s, unlike the files' annotations."""
+    start, end = dataset.interval
+    return TRIAL_SECONDS if isinstance(dataset, PhysionetMI) else float(end - max(start, 0))
 
 
 def _within_trials(preparation: Preparation, end: float, name: str) -> Preparation:
@@ -288,12 +267,8 @@ def _within_trials(preparation: Preparation, end: float, name: str) -> Preparati
 
 
 def find_data_set(name: str, request: Request) -> tuple[str, BaseDataset]:
-    known: dict[str, type[BaseDataset]] = {
-        "IV-IIa": moabb.datasets.BNCI2014_001,
-        "III-IIIa": BCICompetitionIIIa,
-        "BCICompetitionIIIa": BCICompetitionIIIa,
-        **moabb.datasets.dataset_dict,
-    }
+    competitions = {"IV-IIa": moabb.datasets.BNCI2014_001, "III-IIIa": BCICompetitionIIIa}
+    known = competitions | {"BCICompetitionIIIa": BCICompetitionIIIa} | moabb.datasets.dataset_dict
     spellings = {_key(title): title for title in known} | {"iv2a": "IV-IIa", "iii3a": "III-IIIa"}
     if (title := spellings.get(_key(name))) is None:
         if os.path.isdir(name):
@@ -349,9 +324,8 @@ def read_subject(
 def _terms(dataset: BaseDataset) -> str:
     """MOABB links them among the references on the data set's page."""
     link = re.search(r"Licen[sc]e.*\s*`<(http\S+)>", type(dataset).__doc__ or "")
-    return (
-        link[1] if link else f"https://moabb.neurotechx.com/docs/generated/moabb.datasets.{type(dataset).__name__}.html"
-    )
+    page = f"https://moabb.neurotechx.com/docs/generated/moabb.datasets.{type(dataset).__name__}.html"
+    return link[1] if link else page
 
 
 def _flattened(paths: object) -> list[Path]:
@@ -366,10 +340,3 @@ def _chosen_sessions(sessions: list[str], wanted: tuple[str, ...] | None, where:
         parts = {part: session for session in sessions for part in re.findall(r"^\d+|(?<=\d)\D.*", session)}
         wanted = tuple(name if name in sessions else parts.get(name, name) for name in wanted)
     return sorted(choose(wanted, sessions, "session", where), key=natural_key)
-
-
-def _in_recording_order(dataset: BaseDataset, runs: dict[str, mne.io.BaseRaw]) -> list[tuple[str, mne.io.BaseRaw]]:
-    if isinstance(dataset, moabb.datasets.PhysionetMI):  # MOABB lists the left/right runs first
-        numbers = dataset.hand_runs + dataset.feet_runs
-        runs = {str(numbers[int(index)]): raw for index, raw in runs.items()}
-    return sorted(runs.items(), key=lambda item: natural_key(item[0]))

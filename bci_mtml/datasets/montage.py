@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from bci_mtml.datasets.channels import channel_key, channel_keys, electrodes, is_eeg
 from bci_mtml.datasets.inputs import in_metres
@@ -46,7 +45,11 @@ def read_montage(source: str | os.PathLike[str]) -> Montage:
         )
     try:
         with quiet_libraries():
-            found = mne.channels.make_standard_montage(known[name]) if name in known else _read_file(path)
+            if name in known:
+                found = mne.channels.make_standard_montage(known[name])
+            else:
+                note_inputs([path])
+                found = getattr(mne.channels, _DIGITISERS.get(path.suffix.lower(), "read_custom_montage"))(path)
             places = in_metres(mne.channels.transform_to_head(found).get_positions()["ch_pos"])
     except Exception as error:  # MNE's readers fail on other files with errors of every type
         raise InputError(
@@ -56,13 +59,6 @@ def read_montage(source: str | os.PathLike[str]) -> Montage:
     if not places:
         raise InputError(f"The montage {title} holds no positions of electrodes. Give another.")
     return Montage(title, places)
-
-
-def _read_file(path: Path) -> Any:
-    import mne
-
-    note_inputs([path])
-    return getattr(mne.channels, _DIGITISERS.get(path.suffix.lower(), "read_custom_montage"))(path)
 
 
 def place_channels(
@@ -92,7 +88,5 @@ def place_channels(
             "name the channels as it does (`channel_names=`)."
         )
     if _MIDLINE.intersection(map(channel_key, eeg)):
-        logger.warning(
-            "%s names its electrodes itself, and the montage %s renames them in order.", where, montage.title
-        )
+        logger.warning("%s names its electrodes itself; the montage %s renames them in order.", where, montage.title)
     return tuple(pairs.get(name, name) for name in ch_names), dict(montage.places)

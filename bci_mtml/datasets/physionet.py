@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import mne
 import numpy as np
 
 from bci_mtml.datasets.cutting import Recording
+from bci_mtml.datasets.files.listing import PHYSIONET_CUES
 from bci_mtml.datasets.files.recordings import read_signal
 from bci_mtml.datasets.formats.repairs import check_size
 from bci_mtml.datasets.gathering import gather
@@ -25,10 +26,8 @@ TRIAL_SECONDS = 4.1
 SFREQ = 160.0
 URL = "https://physionet.org/files/eegmmidb/1.0.0/"
 CLASSES = ("left_hand", "right_hand", "feet", "hands", "rest")
-_LEFT_RIGHT = {"T0": "rest", "T1": "left_hand", "T2": "right_hand"}
-_HANDS_FEET = {"T0": "rest", "T1": "hands", "T2": "feet"}
 # In runs 3, 7 and 11 the hands really move, which gives the same patterns more clearly.
-_RUN_EVENTS = dict.fromkeys((3, 4, 7, 8, 11, 12), _LEFT_RIGHT) | dict.fromkeys((6, 10, 14), _HANDS_FEET)
+_RUN_EVENTS = {run: {"T0": "rest"} | PHYSIONET_CUES[run] for run in (3, 4, 6, 7, 8, 10, 11, 12, 14)}
 DEFAULT_SUBJECTS = range(1, 9)
 _N_CHANNELS = 64
 _TRIALS_PER_RUN = 15  # and as many of rest
@@ -50,9 +49,8 @@ class PhysioNet:
                 f"not {', '.join(classes) or 'none'}."
             )
         everyone = [str(number) for number in range(1, N_SUBJECTS + 1)]
-        self.people = (
-            everyone if subjects == "all" else list(map(str, DEFAULT_SUBJECTS if subjects is None else subjects))
-        )
+        asked = DEFAULT_SUBJECTS if subjects is None else everyone if subjects == "all" else subjects
+        self.people = list(map(str, asked))
         if not self.people or not set(self.people) <= set(everyone):
             raise InputError(
                 f"The public cohort's subjects are the numbers 1 to {N_SUBJECTS}. Give one or more of them, or all."
@@ -87,20 +85,12 @@ class PhysioNet:
 
         size = f"{len(lacking)} recording(s), about {len(lacking) * _RUN_MEGABYTES:.0f} MB, from {URL}"
         logger.warning("The public cohort needs %s. Downloading to %s, once.", size, self._folder)
+        download = partial(eegbci.load_data, path=self._folder, force_update=True, update_path=False, verbose="error")
         try:
             # MNE tries each file three times, with long waits: too slow a way to learn that there is no network.
             requests.head(URL, timeout=_CONNECT_SECONDS)
             for person in tqdm(dict(lacking), "Downloading", unit="person"):
-                runs = [run for name, run in lacking if name == person]
-                eegbci.load_data(
-                    int(person),
-                    runs,
-                    path=self._folder,
-                    force_update=True,
-                    update_path=False,
-                    base_url=URL,
-                    verbose="error",
-                )
+                download(int(person), [run for name, run in lacking if name == person], base_url=URL)
         except (requests.RequestException, ValueError) as error:  # pooch's ValueError is a wrong checksum
             cause = "a file came damaged" if type(error) is ValueError else "the server cannot be reached, or refuses"
             raise InputError(
@@ -119,12 +109,8 @@ class PhysioNet:
     def identity(self, person: str) -> object:
         paths = [self._path(person, run) for run in self._runs]
         statuses = [path.stat() if path.is_file() else None for path in paths]
-        return (
-            self._request,
-            self._cues,
-            paths,
-            [status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses],
-        )
+        stamps = [status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
+        return self._request, self._cues, paths, stamps
 
     def read(self, person: str) -> tuple[Trials | None, list[str]]:
         runs = []
@@ -160,14 +146,12 @@ def _is_whole(path: Path) -> bool:
 
 def _misfit(raw: mne.io.BaseRaw) -> str | None:
     """How a run differs from the published protocol. A few of the 109 people have such runs."""
-    rate = raw.info["sfreq"]
-    onsets = raw.annotations.onset
-    durations = raw.annotations.duration
-    if rate != SFREQ:
+    onsets, durations = raw.annotations.onset, raw.annotations.duration
+    if (rate := raw.info["sfreq"]) != SFREQ:
         return f"sampled at {rate:g} Hz, not {SFREQ:g}"
     if len(raw.ch_names) != _N_CHANNELS:
         return f"{len(raw.ch_names)} channels, not {_N_CHANNELS}"
-    if set(raw.annotations.description) != set(_LEFT_RIGHT):
+    if set(raw.annotations.description) != {"T0", "T1", "T2"}:
         return "other events than T0, T1 and T2"
     if raw.duration < _SHORTEST_RUN_SECONDS:
         return f"only {raw.duration:.0f} s long"

@@ -1,12 +1,11 @@
 """What a caller asks of a source."""
 
 import math
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from bci_mtml.datasets.channels import channel_key
+from bci_mtml.datasets.channels import repeated
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.datasets.montage import Montage, read_montage
 from bci_mtml.datasets.preparation import LATEST_END, Preparation
@@ -40,37 +39,16 @@ class Request:
     by_cap: bool = False  # each person's session and condition keeps all of its channels
 
     @classmethod
-    def of(
-        cls,
-        *,
-        subjects: Names = None,
-        sessions: Names = None,
-        classes: Names = None,
-        channels: Names = None,
-        optional_channels: Names = None,
-        channel_names: Iterable[str] | str | None = None,
-        montage: str | os.PathLike[str] | None = None,
-        preparation: Preparation | None = None,
-        resample: float | None = None,
-        events: Mapping[str, str] | Mapping[int, str] | str | None = None,
-        **others: Any,
-    ) -> "Request":
+    def of(cls, *, preparation: Preparation | None = None, **settings: Any) -> "Request":
         """From the keywords of `load_trials`, in any of the forms that it takes."""
-        if isinstance(events, str):
-            events = parse_events(events)
-        return cls(
-            subjects=as_names(subjects, "subjects"),
-            sessions=as_names(sessions, "sessions"),
-            classes=as_names(classes, "classes"),
-            channels=as_names(channels, "channels"),
-            optional_channels=as_names(optional_channels, "channels"),
-            channel_names=None if channel_names is None else _in_order(channel_names),
-            montage=None if montage is None else read_montage(montage),
-            preparation=preparation or Preparation(),
-            resample=None if resample is None else float(resample),
-            events={str(event): str(name) for event, name in events.items()} if events else None,
-            **others,
-        )
+        for name in ("subjects", "sessions", "classes", "channels", "optional_channels"):
+            settings[name] = as_names(settings.get(name), name.removeprefix("optional_"))
+        readers: dict[str, Callable[[Any], object]]
+        readers = {"events": _as_events, "channel_names": _in_order, "montage": read_montage, "resample": float}
+        for name, read in readers.items():
+            if settings.get(name) is not None:
+                settings[name] = read(settings[name])
+        return cls(preparation=preparation or Preparation(), **settings)
 
     def __repr__(self) -> str:
         """Without the defaults, so that a new setting changes no key."""
@@ -84,11 +62,13 @@ class Request:
             raise InputError(f"`sfreq=` cannot be {self.sfreq:g}. Give the table's rate in Hz, such as 250.")
         if self.channels and self.optional_channels:
             raise InputError("Give `channels=` or `optional_channels=`, not both.")
-        names = self.channels or self.optional_channels or ()
-        keys = list(map(channel_key, names))
-        for name, key in zip(names, keys, strict=True):
-            if keys.count(key) > 1:
-                raise InputError(f"The channel {name} is asked for twice. Name each channel once.")
+        if twice := repeated(self.channels or self.optional_channels or ()):
+            raise InputError(f"The channel {twice[0]} is asked for twice. Name each channel once.")
+
+
+def _as_events(events: Mapping[object, object] | str) -> dict[str, str] | None:
+    pairs = parse_events(events) if isinstance(events, str) else events
+    return {str(event): str(name) for event, name in pairs.items()} or None
 
 
 def _in_order(channel_names: Iterable[str] | str) -> tuple[str, ...]:
@@ -97,8 +77,7 @@ def _in_order(channel_names: Iterable[str] | str) -> tuple[str, ...]:
     names = tuple(UNUSED_CHANNEL if name.casefold() in (UNUSED_CHANNEL, "-", "") else name for name in names)
     if not (used := [name for name in names if name != UNUSED_CHANNEL]):
         raise InputError("`channel_names=` names no channel. Give a name for each, as in C3,Cz,C4.")
-    keys = list(map(channel_key, used))
-    if twice := [name for name, key in zip(used, keys, strict=True) if keys.count(key) > 1]:
+    if twice := repeated(used):
         raise InputError(f"`channel_names=` has {twice[0]} twice. Write {UNUSED_CHANNEL} for an unused input.")
     return names
 

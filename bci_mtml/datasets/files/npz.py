@@ -11,7 +11,7 @@ from bci_mtml.datasets.electrodes import layout_positions
 from bci_mtml.datasets.files.layout import GROUPS, Entry
 from bci_mtml.datasets.gathering import FileTrials, join
 from bci_mtml.datasets.inputs import in_metres
-from bci_mtml.datasets.montage import Montage, place_channels
+from bci_mtml.datasets.montage import place_channels
 from bci_mtml.datasets.names import choose, listing
 from bci_mtml.datasets.preparation import resampled
 from bci_mtml.datasets.request import UNUSED_CHANNEL, Request, check_name_count
@@ -25,6 +25,7 @@ from bci_mtml.utils.validation import Kind, as_text, check_trials, group_name
 
 logger = logging.getLogger(__name__)
 
+Names = tuple[str, ...] | None
 _KNOWN_ARRAYS = ("X", "y", "subject", "session", "run", "ch_names", "sfreq")
 _OTHER_SPELLINGS = {"subjects": "subject", "sessions": "session", "runs": "run", "labels": "y"}
 _USUAL_RATE = 250  # Hz, to judge how long a signal stands still in an archive that gives no rate
@@ -73,57 +74,37 @@ def _chosen(records: list[Trials], request: Request, source: str) -> list[Trials
 def _read(entry: Entry, request: Request) -> Trials:
     path = entry.file
     arrays, others = _known_arrays(path)
-    ch_names = tuple(_as_text(arrays["ch_names"].ravel()).tolist()) if "ch_names" in arrays else None
-    channels = request.channels or request.optional_channels
-    if request.channel_names and arrays["X"].ndim == 3:
-        check_name_count(request.channel_names, arrays["X"].shape[1], str(path))
-        ch_names = request.channel_names
-    places: dict[str, Place] = {}
-    if request.montage and arrays["X"].ndim == 3:
-        ch_names, places = _placed(ch_names, arrays["X"].shape[1], request.montage, str(path))
-    elif ch_names:
-        places = {channel_key(name): place for name, place in in_metres(layout_positions(ch_names)).items()}
-    if request.channel_names and ch_names:
-        channels = channels or tuple(name for name in ch_names if name != UNUSED_CHANNEL and is_eeg(name))
-    if request.optional_channels and ch_names:
-        channels = present_channels(request.optional_channels, ch_names, str(path))
-    X, kind, ch_names = _checked_channels(arrays["X"], ch_names, channels, str(path))
+    ch_names, places = _named_channels(arrays, request, str(path))
+    X, kind, ch_names = _checked_channels(arrays["X"], ch_names, request, str(path))
     defaults = {"y": UNLABELLED} | {name: getattr(entry, name) for name in GROUPS}
     stored = {name: values for name, values in arrays.items() if name not in GROUPS or name in entry.unstated}
     y, subject, session, run = (_column(stored, name, default, path) for name, default in defaults.items())
-    conditions = _conditions(others, y, path) | {
-        name: np.full(len(y), value) for name, value in entry.conditions.items()
-    }
+    conditions = conditions_among({name: _as_text(each) for name, each in others.items() if each.shape == y.shape}, y)
+    if ignored := set(others) - set(conditions):
+        logger.warning("%s: ignoring %s; known arrays are %s.", path, listing(ignored), ", ".join(_KNOWN_ARRAYS))
+    conditions |= {name: np.full(len(y), value) for name, value in entry.conditions.items()}
     if kind == "epochs" and ch_names is None and X.shape[1] > 2 * X.shape[2]:
-        logger.warning(
-            "%s is read as %d channels of %d samples. If the epochs are transposed (trials, samples, "
-            "channels), save X.transpose(0, 2, 1).",
-            path,
-            *X.shape[1:],
-        )
+        remedy = "If the epochs are transposed (trials, samples, channels), save X.transpose(0, 2, 1)."
+        logger.warning("%s is read as %d channels of %d samples. %s", path, *X.shape[1:], remedy)
     trials = Trials(X, kind, y, subject, session, run, str(path), ch_names, _rate(arrays, path), conditions=conditions)
-    positions = {name: places[key] for name in ch_names or () if (key := channel_key(name)) in places}
+    by_key = {channel_key(name): place for name, place in places.items()}
+    positions = {name: by_key[key] for name in ch_names or () if (key := channel_key(name)) in by_key}
     return _in_microvolts(_without_frozen(replace(trials, positions=positions).with_order_judged()))
 
 
-def _placed(
-    ch_names: tuple[str, ...] | None, count: int, montage: Montage, where: str
-) -> tuple[tuple[str, ...], dict[str, Place]]:
-    """The channels' names, and their positions by key."""
-    ch_names = ch_names or tuple(f"Channel {number + 1}" for number in range(count))
-    used = [name for name in ch_names if name != UNUSED_CHANNEL]
-    placed, places = place_channels(used, montage, where)
+def _named_channels(arrays: dict[str, Array], request: Request, where: str) -> tuple[Names, dict[str, Place]]:
+    """The names of all the channels, if they have any, and their positions."""
+    X = arrays["X"]
+    names = tuple(_as_text(arrays["ch_names"].ravel()).tolist()) if "ch_names" in arrays else None
+    if request.channel_names and X.ndim == 3:
+        check_name_count(names := request.channel_names, X.shape[1], where)
+    if not request.montage or X.ndim != 3:
+        return names, in_metres(layout_positions(names)) if names else {}
+    names = names or tuple(f"Channel {number + 1}" for number in range(X.shape[1]))
+    used = [name for name in names if name != UNUSED_CHANNEL]
+    placed, places = place_channels(used, request.montage, where)
     renamed = dict(zip(used, placed, strict=True))
-    by_key = {channel_key(name): place for name, place in places.items()}
-    return tuple(renamed.get(name, name) for name in ch_names), by_key
-
-
-def _conditions(others: dict[str, Array], y: Array, path: Path) -> dict[str, Array]:
-    columns = {name: as_text(_as_text(values)) for name, values in others.items() if values.shape == y.shape}
-    conditions = conditions_among(columns, y)
-    if ignored := set(others) - set(conditions):
-        logger.warning("%s: ignoring %s; known arrays are %s.", path, listing(ignored), ", ".join(_KNOWN_ARRAYS))
-    return conditions
+    return tuple(renamed.get(name, name) for name in names), places
 
 
 def _without_frozen(trials: Trials) -> Trials:
@@ -135,16 +116,12 @@ def _without_frozen(trials: Trials) -> Trials:
     else:
         frozen = np.array([not trial.any() for trial in trials.X])
     if frozen.all():
-        raise InputError(
-            f"{trials.source}: the signal of every trial is frozen or zeroed in part. Cut off any padding."
-        )
-    if not frozen.any():
-        return trials
-    logger.warning(
-        "%s: dropped %d of %d trials whose signal is frozen or zeroed (counting from 0: %s).",
-        *(trials.source, frozen.sum(), len(trials), listing(map(str, np.flatnonzero(frozen)))),
-    )
-    return trials.select(~frozen)
+        raise InputError(f"{trials.source}: every trial is frozen or zeroed in part. Cut off any padding.")
+    if frozen.any():
+        dropped = f"dropped {frozen.sum()} of {len(trials)} trials whose signal is frozen or zeroed"
+        numbers = listing(map(str, np.flatnonzero(frozen)))
+        logger.warning("%s: %s (counting from 0: %s).", trials.source, dropped, numbers)
+    return trials.select(~frozen) if frozen.any() else trials
 
 
 def _known_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -165,10 +142,10 @@ def _known_arrays(path: Path) -> tuple[dict[str, Array], dict[str, Array]]:
 
 def _as_text(values: Array) -> Array:
     if values.dtype.kind == "S":
-        return np.char.decode(values, "utf-8", "replace")
+        return as_text(np.char.decode(values, "utf-8", "replace"))
     if values.dtype.kind == "f":  # MATLAB's 1.0 is the class or subject 1
         return np.array([UNLABELLED if np.isnan(value) else f"{value:.15g}" for value in values.tolist()])
-    return np.char.strip(values.astype(str))
+    return as_text(np.char.strip(values.astype(str)))
 
 
 def _column(arrays: dict[str, Array], name: str, default: str, path: Path) -> Array:
@@ -181,7 +158,7 @@ def _column(arrays: dict[str, Array], name: str, default: str, path: Path) -> Ar
             f"{path}: '{name}' has the shape {values.shape}, but X has {n_trials} trials along its first "
             "axis. Give one value for each trial."
         )
-    text = as_text(_as_text(values.ravel()))
+    text = _as_text(values.ravel())
     if name != "y" and (blank := np.flatnonzero(text == "")).size:
         raise InputError(f"{path}: trial {blank[0]} (counting from 0) has no {name}. Fill it in.")
     return text
@@ -207,10 +184,13 @@ def _rename_classes(trials: Trials, request: Request) -> Trials:
     return replace(kept, y=np.array([names[label] for label in kept.y]))
 
 
-def _checked_channels(
-    X: Array, found: tuple[str, ...] | None, wanted: tuple[str, ...] | None, where: str
-) -> tuple[Array, Kind, tuple[str, ...] | None]:
+def _checked_channels(X: Array, found: Names, request: Request, where: str) -> tuple[Array, Kind, Names]:
     """Pick before checking the values, so that a broken channel can be left out."""
+    wanted = request.channels or request.optional_channels
+    if found and request.optional_channels:
+        wanted = present_channels(request.optional_channels, found, where)
+    elif found and request.channel_names:
+        wanted = wanted or tuple(name for name in found if name != UNUSED_CHANNEL and is_eeg(name))
     if found is None or X.ndim != 3 or X.shape[1] != len(found):
         X, kind = check_trials(X, where, found)
         if wanted is not None and len(wanted) != X.shape[1]:

@@ -1,7 +1,6 @@
 """FieldTrip's raw data in a MATLAB file. MNE's reader takes neither its events nor trials of uneven length."""
 
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,9 @@ from bci_mtml.utils.types import Array
 
 logger = logging.getLogger(__name__)
 
-_FIELDS = {"label", "trial", "time"}
 _BYTES_A_BYTE = 6
-_OTHER_TYPES = {"eog", "emg", "ecg", "misc", "refmag", "refgrad", "megmag", "megplanar", "meggrad"}
+_OTHER_TYPES = ("eog", "emg", "ecg", "misc", "refmag", "refgrad", "megmag", "megplanar", "meggrad")
+_TYPES = {"trigger": "stim"} | dict.fromkeys(_OTHER_TYPES, "misc")
 Struct = dict[str, Any]
 
 
@@ -39,20 +38,25 @@ def open_fieldtrip(path: Path, class_column: str | None) -> mne.io.BaseRaw | mne
     variables = _variables(path)
     struct = _raw_data(variables, path)
     labels = [str(label).strip() for label in np.atleast_1d(struct["label"])]
-    trials = _cells(struct["trial"], 1 + (len(labels) > 1))
+    trials = list(map(np.atleast_2d, _cells(struct["trial"], 1 + (len(labels) > 1))))
     times = _cells(struct["time"], 1)
-    trials = [np.atleast_2d(trial) for trial in trials]
     if not trials or [trial.shape for trial in trials] != [(len(labels), len(time)) for time in times]:
         raise InputError(
             f"{path}: each cell of `trial` must have a row for each of the {len(labels)} labels, and a column for each "
             "value of its `time`. Check the data with ft_datatype_raw, and save it again."
         )
     sfreq = float(struct.get("fsample") or round(1 / np.mean(np.diff(times[0])), 6))
-    info = mne.create_info(labels, sfreq, _types(struct, labels))
+    header = struct["hdr"] if isinstance(struct.get("hdr"), dict) else {}
+    stated = dict(zip(*(np.atleast_1d(header.get(key, [])) for key in ("label", "chantype")), strict=False))
+    info = mne.create_info(labels, sfreq, [_TYPES.get(str(stated.get(label)).lower(), "eeg") for label in labels])
     if len(trials) > 1:
         return _epochs(trials, times, info, _classes(struct, len(trials), class_column, path), path)
     raw = mne.io.RawArray(trials[0], info)
-    _annotate_events(raw, struct, variables, times[0][0])
+    if events := _event_list(struct, variables):
+        rate = float(header.get("Fs") or sfreq)
+        is_original = rate == sfreq and np.size(struct.get("sampleinfo", ())) == 2
+        start = (float(np.ravel(struct["sampleinfo"])[0]) - 1) / rate if is_original else times[0][0]
+        _annotate_events(raw, events, rate, start)
     return raw
 
 
@@ -63,7 +67,7 @@ def _variables(path: Path, names: list[str] | None = None) -> dict[str, Any]:
 
 
 def _is_raw_data(value: object) -> bool:
-    return isinstance(value, dict) and set(value) >= _FIELDS
+    return isinstance(value, dict) and {"label", "trial", "time"} <= set(value)
 
 
 def _raw_data(variables: dict[str, Any], path: Path) -> Struct:
@@ -76,9 +80,7 @@ def _raw_data(variables: dict[str, Any], path: Path) -> Struct:
             "ft_appenddata."
         )
     if not names:
-        keys = (
-            name + f" ({', '.join(value)})" if isinstance(value, dict) else name for name, value in variables.items()
-        )
+        keys = [f"{key} ({', '.join(value)})" if isinstance(value, dict) else key for key, value in variables.items()]
         raise InputError(
             f"{path} is a MATLAB file with the keys {listing(keys)}, and none is FieldTrip's data (a struct with "
             "label, trial and time). Read it with scipy.io.loadmat. Then save trials as an .npz, with np.savez(path, "
@@ -92,13 +94,6 @@ def _cells(value: Any, n_dimensions: int) -> list[Array]:
     if isinstance(value, np.ndarray) and value.dtype != object and value.ndim <= n_dimensions:
         value = [value]
     return [np.asarray(cell, float) for cell in value]
-
-
-def _types(struct: Struct, labels: list[str]) -> list[str]:
-    header = struct["hdr"] if isinstance(struct.get("hdr"), dict) else {}
-    stated = dict(zip(*(np.atleast_1d(header.get(key, [])) for key in ("label", "chantype")), strict=False))
-    kinds = [str(stated.get(label)).lower() for label in labels]
-    return ["stim" if kind == "trigger" else "misc" if kind in _OTHER_TYPES else "eeg" for kind in kinds]
 
 
 def _classes(struct: Struct, n_trials: int, class_column: str | None, path: Path) -> list[str]:
@@ -129,15 +124,18 @@ def _epochs(trials: list[Array], times: list[Array], info: mne.Info, classes: li
     return mne.EpochsArray(data, info, events, start / info["sfreq"], codes)
 
 
-def _annotate_events(raw: mne.io.BaseRaw, struct: Struct, variables: dict[str, Any], first_time: float) -> None:
-    """Those of ft_read_event. They count the samples of the original file from 1, also after resampling."""
-    lists = (*variables.values(), struct.get("event"), *(settings.get("event") for settings in _history(struct)))
-    if (events := next(filter(_is_event_list, lists), None)) is None:
-        return
-    header = struct["hdr"] if isinstance(struct.get("hdr"), dict) else {}
-    rate = float(header.get("Fs") or raw.info["sfreq"])
-    is_original = rate == raw.info["sfreq"] and np.size(struct.get("sampleinfo", ())) == 2
-    start = (float(np.ravel(struct["sampleinfo"])[0]) - 1) / rate if is_original else first_time
+def _event_list(struct: Struct, variables: dict[str, Any]) -> Struct | None:
+    """That of ft_read_event: beside the data, in it, or in the settings of one of the steps that made it."""
+    lists = [*variables.values(), struct.get("event")]
+    settings = struct.get("cfg")
+    while isinstance(settings, dict):
+        lists.append(settings.get("event"))
+        settings = settings.get("previous")
+    return next((events for events in lists if isinstance(events, dict) and {"type", "sample"} <= set(events)), None)
+
+
+def _annotate_events(raw: mne.io.BaseRaw, events: Struct, rate: float, start: float) -> None:
+    """They count the samples of the original file from 1 and at its `rate`, also after resampling."""
     if np.isscalar(events["sample"]):
         events = {key: [value] for key, value in events.items()}
     onsets, texts, durations = [], [], []
@@ -148,15 +146,3 @@ def _annotate_events(raw: mne.io.BaseRaw, struct: Struct, variables: dict[str, A
             texts.append(marker_text(value if np.size(value) == 1 and str(value) else kind))
             durations.append(np.asarray(length, float).item() / rate if np.size(length) == 1 else 0)
     annotate(raw, onsets, texts, durations)
-
-
-def _is_event_list(value: object) -> bool:
-    return isinstance(value, dict) and {"type", "sample"} <= set(value)
-
-
-def _history(struct: Struct) -> Iterator[Struct]:
-    """The settings of each step that made the data, from the last one back."""
-    settings = struct.get("cfg")
-    while isinstance(settings, dict):
-        yield settings
-        settings = settings.get("previous")

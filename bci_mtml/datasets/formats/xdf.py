@@ -76,10 +76,8 @@ def open_xdf(path: Path, eeg_stream: str | None, wanted: Collection[str]) -> mne
     marked = [(stream, *found) for stream in streams if stream is not eeg and (found := _markers(stream, wanted, path))]
     for stream, stamps, texts in sorted(marked, key=lambda entry: not _MARKER_TYPE.search(entry[0].kind)):
         if stamps.min() > times[-1] or stamps.max() < times[0]:
-            logger.warning(
-                "%s: the markers of %r lie %.0f s from the EEG, so one of the two was not stamped with LSL's clock.",
-                *(path, stream.name, abs(stamps[0] - times[0])),
-            )
+            apart = f"the markers of {stream.name!r} lie {abs(stamps[0] - times[0]):.0f} s from the EEG"
+            logger.warning("%s: %s, so one of the two was not stamped with LSL's clock.", path, apart)
         annotate_new(raw, recording_seconds(stamps, times, sfreq), texts)
     if len(marked) > 1 and not wanted:
         names = listing(entry[0].name for entry in marked)
@@ -106,13 +104,11 @@ def _eeg_stream(streams: list[_XdfStream], wanted: str | None, path: Path) -> _X
 
 def _as_raw(eeg: _XdfStream, sfreq: float) -> mne.io.BaseRaw:
     data = eeg.samples.T.astype(float)
-    types = []
     kinds = [_text(channel, "type").lower() for channel in eeg.channels]
-    for kind, label in zip(kinds, eeg.labels, strict=True):
-        if is_stimulus(label) or _MARKER_TYPE.search(kind):
-            types.append("stim")
-        else:
-            types.append("eeg" if kind in ("eeg", "") or "eeg" not in kinds else "misc")
+    types = ["eeg" if kind in ("eeg", "") or "eeg" not in kinds else "misc" for kind in kinds]
+    for index, label in enumerate(eeg.labels):
+        if is_stimulus(label) or _MARKER_TYPE.search(kinds[index]):
+            types[index] = "stim"
     is_eeg = np.array(types) == "eeg"
     data[is_eeg] *= stream_scale(_text(channel, "unit") for channel in compress(eeg.channels, is_eeg))
     return mne.io.RawArray(data, mne.create_info(eeg.labels, sfreq, types))
@@ -120,8 +116,7 @@ def _as_raw(eeg: _XdfStream, sfreq: float) -> mne.io.BaseRaw:
 
 def _sample_times(eeg: _XdfStream, path: Path) -> tuple[float, Array]:
     """The rate, and when each sample was taken."""
-    sfreq = eeg.sfreq
-    stamps = eeg.stamps
+    sfreq, stamps = eeg.sfreq, eeg.stamps
     if (back := np.flatnonzero(np.diff(stamps) < -_CATCH_UP_SECONDS)).size:
         raise InputError(
             f"{path}: the time stamps of {eeg.name!r} jump back after {back[0] / sfreq:.0f} s, so its markers cannot "
