@@ -103,4 +103,4 @@ def test_the_same_people_count_once_in_the_meta_analysis():
     gaps = means[:, 1] - means[:, 0]
     exact = stats.permutation_test((gaps,), np.mean, permutation_type="samples", alternative="greater").pvalue
     assert (apart.n_people, shared.n_people) == (12, 4)
-    assert apart.significant and shared.p == pytest.approx(exact) and not shared.significant
+    assert apart.corrected_p < 0.05 <= shared.corrected_p and shared.p == pytest.approx(exact)
