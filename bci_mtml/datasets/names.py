@@ -18,11 +18,12 @@ def folded(name: str) -> str:
 
 def in_any_case(path: Path) -> Path:
     """The one file that Windows would find by this path, in any letter case or Unicode form, if there is one."""
-    if os.path.exists(path) or not path.name:
-        return path
-    folder = in_any_case(path.parent)
-    alike = [name for name in os.listdir(folder) if folded(name) == folded(path.name)] if os.path.isdir(folder) else []
-    return folder / (alike[0] if len(alike) == 1 else path.name)
+    found = Path()
+    for part in path.parts:
+        others = os.listdir(found) if os.path.isdir(found) and not os.path.exists(found / part) else []
+        alike = [name for name in others if folded(name) == folded(part)]
+        found /= alike[0] if len(alike) == 1 else part
+    return found
 
 
 def natural_key(name: str) -> list[str | int]:

@@ -31,18 +31,13 @@ def is_in_volts(X: Array, kind: Kind = "epochs", *, declared: bool = True) -> bo
     return not live.size or np.sqrt(np.median(live)) < (_MOST_DECLARED_VOLTS if declared else _MOST_UNDECLARED_VOLTS)
 
 
-def power_factor(power: Array | float, reference: float) -> Array:
-    """What brings each power nearest to `reference`, of 1 and the factors between V² and µV²."""
-    step = MICROVOLTS_PER_VOLT**2
-    return step ** np.round(np.log(reference / power) / np.log(step))
-
-
 def in_units_of(covariances: Array, power: float) -> Array:
     """Each of (trials, ..., d, d) in V² or µV², whichever brings its total power nearer to `power`."""
     powers = total_power(covariances)
     if len(powers) == 1 and power / 1e5 < powers[0] < power * 1e5:  # a stream's every decision comes by here
         return covariances
-    factors = power_factor(powers, power)
+    step = MICROVOLTS_PER_VOLT**2
+    factors = step ** np.round(np.log(power / powers) / np.log(step))
     return covariances if (factors == 1).all() else (covariances.T * factors).T
 
 

@@ -240,8 +240,7 @@ def _record(X: Array, y: Array, task: Array | None, task_name: str, path: Path) 
 def read_public_set(name: str, folder: str | Path | None) -> Arrays:
     """A whole set: `NAME.npz` or the published files from the folder; with no folder, a download."""
     published = SETS[name]
-    folder = folder or os.environ.get(_FOLDER_VARIABLE)
-    paths = _find(name, Path(folder).expanduser()) if folder else _download(published)
+    paths = _published_files(name, folder or os.environ.get(_FOLDER_VARIABLE))
     note_inputs(paths)
     try:
         arrays = read_arrays(paths[0]) if paths[0].suffix == ".npz" else published.parse(paths)
@@ -259,24 +258,23 @@ def read_public_set(name: str, folder: str | Path | None) -> Arrays:
     return arrays
 
 
-def _find(name: str, folder: Path) -> list[Path]:
-    files, subfolder = SETS[name].files, folder / SETS[name].subfolder
-    for paths in ([folder / f"{name}.npz"], [subfolder / file for file in files], [folder / file for file in files]):
-        if all(map(Path.is_file, paths)):
-            return paths
+def _published_files(name: str, given: str | Path | None) -> list[Path]:
+    url, files, subfolder = SETS[name].url, SETS[name].files, SETS[name].subfolder
+    if not given:
+        from pooch import os_cache
+
+        from bci_mtml.datasets.downloads import fetch
+
+        cache = Path(os_cache("bci-mtml")) / subfolder
+        return [fetch(f"{url}/{file}", cache / file, known_hash=sha) for file, sha in files.items()]
+    folder = Path(given).expanduser()
+    for place, names in ((folder, [f"{name}.npz"]), (folder / subfolder, list(files)), (folder, list(files))):
+        if all((place / file).is_file() for file in names):
+            return [place / file for file in names]
     raise InputError(
-        f"{folder} does not hold the {name} set. Put {', '.join(files)} from {SETS[name].url}/ in {subfolder}, or "
+        f"{folder} does not hold the {name} set. Put {', '.join(files)} from {url}/ in {folder / subfolder}, or "
         f"give no folder (and unset {_FOLDER_VARIABLE}) to have it downloaded."
     )
-
-
-def _download(published: "PublicSet") -> list[Path]:
-    from pooch import os_cache
-
-    from bci_mtml.datasets.downloads import fetch
-
-    cache = Path(os_cache("bci-mtml")) / published.subfolder
-    return [fetch(f"{published.url}/{file}", cache / file, known_hash=sha) for file, sha in published.files.items()]
 
 
 def _parse_isolet(paths: list[Path]) -> Arrays:

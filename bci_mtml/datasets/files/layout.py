@@ -58,8 +58,8 @@ _TIME = re.compile(
     re.I,
 )
 _MAYBE_TIME = re.compile(rf"(?<=[^\W\d_][-_ ])(0[6-9]|1\d|2[0-3])[-_.]?({_SIXTY})(?:[-_.]?{_SIXTY})?(?![^\W_])")
-_EARLY, _LATE = "pre|before|train|training|calibration|T", "post|after|test|E"
-_STAGE = re.compile(rf"(?<![^\W\d_])({_EARLY}|{_LATE})(?![^\W_])", re.I)
+_EARLY = re.compile("pre|before|train|training|calibration|T", re.I)
+_STAGE = re.compile(rf"(?<![^\W\d_])({_EARLY.pattern}|post|after|test|E)(?![^\W_])", re.I)
 _PROCESSING = re.compile(r"raw|epo|csd|ica|laplacian|filt(ered)?|clean(ed)?|preproc(essed)?|reref|resampled", re.I)
 _WORD = re.compile(r"[^\W_]+")
 
@@ -228,7 +228,9 @@ def lay_out(files: Mapping[Path, Mapping[str, str]]) -> tuple[list[Entry], Clue]
     _drop_bare_times(paths)
     clue: Clue = "template" if all("subject" in path.stated for path in paths) else _find_subjects(paths, root)
     _find_sessions_and_runs([path for path in paths if not path.stated])
-    entries = sorted((path.entry() for path in paths), key=_session_order)
+    entries = [path.entry() for path in paths]
+    # The alphabet would put post before pre, and test before train.
+    entries.sort(key=lambda e: (natural_key(e.subject), not _EARLY.fullmatch(e.session), natural_key(e.session)))
     with_runs = {(entry.subject, entry.session) for entry in entries if entry.run}
     for index, entry in enumerate(entries):
         if not entry.run and (entry.subject, entry.session) in with_runs:  # as practice.edf beside run1.edf
@@ -249,11 +251,6 @@ def _drop_bare_times(paths: list[_ParsedPath]) -> None:
     if len(times) == len(paths) < max(int(time[2]) for time in times) / 2 and len({time[1] for time in times}) > 1:
         for path, time in zip(paths, times, strict=True):
             path.names[-1] = path.names[-1].replace(time[0], "")
-
-
-def _session_order(entry: Entry) -> tuple[list[str | int], bool, list[str | int]]:
-    """The alphabet would put post before pre, and test before train."""
-    return natural_key(entry.subject), not re.fullmatch(_EARLY, entry.session, re.I), natural_key(entry.session)
 
 
 def _find_subjects(paths: list[_ParsedPath], root: Path) -> Clue:

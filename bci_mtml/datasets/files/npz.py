@@ -35,26 +35,21 @@ def load_archives(entries: list[Entry], request: Request, source: str) -> list[T
     """Read one archive or several, keeping the order of their rows."""
     note_inputs(entry.file for entry in entries)
     files = [_at_rate(_read(entry, request), request.resample) for entry in entries]
-    for trials in files[1:]:
-        _check_alike(files[0], trials)
+    for other in files[1:]:
+        if _described(files[0]) != _described(other):
+            both = ", and ".join(f"{trials.source} holds {_described(trials)}" for trials in (files[0], other))
+            raise InputError(f"{both}. Prepare them alike, or give them one at a time.")
     if len(files) > 1:
         parts = [FileTrials(trials, frozenset(map(channel_key, trials.ch_names or ()))) for trials in files]
         files = join(parts, request, source, refuse_copies=True)
     return _chosen(files, request, source)
 
 
-def _check_alike(first: Trials, other: Trials) -> None:
-    def described(trials: Trials) -> str:
-        channels = "named channels" if trials.ch_names else f"{trials.X.shape[1]} unnamed channels"
-        rate = f" at {trials.sfreq:g} Hz" if trials.sfreq else ""
-        length = f" and {trials.X.shape[2]} samples{rate}" if trials.kind == "epochs" else ""
-        return f"{trials.kind} of {channels}{length}"
-
-    if described(first) != described(other):
-        raise InputError(
-            f"{first.source} holds {described(first)}, and {other.source} holds {described(other)}. "
-            "Prepare them alike, or give them one at a time."
-        )
+def _described(trials: Trials) -> str:
+    channels = "named channels" if trials.ch_names else f"{trials.X.shape[1]} unnamed channels"
+    rate = f" at {trials.sfreq:g} Hz" if trials.sfreq else ""
+    length = f" and {trials.X.shape[2]} samples{rate}" if trials.kind == "epochs" else ""
+    return f"{trials.kind} of {channels}{length}"
 
 
 def _chosen(records: list[Trials], request: Request, source: str) -> list[Trials]:
@@ -86,7 +81,11 @@ def _read(entry: Entry, request: Request) -> Trials:
     if kind == "epochs" and ch_names is None and X.shape[1] > 2 * X.shape[2]:
         remedy = "If the epochs are transposed (trials, samples, channels), save X.transpose(0, 2, 1)."
         logger.warning("%s is read as %d channels of %d samples. %s", path, *X.shape[1:], remedy)
-    trials = Trials(X, kind, y, subject, session, run, str(path), ch_names, _rate(arrays, path), conditions=conditions)
+    rates = np.unique(arrays.get("sfreq", ()))
+    if "sfreq" in arrays and (rates.size != 1 or rates.dtype.kind not in "fiu" or not 0 < rates[0] < np.inf):
+        raise InputError(f"{path}: 'sfreq' must be one positive number, the sampling rate in Hz.")
+    sfreq = float(rates[0]) if rates.size else None
+    trials = Trials(X, kind, y, subject, session, run, str(path), ch_names, sfreq, conditions=conditions)
     by_key = {channel_key(name): place for name, place in places.items()}
     positions = {name: by_key[key] for name in ch_names or () if (key := channel_key(name)) in by_key}
     return _in_microvolts(_without_frozen(replace(trials, positions=positions).with_order_judged()))
@@ -164,15 +163,6 @@ def _column(arrays: dict[str, Array], name: str, default: str, path: Path) -> Ar
     return text
 
 
-def _rate(arrays: dict[str, Array], path: Path) -> float | None:
-    if "sfreq" not in arrays:
-        return None
-    rates = np.unique(arrays["sfreq"])
-    if rates.size != 1 or rates.dtype.kind not in "fiu" or not 0 < rates[0] < np.inf:
-        raise InputError(f"{path}: 'sfreq' must be one positive number, the sampling rate in Hz.")
-    return float(rates[0])
-
-
 def _rename_classes(trials: Trials, request: Request) -> Trials:
     found = set(trials.y.tolist()) - {UNLABELLED}
     names = {UNLABELLED: UNLABELLED}
@@ -193,19 +183,18 @@ def _checked_channels(X: Array, found: Names, request: Request, where: str) -> t
         wanted = wanted or tuple(name for name in found if name != UNUSED_CHANNEL and is_eeg(name))
     if found is None or X.ndim != 3 or X.shape[1] != len(found):
         X, kind = check_trials(X, where, found)
-        if wanted is not None and len(wanted) != X.shape[1]:
-            raise InputError(
-                f"{where} has {X.shape[1]} unnamed channels, so {listing(wanted)} cannot be picked from "
-                "them. Save their names in it as 'ch_names', or give them (`channel_names=`)."
-            )
         if wanted is not None:
+            if len(wanted) != X.shape[1]:
+                raise InputError(
+                    f"{where} has {X.shape[1]} unnamed channels, so {listing(wanted)} cannot be picked from "
+                    "them. Save their names in it as 'ch_names', or give them (`channel_names=`)."
+                )
             logger.warning("%s has no 'ch_names'; taking its channels to be %s.", where, ", ".join(wanted))
         return X, kind, wanted
-    if wanted is None and any(map(is_eeg, found)) and not all(map(is_eeg, found)):
-        wanted = tuple(filter(is_eeg, found))
-        logger.info("%s: leaving out %s, as not EEG.", where, listing(set(found) - set(wanted)))
     if wanted is None:
-        return *check_trials(X, where, found), found
+        if len(wanted := tuple(filter(is_eeg, found))) in (0, len(found)):
+            return *check_trials(X, where, found), found
+        logger.info("%s: leaving out %s, as not EEG.", where, listing(set(found) - set(wanted)))
     picks = match_channels(wanted, found, where)
     square = X.shape[1] == X.shape[2] and check_trials(np.nan_to_num(X), where)[1] == "covariances"
     X = X[:, picks][:, :, picks] if square else X[:, picks]

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 _FIF_TAG = struct.Struct(">4i")  # kind, type, size, and the place of the next tag if that does not follow
 _LATE_SECONDS = 1  # recorders write a last marker while they stop
 _CUE_STATES = ("StimulusCode", "TargetCode")  # of BCI2000's stimulus presentation and of its cursor task
+_GAIN = re.compile(r"([-+\d.e]+)(V|mV|muV|uV|nV|)")
 _VOLTS = {"V": 1, "mV": 1e-3, "muV": 1e-6, "uV": 1e-6, "nV": 1e-9, "": 1e-6}
 _EXTREMES = 2  # where the range was fitted to the data, so many samples may truly lie at its end
 IV_IIA_CHANNELS = (
@@ -169,7 +170,7 @@ def _listed(header: str, name: str, most: int) -> list[str]:
 
 
 def _volts(gain: str, path: Path) -> float:
-    if not (found := re.fullmatch(rf"([-+\d.e]+)({'|'.join(_VOLTS)})", gain)):
+    if not (found := _GAIN.fullmatch(gain)):
         raise InputError(f"{path}: its SourceChGain {gain!r} is no voltage. Export it as EDF or BrainVision.")
     return float(found[1]) * _VOLTS[found[2]]
 
@@ -222,18 +223,16 @@ def read_labels(path: Path) -> Array | None:
     from scipy.io import loadmat
 
     try:
-        if path.suffix.lower() == ".mat":
-            labels = loadmat(path, variable_names=["classlabel"]).get("classlabel")
-        else:
+        if path.suffix.lower() != ".mat":
             labels = np.array(path.read_text(ENCODING).split(), dtype=float)
+        elif (labels := loadmat(path, variable_names=["classlabel"]).get("classlabel")) is None:
+            return None
     except Exception as error:  # SciPy's reader fails in many ways on a damaged file
         raise InputError(f"{path} is truncated, or is not a label file ({error}). Fetch it again.") from error
-    if labels is None:
-        return None
-    labels = labels.ravel()
-    if (wrong := np.flatnonzero(~np.isin(labels, [1, 2, 3, 4]))).size:
-        raise InputError(f"{path}: label {wrong[0] + 1} is {labels[wrong[0]]}, not one of 1-4. {_USE_TRUE_LABELS}")
-    return labels.astype(int)
+    for number, label in enumerate(labels.ravel(), 1):
+        if not np.isin(label, [1, 2, 3, 4]).all():
+            raise InputError(f"{path}: label {number} is {label}, not one of 1-4. {_USE_TRUE_LABELS}")
+    return labels.ravel().astype(int)
 
 
 def merge_labels(raw: mne.io.BaseRaw, recording: Path, label_file: Path) -> None:

@@ -142,6 +142,7 @@ def _as_table(path: Path, text: str, delimiter: str) -> SampleTable | None:
     above = [row for line, row in rows.items() if line < first_line]
     samples = list(rows.values())[len(above) :]
     titles = next(filter(_names_channels, reversed(above)), [])
+    headers = [row for row in above if sum(map(bool, row)) >= _FEWEST_BRAINFLOW_COLUMNS and not _counts_columns(row)]
     writer: Writer
     if titles and _OPENVIBE_RATE.fullmatch(titles[0]):
         writer = "OpenViBE"
@@ -149,7 +150,7 @@ def _as_table(path: Path, text: str, delimiter: str) -> SampleTable | None:
         writer = "OpenBCI"
     elif samples and titles:
         writer = "other"
-    elif any(map(_is_brainflow, samples[:2])) and all(map(_names_no_columns, above)):
+    elif any(map(_is_brainflow, samples[:2])) and not headers:
         writer = "BrainFlow"
     else:
         return None
@@ -188,10 +189,6 @@ def _is_sample(row: list[str]) -> bool:
 def _counts_columns(row: list[str]) -> bool:
     """pandas headers an array's columns with their numbers."""
     return all(title == str(number) for number, title in enumerate(filter(None, row)))
-
-
-def _names_no_columns(row: list[str]) -> bool:
-    return _counts_columns(row) or sum(map(bool, row)) < _FEWEST_BRAINFLOW_COLUMNS
 
 
 def _is_brainflow(row: list[str]) -> bool:
