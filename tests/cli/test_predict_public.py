@@ -10,7 +10,7 @@ import pytest
 from bci_mtml import public_cohort
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import Preparation, load_trials
-from bci_mtml.decoder import cohort
+from bci_mtml.decoder import cohort, fitting, summary
 
 pytestmark = pytest.mark.slow
 
@@ -46,14 +46,17 @@ def accuracy_without_the_seventh(*options):
     return np.mean(table["label"] == table["predicted"])
 
 
-def test_a_renamed_recording_of_a_member_is_decoded_by_the_others_after_one_fit(physionet, capsys, monkeypatch):
+def test_a_renamed_recording_of_a_member_is_decoded_by_the_others_each_recentred_once(physionet, capsys, monkeypatch):
     shutil.copyfile(physionet / "S002/S002R06.edf", "mine.edf")
     fitted, fit = [], cohort.fit_cohort
     monkeypatch.setattr(cohort, "fit_cohort", lambda means, setup: fitted.append(list(means)) or fit(means, setup))
+    recentred, whiten = [], fitting.band_whiteners
+    monkeypatch.setattr(fitting, "band_whiteners", lambda *given: recentred.append(1) or whiten(*given))
+    summary.packaged.cache_clear()
     options = ["--events", "T1=hands,T2=feet", "--window", "0.5,2.5", "--out", "out.csv"]
     assert main(["predict", "public", "mine.edf", *options]) == 0
     assert "subject 2 of the public cohort (PhysioNet), who is left out" in capsys.readouterr().err
-    assert fitted == [list("1345678")]
+    assert (fitted[-1], len(recentred)) == (list("1345678"), 8)
     trials = load_trials("mine.edf", events={"T1": "hands", "T2": "feet"}, preparation=Preparation(window=(0.5, 2.5)))
     others = public_cohort(trials.ch_names, ["feet", "hands"], [1, 3, 4, 5, 6, 7, 8], preparation=trials.preparation)
     expected = others.start_session(unknown=True).classify(trials, adapt=True).probabilities
