@@ -90,7 +90,7 @@ _STYLE = {
 
 
 def method_styles(results: pd.DataFrame, by: str = "method") -> dict[str, dict[str, Any]]:
-    """One of ours keeps its style under any name. A user's has a hollow marker, and a style drawn from its name."""
+    """For each value of `by`. Ours keep their styles under any name; a user's is hollow, and drawn from its name."""
     codes = dict(zip(results["method"], results["code"], strict=True))
     styles: dict[str, dict[str, Any]] = {}
     for method, code in codes.items():
@@ -134,12 +134,11 @@ def panels(
     n_rows = math.ceil(n_panels / most_columns)
     n_columns = math.ceil(n_panels / n_rows)
     figure = new_figure(n_rows * size[1] + 0.3, simulated, n_columns * size[0] + extra_width)
-    first = figure.add_subplot(n_rows, n_columns, 1)
-    shared = {f"share{axis}": first for axis in share}
-    return figure, [
-        first,
-        *(figure.add_subplot(n_rows, n_columns, index + 1, **shared) for index in range(1, n_panels)),
-    ]
+    all_axes: list[Axes] = []
+    for number in range(1, n_panels + 1):
+        shared = {f"share{share}": all_axes[0]} if share and all_axes else {}
+        all_axes.append(figure.add_subplot(n_rows, n_columns, number, **shared))
+    return figure, all_axes
 
 
 @house_style()

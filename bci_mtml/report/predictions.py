@@ -145,12 +145,17 @@ def _levels(trials: Trials) -> Iterator[dict[str, Array]]:
         }
 
 
+def _by_subject(results: Sequence[Result]) -> dict[str, list[Result]]:
+    people: dict[str, list[Result]] = {}
+    for result in results:
+        people.setdefault(result.subject, []).append(result)
+    return people
+
+
 def _mean_accuracy(results: Sequence[Result]) -> tuple[float, int] | None:
     """The mean over people, each with all their trials; and how many have scored trials."""
-    people: dict[str, list[bool]] = {}
-    for result in results:
-        people.setdefault(result.subject, []).extend(result.is_right)
-    accuracies = [np.mean(is_right) for is_right in people.values() if is_right]
+    people = (np.concatenate([result.is_right for result in own]) for own in _by_subject(results).values())
+    accuracies = [is_right.mean() for is_right in people if len(is_right)]
     return (float(np.mean(accuracies)), len(accuracies)) if accuracies else None
 
 
@@ -247,18 +252,17 @@ def write_page(
 
     everyone = [cap for caps in rhythms.values() for cap in caps]
     classes = spectra.classes_of(everyone)
+    figures = {name: spectra.rhythm_figure(caps, spectra.LARGE, simulated, classes) for name, caps in rhythms.items()}
     TEMPLATES.filters.update(share=_share, verdict=_VERDICTS.get, polyline=_polyline)
     write_html(
         path,
         "predictions.html.jinja",
         title=title,
         results=results,
-        people={one.subject: [result for result in results if result.subject == one.subject] for one in results},
+        people=_by_subject(results),
         mean=_mean_accuracy(results),
         by_condition=list(_by_condition(results)),
-        spectra={
-            name: spectra.rhythm_figure(caps, spectra.LARGE, simulated, classes) for name, caps in rhythms.items()
-        },
+        spectra=figures,
         on_spectra=spectra.caption(everyone) if everyone else no_spectra,
         cautions=joined_by_subject(cautions),
         facts=facts,
@@ -276,9 +280,8 @@ def joined_by_subject(notes: Iterable[str]) -> list[str]:
         found = re.fullmatch(r"(.*?\bsubject )([\w-]+)( of .*)", note)
         before, name, after = found.groups() if found else (note, "", "")
         alike.setdefault((before, after), (note, []))[1].append(name)
-    return [
-        note + f" The same holds for subject {', '.join(rest)}." * bool(rest) for note, (_, *rest) in alike.values()
-    ]
+    also = " The same holds for subject {}."
+    return [note + also.format(", ".join(others)) * bool(others) for note, (_, *others) in alike.values()]
 
 
 def _polyline(shares: Array) -> str:

@@ -49,8 +49,7 @@ class TrialSpectra:
         return replace(parts[0], decibels=np.concatenate([part.decibels for part in parts]))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ClassSpectra:
+class ClassSpectra(NamedTuple):
     """Means over trials in dB, on which an artefact has little pull. Without any label, the class is `UNLABELLED`."""
 
     frequencies: Array
@@ -187,9 +186,8 @@ def _filter_gain(preparation: Preparation, sfreq: float, segment: int, frequenci
     leakage = (2 * np.sinc(cycles) + np.sinc(cycles - 1) + np.sinc(cycles + 1)) ** 2
     around = frequencies[:, None] + cycles * sfreq / segment
     _, response = scipy.signal.sosfreqz(preparation.sections(sfreq), around.ravel(), fs=sfreq)
-    return np.average(
-        np.abs(response).reshape(around.shape) ** (2 if preparation.causal else 4), axis=1, weights=leakage
-    )
+    gain = np.abs(response).reshape(around.shape) ** (2 if preparation.causal else 4)
+    return np.average(gain, axis=1, weights=leakage)
 
 
 def rhythms_of(title: str, spectra: ClassSpectra | None, patterns: Patterns | None, subject: str | None) -> Rhythms:
@@ -198,9 +196,7 @@ def rhythms_of(title: str, spectra: ClassSpectra | None, patterns: Patterns | No
         return Rhythms(title, spectra, {})
     personal = dict[str | None, Array](zip(patterns.subjects, patterns.personal_bands, strict=True))
     shares = personal.get(subject, patterns.shared_bands)
-    return Rhythms(
-        title, spectra, {(low, high): share for (low, high), share in zip(patterns.bands, shares, strict=True)}
-    )
+    return Rhythms(title, spectra, dict(zip(patterns.bands, shares, strict=True)))
 
 
 def classes_of(people: Sequence[Rhythms]) -> list[str]:
@@ -212,9 +208,8 @@ def classes_of(people: Sequence[Rhythms]) -> list[str]:
 def caption(people: Sequence[Rhythms], no_bands: str = NO_BANDS) -> str:
     """How the spectra were taken, and what is not drawn."""
     spectra = [person.spectra for person in people if person.spectra]
-    references = {
-        "the average of the channels" if one.average_reference else "the recording's reference" for one in spectra
-    }
+    wordings = {True: "the average of the channels", False: "the recording's reference"}
+    references = {wordings[one.average_reference] for one in spectra}
     sentences = [
         "Each line is a class's mean spectrum, with its standard error around it. A peak is a rhythm. The gaps "
         f"between lines are not tested. The signal is taken against {' or '.join(sorted(references))}."

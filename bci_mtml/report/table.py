@@ -87,9 +87,8 @@ def leaders(conclusions: Sequence[answer.Conclusion], with_savings: bool) -> Tab
 
 
 def condition_means(size: statistics.ConditionScores) -> Table:
-    return percentages(
-        "Accuracy (%)", pd.DataFrame({name: size.accuracy[name].mean() for name in size.scores.ranking}).T
-    )
+    means = {name: size.accuracy[name].mean() for name in size.scores.ranking}
+    return percentages("Accuracy (%)", pd.DataFrame(means).T)
 
 
 def condition_tests(size: statistics.ConditionScores) -> Table:
@@ -119,9 +118,8 @@ def part_effects(across: answer.MetaAnalysis) -> Table:
 
 def summary_table(results: pd.DataFrame, settings: Settings) -> str:
     """The table of each data set or condition. For several, their meta-analysis follows, and what `by=` compares."""
-    lines = [
-        "\n\n".join(_part_text(rows, part, part_title(part, settings)) for part, rows in parts_of(results, settings))
-    ]
+    parts = (_part_text(rows, part, part_title(part, settings)) for part, rows in parts_of(results, settings))
+    lines = ["\n\n".join(parts)]
     for across in answer.meta_analyses(results, settings):
         if across.comparisons:
             lines += ["", f"Meta-analysis{' (simulated data)' * settings['simulated']}, {across.setting}"]
@@ -164,9 +162,8 @@ def _heading(scores: Scores) -> str:
         facts.insert(0, f"{count(scores.n_train, f'training {scores.trial}')} a {scores.subject}")
     if guessing := statistics.chance(scores):
         facts.append(f"chance {percent(guessing.level)}")
-    return f"{scores.setting.capitalize()} ({', '.join(facts)})" + f", {scores.tested_sessions()}" * bool(
-        scores.sessions
-    )
+    tested = f", {scores.tested_sessions()}" * bool(scores.sessions)
+    return f"{scores.setting.capitalize()} ({', '.join(facts)}){tested}"
 
 
 def _overview(scores: Scores) -> Table:

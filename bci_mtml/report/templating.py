@@ -16,7 +16,7 @@ TEMPLATES = Environment(
     optimized=False,  # A template is rendered about once, and optimising it takes longer than that.
 )
 TEMPLATES.globals.update(wording=wording)
-TEMPLATES.filters.update(percent=wording.percent, points=wording.points, short=wording.short, counted=wording.count)
+TEMPLATES.filters.update(percent=wording.percent, short=wording.short, counted=wording.count)
 
 
 def write_html(path: Path, template: str, /, **content: object) -> Path:
