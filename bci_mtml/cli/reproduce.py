@@ -9,7 +9,6 @@ from tqdm import tqdm
 from bci_mtml.cli.data_options import add_data_options, comma_list, trials_from
 from bci_mtml.cli.evaluate import add_run_options, add_study_options, show, showing_elapsed_time
 from bci_mtml.cli.main import with_flags
-from bci_mtml.report.results import Study
 from bci_mtml.utils.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -122,6 +121,7 @@ def _draw_figures(args: argparse.Namespace) -> int:
     from bci_mtml.evaluation.runner import run_study
     from bci_mtml.report.curves import rank_figure, size_figure
     from bci_mtml.report.drawing import save_figures
+    from bci_mtml.report.results import Study
     from bci_mtml.report.table import summary_table
 
     figures = args.figures or [1, 2, 3]
