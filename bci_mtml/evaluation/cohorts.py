@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from functools import cached_property
 from itertools import combinations
 from numbers import Integral
@@ -15,7 +14,7 @@ import numpy as np
 from bci_mtml.datasets.acquisition import Acquisition
 from bci_mtml.datasets.channels import channel_key, match_channels
 from bci_mtml.datasets.electrodes import Channels
-from bci_mtml.datasets.inputs import as_trials
+from bci_mtml.datasets.inputs import as_trials, at_rate
 from bci_mtml.datasets.loading import load_trials, load_within
 from bci_mtml.datasets.names import listing, natural_key
 from bci_mtml.datasets.physionet import CLASSES, N_SUBJECTS, SFREQ, PhysioNet
@@ -226,8 +225,7 @@ def _made_alike(trials: Trials, cohort: Trials) -> tuple[Trials, Trials, list[st
             f"The cohort {cohort.source} has no class {missing}: it has {', '.join(np.unique(cohort.y))}. "
             "Rename the class (`events=`), or leave it out (`classes=`)."
         )
-    if not (wanted := np.isin(cohort.y, [*classes, UNLABELLED])).all():
-        cohort = cohort.select(wanted)
+    cohort = data_sets.at(cohort, np.flatnonzero(np.isin(cohort.y, [*classes, UNLABELLED])))
     if not (trials.ch_names and cohort.ch_names):
         notes.append("Without names on both sides, the cohort's channels are taken to be the data's, in order.")
     trials, cohort = _on_shared_channels(trials, cohort)
@@ -242,10 +240,7 @@ def _made_alike(trials: Trials, cohort: Trials) -> tuple[Trials, Trials, list[st
     if cohort.kind == "covariances":
         return _as_covariances(trials), _as_covariances(cohort), notes
     if trials.sfreq and cohort.sfreq and trials.sfreq != cohort.sfreq:
-        from scipy.signal import resample_poly
-
-        ratio = Fraction(trials.sfreq / cohort.sfreq).limit_denominator(1000).as_integer_ratio()
-        cohort = cohort.with_signal(lambda X: resample_poly(X, *ratio, axis=2), sfreq=trials.sfreq)
+        cohort = at_rate(cohort, trials.sfreq)
         cohort = replace(cohort, X=cohort.X[..., : trials.X.shape[2]])
     return trials, cohort, notes
 
@@ -372,6 +367,8 @@ def _is_published(source: str) -> bool:
     """Whether this is a data set that is loaded by name, whose people are no other one's."""
     if os.path.isfile(source) or not re.fullmatch(r"[A-Z][\w-]+", source):
         return False
-    from moabb.datasets import dataset_dict
+    if source in ("IV-IIa", "III-IIIa", "BCICompetitionIIIa", _PHYSIONET):
+        return True
+    from moabb.datasets import dataset_dict  # which takes seconds
 
-    return source in ("IV-IIa", "III-IIIa", "BCICompetitionIIIa", *dataset_dict)
+    return source in dataset_dict

@@ -60,11 +60,11 @@ class EEGStudy:
         all_sessions: bool = False,
     ) -> None:
         scheme = protocols.named(protocol)
-        self._protocol, self._size_column, self._seed = protocol, scheme.size_column, seed
+        self._protocol, self._scheme, self._seed = protocol, scheme, seed
         self._condition, self._all_sessions = condition and condition.value, all_sessions
         self._positions, recorded = data_sets.scored(trials, condition)
         self._classes = np.unique(recorded.y)
-        sizes = sorted(set(sizes or scheme.usual_sizes(recorded)))
+        sizes = sorted(set(sizes or protocols.usual_sizes(protocol, recorded)))
         unlabelled = protocols.usual_unlabelled(recorded, sizes) if unlabelled is None else unlabelled
         results.check_request(sizes if scheme.size_column == "train_ratio" else [], ranks, splits, seed)
         results.check_whole("unlabelled", [unlabelled], 0)
@@ -74,7 +74,7 @@ class EEGStudy:
         if methods is None:
             methods = _default_methods(protocol, recorded if cohort is None else cohorts.get(cohort).data)
         self._methods = named_methods(methods, seed, METHODS)
-        made = list(scheme.splits(recorded, protocols.Request(sizes, splits, seed, unlabelled, all_sessions)))
+        made = protocols.splits_of(protocol, recorded, sizes, splits, seed, unlabelled, all_sessions)
 
         given = None if cohort is None else cohorts.get(cohort)
         own = {name: cohorts.get(its) for name, one in self._methods.items() if (its := traits(one).cohort)}
@@ -128,16 +128,18 @@ class EEGStudy:
         split, asked = self._splits[unit], self.variants[variant]
         method, runner = self._build(asked.method, asked.rank), self._runners[asked.method]
         about, is_online = traits(self._methods[asked.method]), self._protocol == ONLINE
-        method_run = adapters.for_unseen_subject(method) if is_online else method
-        found, seconds = runner.run(split, method_run, variant, is_online and about.learns)
+        borrows = split.is_unseen or _borrows(method)
+        method = adapters.for_unseen_subject(method) if is_online else method
+        found, seconds = runner.run(split, method, variant, is_online and about.learns)
         common = asked.row(protocol=self._protocol, split=split.number, data=self.trials.source)
-        common |= {self._size_column: split.size} if self._size_column else {}
+        common["condition"] = self._condition
+        common |= {self._scheme.size_column: split.size} if self._scheme.size_column else {}
         rows = []
         for name, predictions in found.items():
-            others = runner.others(split, name) if split.is_unseen or _borrows(method) else ()
-            given = {"n_others_labelled": len(others), "n_others": len(set(others))}
-            given_all = common | given | {"fit_seconds": seconds / len(found), "condition": self._condition}
-            rows += [given_all | row for row in self._scores(split, name, predictions, about.gives_scores)]
+            others = runner.others(split, name) if borrows else ()
+            given: Row = {"n_others_labelled": len(others), "n_others": len(set(others))}
+            given["fit_seconds"] = seconds / len(found)
+            rows += [common | given | row for row in self._scores(split, name, predictions, about.gives_scores)]
         return rows
 
     def patterns(self) -> Patterns | None:
@@ -177,7 +179,7 @@ class EEGStudy:
         self, built: Mapping[str, TrialClassifier], offered: Mapping[str, MatchedCohort | None]
     ) -> dict[str, SplitRunner]:
         """A runner with a cohort takes its fit to one subject at a time. One without fits all subjects together."""
-        scheme, subjects = protocols.named(self._protocol), in_order(self.trials.subject)
+        scheme, subjects = self._scheme, in_order(self.trials.subject)
         other_subjects = MatchedCohort(self.trials, self.trials, left_out={name: [name] for name in subjects})
         is_alone = scheme.holds_out and len(subjects) == 1
         chosen = {}
@@ -247,7 +249,7 @@ class EEGStudy:
             if self._protocol == ONLINE:
                 hits = (self._classes[chosen] == trials.y[scored]).astype(int)
                 row |= {"hits": hits} | results.before_and_after(hits, n_train)
-            unlabelled = len(scored) - n_train * split.is_unseen if protocols.named(self._protocol).adapts else 0
+            unlabelled = len(scored) - n_train * split.is_unseen if self._scheme.adapts else 0
             unlabelled += len(tested) if self._protocol == ALIGNED else len(split.unlabelled)
             yield row | {"n_own_labelled": n_train, "n_own_unlabelled": unlabelled}
 

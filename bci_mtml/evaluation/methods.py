@@ -198,8 +198,11 @@ def _from_config(config: Mapping[str, Any], where: str, seed: int) -> Any:
 
 
 def _check_step(step: Any) -> None:
-    """scikit-learn's `fit` checks the parameters before it looks at the data, so it needs no trials for that."""
-    if isinstance(step, type) or not str(getattr(getattr(step, "fit", None), "__module__", "")).startswith("sklearn."):
+    """scikit-learn's `fit` checks the parameters before it looks at the data. Another's might do anything."""
+    if isinstance(step, type) or not hasattr(step, "fit"):
+        return
+    parts = [step, *adapters.parameters(step).values()]
+    if not all(part.fit.__module__.startswith("sklearn.") for part in parts if hasattr(part, "fit")):
         return
     try:
         with ignoring():

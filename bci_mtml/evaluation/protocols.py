@@ -1,9 +1,8 @@
 """Which trials train and which test. Every method gets the same splits."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +14,6 @@ from bci_mtml.utils.types import Array
 ONLINE = "online-transductive"
 ALIGNED = "cross-subject-transductive"
 _UNLABELLED = 48
-_NOTES = {
-    "cross-subject": f"Nothing is fitted on the held-out person. `protocol='{ALIGNED}'` aligns their trials first.",
-    ALIGNED: "For every method, each person's trials are first aligned by their mean covariance, without labels.",
-    "cross-session": "Nothing adapts to the new session. `protocol='cross-session-transductive'` adapts causally.",
-    "cross-session-transductive": "Every method's centre follows the test trials causally: earlier ones only, and no "
-    "labels.",
-}
 
 
 @dataclass(frozen=True)
@@ -45,51 +37,32 @@ class Split:
         return replace(self, train=train, test=test, target_subject=subject)
 
 
-class Request(NamedTuple):
-    sizes: list[Any]
-    n_splits: int
-    seed: int
-    unlabelled: int
-    all_sessions: bool  # a protocol that tests one session also tests those after it
-
-
 class Protocol(NamedTuple):
-    splits: Callable[[Trials, Request], Iterable[Split]]
     size_column: str | None = None  # the setting that gives its training sizes
-    usual_sizes: Callable[[Trials], Sequence[float]] = lambda _: []
     adapts: bool = False  # centres follow the test trials
     holds_out: bool = False  # each person is tested on a fit of the others
+    note: str = ""
 
 
-_CROSS_SESSION = Protocol(lambda trials, asked: [session_split(trials, asked.all_sessions)])
-_CROSS_SUBJECT = Protocol(lambda trials, _: _subject_splits(trials), holds_out=True)
 PROTOCOLS = {
-    "random-split": Protocol(
-        lambda trials, asked: chain(*(random_splits(trials, size, asked.n_splits, asked.seed) for size in asked.sizes)),
-        "train_ratio",
-        # The paper's tenth, or for a short recording the fewest tenths that train on two trials of each class.
-        lambda trials: [min(int(np.ceil(20 / fewest_of_a_class(trials))), 7) / 10],
+    "random-split": Protocol("train_ratio"),
+    "by-run": Protocol("train_runs"),
+    "new-subject": Protocol("calibration", holds_out=True),
+    "cross-session": Protocol(
+        note="Nothing adapts to the new session. `protocol='cross-session-transductive'` adapts causally."
     ),
-    "by-run": Protocol(
-        lambda trials, asked: chain(*(run_splits(trials, size) for size in asked.sizes)), "train_runs", lambda _: [1]
+    "cross-session-transductive": Protocol(
+        adapts=True, note="Every method's centre follows the test trials causally: earlier ones only, and no labels."
     ),
-    "new-subject": Protocol(
-        lambda trials, asked: new_subject_splits(trials, asked.sizes, asked.unlabelled, asked.all_sessions),
-        "calibration",
-        lambda trials: [size for size in (0, 24, 48) if size < _shortest_first_session(trials)],
+    "cross-subject": Protocol(
         holds_out=True,
+        note=f"Nothing is fitted on the held-out person. `protocol='{ALIGNED}'` aligns their trials first.",
     ),
-    "cross-session": _CROSS_SESSION,
-    "cross-session-transductive": _CROSS_SESSION._replace(adapts=True),
-    "cross-subject": _CROSS_SUBJECT,
-    ALIGNED: _CROSS_SUBJECT,
-    ONLINE: Protocol(
-        lambda trials, asked: online_splits(trials, asked.sizes, asked.all_sessions),
-        "calibration",
-        lambda _: [0],
-        adapts=True,
+    ALIGNED: Protocol(
         holds_out=True,
+        note="For every method, each person's trials are first aligned by their mean covariance, without labels.",
     ),
+    ONLINE: Protocol("calibration", adapts=True, holds_out=True),
 }
 
 
@@ -97,6 +70,24 @@ def named(protocol: str) -> Protocol:
     if protocol not in PROTOCOLS:
         raise InputError(f"Unknown protocol {protocol}. Choose from {', '.join(PROTOCOLS)}.")
     return PROTOCOLS[protocol]
+
+
+def splits_of(
+    protocol: str, trials: Trials, sizes: list[Any], count: int, seed: int, unlabelled: int, all_sessions: bool
+) -> list[Split]:
+    """With `all_sessions`, a protocol that tests one session also tests those after it."""
+    if protocol == "random-split":
+        return [split for size in sizes for split in random_splits(trials, size, count, seed)]
+    if protocol == "by-run":
+        return [split for size in sizes for split in run_splits(trials, size)]
+    if protocol == "new-subject":
+        return list(new_subject_splits(trials, sizes, unlabelled, all_sessions))
+    if protocol == ONLINE:
+        return list(online_splits(trials, sizes, all_sessions))
+    if protocol.startswith("cross-session"):
+        return [session_split(trials, all_sessions)]
+    subjects = rows_by_subject(trials).items()
+    return [Split(None, 0, {name: rows[:0]}, {name: rows}, name, is_unseen=True) for name, rows in subjects]
 
 
 def notes_on(protocol: str, trials: Trials, splits: Sequence[Split]) -> Iterator[str]:
@@ -116,8 +107,16 @@ def notes_on(protocol: str, trials: Trials, splits: Sequence[Split]) -> Iterator
     tested_people = {name for split in splits for name in split.test}
     if absent := ", ".join(name for name in in_order(trials.subject) if name not in tested_people):
         yield f"Left out for having only one session: subject {absent}."
-    if protocol in _NOTES:
-        yield _NOTES[protocol]
+    if note := PROTOCOLS[protocol].note:
+        yield note
+
+
+def usual_sizes(protocol: str, trials: Trials) -> Sequence[float]:
+    if protocol == "random-split":  # The paper's tenth, or the fewest tenths that train on two trials of each class.
+        return [min(int(np.ceil(20 / fewest_of_a_class(trials))), 7) / 10]
+    if protocol == "new-subject":
+        return [size for size in (0, 24, 48) if size < _shortest_first_session(trials)]
+    return {"by-run": [1], ONLINE: [0]}.get(protocol, [])
 
 
 def usual_unlabelled(trials: Trials, sizes: Sequence[float]) -> int:
@@ -224,12 +223,6 @@ def new_subject_splits(
         for size in sizes:
             unlabelled = session[: 0 if size else n_unlabelled]
             yield Split(size, 0, subjects | {name: session[:size]}, {name: tested}, name, unlabelled)
-
-
-def _subject_splits(trials: Trials) -> Iterator[Split]:
-    """Leave one subject out, with all their sessions."""
-    for name, rows in rows_by_subject(trials).items():
-        yield Split(None, 0, {name: rows[:0]}, {name: rows}, name, is_unseen=True)
 
 
 def online_splits(trials: Trials, sizes: list[int], all_sessions: bool = False) -> Iterator[Split]:

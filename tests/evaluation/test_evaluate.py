@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -186,3 +188,10 @@ def test_bad_requests_are_refused(options, message):
 def test_options_that_cannot_apply_to_data_in_memory_are_refused():
     with pytest.raises(InputError, match="`band=` applies to data that is read from files"):
         evaluate(load_trials("a.npz"), band=(8, 13))
+
+
+@pytest.mark.slow
+def test_methods_that_need_no_other_library_import_none():
+    script = "import sys, bci_mtml; bci_mtml.evaluate('a.npz', 'mtml,ts-lr', splits=1); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"pyriemann", "moabb", "matplotlib", "yaml", "bci_mtml.kernel"} & set(done.stdout.split())

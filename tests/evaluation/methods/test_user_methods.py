@@ -10,8 +10,10 @@ from mne.decoding import CSP
 from pandas.testing import assert_frame_equal
 from pyriemann.classification import MDM
 from pyriemann.estimation import Covariances
+from sklearn.base import BaseEstimator
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.svm import SVC
 
 from bci_mtml import InputError, MultitaskDecoder, ReferenceDecoder, evaluate
 from bci_mtml.cli.main import main
@@ -53,6 +55,22 @@ def test_a_yaml_file_may_have_powers_of_ten_and_empty_parameters(home):
     text = "pipeline:\n- name: SVC\n  from: sklearn.svm\n  parameters:\nparam_grid: {svc__C: [1e-3, 1.0e2, 1.0e+1]}"
     (home / "svm.yml").write_text(text, encoding="utf-16")
     assert named_methods("svm.yml", 0)["svm"].build(0).param_grid == {"svc__C": [0.001, 100, 10]}
+
+
+def test_checking_a_pipelines_parameters_never_fits_a_users_step():
+    class Step(BaseEstimator):
+        def fit(self, X, y):
+            raise SystemExit("fitted without trials")
+
+        def transform(self, X):
+            return X
+
+    def config(C):
+        return {"pipeline": make_pipeline(make_union(Step()), SVC()), "param_grid": {"svc__C": [1, C]}}
+
+    assert list(named_methods([config(2)], 0)) == ["GridSearchCV"]
+    with pytest.raises(InputError, match="'C' parameter of SVC"):
+        named_methods([config(-2)], 0)
 
 
 def test_every_file_in_pipelines_is_the_method_of_its_name():
