@@ -187,8 +187,9 @@ class WithinSessionStudy:
             trials = person.select(person.session == session)
             folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=self._seed).split(trials.X, trials.y)
             for split, (train, test) in enumerate(folds):
+                model = _moabb_method(variant, self._seed)  # which may import a library, and so is not timed
                 start = time.perf_counter()
-                model = _moabb_method(variant, self._seed).fit(trials.select(train))
+                model.fit(trials.select(train))
                 seconds = time.perf_counter() - start
                 found = model.start_session().classify(trials.select(test))
                 scores = score(np.array(HANDS), trials.y, trials.y[test], found.chosen, found.probabilities)

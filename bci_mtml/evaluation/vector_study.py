@@ -155,12 +155,11 @@ class VectorStudy:
         (ratio, split), asked, data = self._units[unit], self.variants[variant], self.data
         train, test = prepared_split(data, ratio, self.seed, split)
         tested = np.flatnonzero(~training_mask(data, ratio, self.seed, split))
-        source = self._methods[asked.method]
-        estimator = VECTOR_METHODS[source].build(asked.rank) if isinstance(source, str) else source.build(self.seed)
+        source, model, seconds, rows = self._methods[asked.method], None, 0.0, []
         form: Form = "tangent" if isinstance(source, str) else "signal"  # ours need none of a stranger's care
-        is_pooled, has_scores = asks_for(estimator, "tasks"), isinstance(source, str) or source.gives_scores
-        model, seconds, rows = None, 0.0, []
         with seeded(self.seed):
+            estimator = VECTOR_METHODS[source].build(asked.rank) if isinstance(source, str) else source.build(self.seed)
+            is_pooled, has_scores = asks_for(estimator, "tasks"), isinstance(source, str) or source.gives_scores
             for task in np.unique(test.tasks):
                 own, mask = train.tasks == task, test.tasks == task
                 if model is None or not is_pooled:
