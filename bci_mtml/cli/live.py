@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from bci_mtml.cli.main import with_flags
 from bci_mtml.cli.models import MODEL_HELP
-from bci_mtml.cli.stream_options import add_stream_options, pipeline_from, positive
+from bci_mtml.cli.stream import add_stream_options, pipeline_from, positive
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.online.defaults import POLL_SECONDS
 from bci_mtml.utils.errors import InputError, import_extra

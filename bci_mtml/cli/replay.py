@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from bci_mtml.cli.data_options import CHANNEL_NAMES_HELP
-from bci_mtml.cli.stream_options import positive, stream_name
+from bci_mtml.cli.stream import positive, stream_name
 from bci_mtml.datasets.names import listing
 
 logger = logging.getLogger(__name__)

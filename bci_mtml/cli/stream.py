@@ -1,4 +1,4 @@
-"""`bci-mtml stream`: decode an amplifier's signal, from LSL or from a BrainFlow board."""
+"""`bci-mtml stream`: decode an amplifier's signal, from LSL or from a BrainFlow board. `live` shares its options."""
 
 import argparse
 import logging
@@ -7,28 +7,89 @@ import os
 import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from bci_mtml.cli.models import MODEL_HELP
-from bci_mtml.cli.stream_options import add_stream_options, pipeline_from, positive
+from bci_mtml.cli.data_options import MONTAGE_HELP, comma_list
+from bci_mtml.cli.models import MODEL_HELP, add_public_options
 from bci_mtml.datasets.events import parse_events
-from bci_mtml.online.defaults import MAX_LAG, MEMORY_SECONDS, SMOOTHING, STEP
+from bci_mtml.online import defaults
+from bci_mtml.online.source import Observer
+from bci_mtml.online.targets import TARGET_HELP
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.files import check_replaceable
 
 if TYPE_CHECKING:
-    from bci_mtml.online.source import Observer
+    from bci_mtml.online.pipeline import Pipeline
+    from bci_mtml.online.start_model import StartModel
 
 logger = logging.getLogger(__name__)
 
 _UNLABELLED = "unlabelled"  # in --events, for a marker that starts a trial and does not tell its class
+_PIPELINE_OPTIONS = ("montage", "scale", "timeout", "max_gap", "rest", "false_activations", "threshold")
 _SECONDS = {
-    "step": (STEP, float, "seconds between decisions"),
-    "smoothing": (SMOOTHING, float, "time constant of the probabilities' running mean; 0 for none"),
-    "memory_seconds": (MEMORY_SECONDS, float, "time constant of following drift; 0 for none"),
-    "max_lag": (MAX_LAG, positive, "skip to the newest window when more signal than this is waiting"),
+    "step": (defaults.STEP, "seconds between decisions"),
+    "smoothing": (defaults.SMOOTHING, "time constant of the probabilities' running mean; 0 for none"),
+    "memory_seconds": (defaults.MEMORY_SECONDS, "time constant of following drift; 0 for none"),
+    "max_lag": (defaults.MAX_LAG, "skip to the newest window when more signal than this is waiting"),
 }
 _OTHER_SETTINGS = ("subject", "learn", "rest_seconds", "duration", "give_up")
+
+
+def positive(text: str) -> float:
+    if not 0 < (value := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f"give a number above 0, not {text}")
+    return value
+
+
+def stream_name(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("a stream's name cannot be empty")
+    return text
+
+
+def add_stream_options(parser: argparse.ArgumentParser, has_page: bool = False) -> None:
+    add_public_options(parser)
+    group = parser.add_argument_group("input")
+    add = group.add_mutually_exclusive_group(required=not has_page).add_argument
+    add("--source", type=stream_name, metavar="NAME", help="an LSL stream's name, source id or NAME:TYPE")
+    add("--board", metavar="NAME", help="a BrainFlow board, such as cyton, cyton_daisy or synthetic")
+    if has_page:
+        add("--demo", action="store_true", help="a simulated person and cohort, with no amplifier")
+    add = group.add_argument
+    repeated: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    add("--board-option", **repeated, metavar="KEY=VALUE", help="such as serial_port=COM3")
+    add("--stream-channels", type=comma_list(str), metavar="C3,C4", help="name all its channels, in order")
+    add("--montage", metavar="NAME|FILE", help=MONTAGE_HELP)
+    add("--scale", type=positive, metavar="UV", help="microvolts in one of its units, if those are counts")
+    gap = f"a larger jump in the stamps is a gap (default: {defaults.MAX_GAP:g})"
+    add("--max-gap", type=positive, metavar="S", help=gap)
+    add("--timeout", type=positive, metavar="S", help=f"to find it at the start (default: {defaults.TIMEOUT:g})")
+    add("--markers", type=stream_name, metavar="NAME", help="the cues' stream (default: SOURCE-markers)")
+    add("--events", metavar="EVENT=CLASS,...", help="which markers are cues, such as T1=left_hand,T2=feet")
+
+    add = parser.add_argument_group("commands").add_argument
+    add("--rest", metavar="CLASS", help="the model's class that means no command" + " (default: rest)" * has_page)
+    accepted = f"commands that are acceptable in a minute of rest (default: {defaults.FALSE_ACTIVATIONS:g})"
+    add("--false-activations", type=positive, metavar="N", help=accepted)
+    sure = f"no command while no class is this probable (default: {defaults.THRESHOLD:g}, or 0 with a rest class)"
+    add("--threshold", type=float, metavar="P", help=sure)
+    add("--send", **repeated, metavar="TARGET", help=f"send their starts and ends to {TARGET_HELP}")
+    add("--name", type=stream_name, default="bci-mtml", help="of the published LSL streams (default: bci-mtml)")
+
+
+def pipeline_from(
+    args: argparse.Namespace, start: "StartModel", events: dict[str, str] | None, **usual: Any
+) -> "Pipeline":
+    """A cohort is fitted for the classes of `events`. The options that were given override the `usual` ones."""
+    from bci_mtml.online import listening as parts
+    from bci_mtml.online.pipeline import Pipeline
+
+    if args.name == args.source:
+        raise InputError(f"--name and --source are both {args.name!r}. Publish under another --name.")
+    if args.board_option and args.board is None:
+        raise InputError("--board-option needs --board, the name of a BrainFlow board.")
+    given = {name: value for name in _PIPELINE_OPTIONS if (value := getattr(args, name)) is not None}
+    return Pipeline(start, list((events or {}).values()), parts.default_clock(), **usual | given)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +97,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_stream_options(parser)
     add = parser.add_argument_group("decisions").add_argument
     add("--subject", metavar="NAME", help="one of the model's (default: whom it was calibrated on, if anyone)")
-    for name, (default, kind, summary) in _SECONDS.items():
-        option = f"--{name.replace('_', '-')}"
+    for name, (default, summary) in _SECONDS.items():
+        option, kind = f"--{name.replace('_', '-')}", positive if name == "max_lag" else float
         add(option, type=kind, default=default, metavar="S", help=f"{summary} (default: {default:g})")
     add("--rest-seconds", type=positive, metavar="S", help="begin by sitting still this long, to set the level of rest")
     add("--give-up", type=positive, metavar="S", help="stop when the signal is lost this long (default: never)")
@@ -112,7 +173,7 @@ def _check_paths(args: argparse.Namespace) -> None:
         check_replaceable(args.calibrate)
 
 
-def _displays(args: argparse.Namespace, stack: ExitStack) -> "list[Observer]":
+def _displays(args: argparse.Namespace, stack: ExitStack) -> list[Observer]:
     """The view needs the terminal to itself, so it gives way to JSON lines that may end up there."""
     from bci_mtml.online.logs import JsonLines, TerminalView
 

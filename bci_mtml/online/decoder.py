@@ -69,6 +69,7 @@ class OnlineDecoder:
     commands : the classes other than `rest`.
     command : the running one as a `CommandEvent`, with the time and the confidence of the newest decision; or None.
     sfreq, window_samples, step_samples : at the signal's rate.
+    next_end : the `end` of the next decision.
     """
 
     def __init__(
@@ -208,11 +209,11 @@ class OnlineDecoder:
         decisions: list[Decision] = []
         done = 0
         while done < len(stamps):
-            part = slice(done, min(len(stamps), done + self._next_end - self.n_samples))
+            part = slice(done, min(len(stamps), done + self.next_end - self.n_samples))
             self._windows.append(samples[:, part], stamps[part], after_gap[part])
             done = part.stop
-            if self.n_samples == self._next_end:
-                self._next_end += self.step_samples
+            if self.n_samples == self.next_end:
+                self.next_end += self.step_samples
                 skip = newest_only and len(stamps) - done >= self.step_samples
                 self._on_window(float(stamps[done - 1]), skip)
                 if self._last and not skip:
@@ -335,7 +336,7 @@ class OnlineDecoder:
         # The centre learns from windows that do not overlap: the others would add cost and no information.
         self._adapt_every = math.ceil(self._windows.length / self.step_samples) * self.step_samples
         self._gaps = GapFinder(sfreq, self._max_gap)
-        self._next_end = first + self.window_samples
+        self.next_end = first + self.window_samples
 
     def _checked(self, chunk: ArrayLike, times: ArrayLike | None) -> tuple[Array, Array]:
         samples = np.asarray(chunk)

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.online.boards import BrainFlowSource
 from bci_mtml.online.decision import CommandEvent
-from bci_mtml.online.defaults import POLL_SECONDS
 from bci_mtml.online.logs import StatusLog
 from bci_mtml.online.pipeline import Pipeline
 from bci_mtml.online.source import Clock, Source
@@ -92,7 +91,7 @@ def listen(
     with deferred_signals() as received, pipeline.running([log], targets):
         while not (pipeline.decoder or received):
             pipeline.poll()
-            pipeline.clock.sleep(POLL_SECONDS)
+            pipeline.sleep()
         yield events_of(pipeline, received)
     for number in received:
         signal.raise_signal(number)
@@ -106,7 +105,7 @@ def events_of(pipeline: Pipeline, received: Sequence[int]) -> Iterator[CommandEv
             pipeline.poll()
             while pipeline.events:
                 yield pipeline.events.popleft()
-            pipeline.clock.sleep(POLL_SECONDS)
+            pipeline.sleep()
     except Exception as error:
         failure = error
     pipeline.end_command()

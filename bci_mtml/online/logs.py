@@ -14,7 +14,7 @@ from bci_mtml.datasets.units import UNIT_HINT
 from bci_mtml.decoder.channel_check import Finding
 from bci_mtml.online.decision import Decision, ScoredTrial
 from bci_mtml.online.decoder import OnlineDecoder
-from bci_mtml.online.source import Cue, Observer, SignalInfo
+from bci_mtml.online.source import Cue, Observer, Signal, SignalInfo
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +36,9 @@ _WIDEST_BAR, _WIDEST_NAME = 50, 20
 
 def learned_trials(decoder: OnlineDecoder) -> str:
     counts = decoder.trial_counts
-    unlabelled = decoder.n_learned - sum(counts.values())
-    return ", ".join(f"{name} {count}" for name, count in counts.items()) + f", unlabelled {unlabelled}" * bool(
-        unlabelled
-    )
+    if unlabelled := decoder.n_learned - sum(counts.values()):
+        counts["unlabelled"] = unlabelled
+    return ", ".join(f"{name} {count}" for name, count in counts.items())
 
 
 class JsonLines(Observer):
@@ -160,6 +159,10 @@ class TerminalView(Observer, logging.Handler):
         self._replaced, _LOGGER.handlers = _LOGGER.handlers, [self]
         self._write(_ENTER)
         self._draw(None)
+
+    def on_signal(self, signal: Signal) -> None:
+        if self._replaced is not None and not self._drawn_at:  # the seconds count on until the first decision
+            self._draw(None)
 
     def on_cue(self, cue: Cue) -> None:
         self._cue = cue.label

@@ -139,9 +139,8 @@ class LslSource:
         self._inlet: Any = None
 
     def open(self) -> SignalInfo:
-        inlet = lsl.StreamInlet(
-            self._find(), max_buffered=_BUFFER_SECONDS, recover=False, processing_flags=["clocksync"]
-        )
+        stream = self._find()
+        inlet = lsl.StreamInlet(stream, max_buffered=_BUFFER_SECONDS, recover=False, processing_flags=["clocksync"])
         try:
             inlet.time_correction(_HANDSHAKE_SECONDS)  # the first estimate is slow, and would stall a pull
             inlet.open_stream(_HANDSHAKE_SECONDS)

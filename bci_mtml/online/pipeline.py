@@ -20,7 +20,7 @@ from bci_mtml.datasets.channels import electrodes, is_eeg, match_channels
 from bci_mtml.datasets.electrodes import coverage_warning
 from bci_mtml.online.decision import CommandEvent, Decision
 from bci_mtml.online.decoder import OnlineDecoder
-from bci_mtml.online.defaults import MAX_GAP, MAX_LAG, TIMEOUT
+from bci_mtml.online.defaults import MAX_GAP, MAX_LAG, POLL_SECONDS, TIMEOUT
 from bci_mtml.online.reader import UNIT_SECONDS, MarkerCues, Naming, SignalReader
 from bci_mtml.online.source import Clock, Cue, Observer, Signal, SignalInfo, Source
 from bci_mtml.online.start_model import Placing, StartModel, StoredModel, check_rate, rest_class
@@ -31,6 +31,7 @@ from bci_mtml.utils.errors import InputError
 logger = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 0.5  # this loop sends them, and no timer, so that they stop if it hangs
+_LONGEST_SLEEP = 0.1
 _BACKLOG_SECONDS = 600  # of signal that waits for a model; what is older is only recorded
 
 
@@ -43,7 +44,7 @@ class State(Enum):
 
 
 class Pipeline:
-    """Give it a source with `use`, and call `poll` every few milliseconds while it is `running`.
+    """Give it a source with `use`, and call `poll` and `sleep` in turn while it is `running`.
 
     A cohort is fitted for `rest` and the `commands`, which are chosen from those that are `wanted`. It `is_finished`
     after `duration` seconds of signal, `give_up` seconds of silence, or the end of a file. `events` keeps the newest
@@ -107,10 +108,9 @@ class Pipeline:
         """Start afresh on this source, or on none. What was learned is kept."""
         self.close()
         self.keep_learned()
-        self.reader = (
-            SignalReader(source, self.clock, self._check, naming, self._scale, self.max_gap) if source else None
-        )
-        self.decoder = self.decision = self._fitting = None
+        self.reader = self.decoder = self.decision = self._fitting = None
+        if source:
+            self.reader = SignalReader(source, self.clock, self._check, naming, self._scale, self.max_gap)
         self._backlog.clear()
         self._new_cues.clear()
         self.state = State.SEARCHING
@@ -172,6 +172,14 @@ class Pipeline:
             label, confidence = (running.label, running.confidence) if running else (None, None)
             for sink in self._sinks:
                 sink.send(CommandEvent(kind="heartbeat", label=label, time=now, confidence=confidence))
+
+    def sleep(self) -> None:
+        """Until the next decision's last sample is due. Stamps that run ahead, as in a fast replay, do not tell."""
+        idle = 0.0
+        if self.reader and self.decoder and (age := self.clock.now() - self.reader.newest) >= 0:
+            lacking = (self.decoder.next_end - self.decoder.n_samples) / self.decoder.sfreq
+            idle = min(lacking, self._duration - self.reader.seconds, _LONGEST_SLEEP) - age
+        self.clock.sleep(max(idle, POLL_SECONDS))
 
     def end_command(self) -> None:
         if self.decoder:
@@ -255,17 +263,15 @@ class Pipeline:
                 decoder.connect(signal.ch_names, signal.sfreq)
             is_behind = len(signal.times) > (self._max_lag + UNIT_SECONDS * signal.after_gap) * signal.sfreq
             decisions += decoder.push(signal.samples, signal.times, newest_only=is_behind)
-        if self.state is State.LOST and not self.decision:  # the signal waited for the model, and is too old to act on
-            decoder.end_command()
-            decoder.take_events()
         if self.state is State.LOST:
             decoder.end_command(now := self.clock.now())
+            if not self.decision:  # the signal waited for the model, and is too old to act on
+                decoder.take_events()
             if not self._has_all_signal(reader) and now - self._lost_at >= decoder.step_samples / decoder.sfreq:
                 self._lost_at = now
                 even = np.full(len(decoder.classes_), 1 / len(decoder.classes_))
-                decisions.append(
-                    Decision(end=decoder.n_samples, time=now, label=None, status="lost", probabilities=even)
-                )
+                lost = Decision(end=decoder.n_samples, time=now, label=None, status="lost", probabilities=even)
+                decisions.append(lost)
         self._send(decoder.take_events())
         for decision in decisions:
             self.decision = decision

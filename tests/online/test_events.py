@@ -7,6 +7,7 @@ import socket
 from itertools import groupby
 from pathlib import Path
 from signal import SIGINT, raise_signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from bci_mtml.cli.main import _parser, main
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.online import OnlineDecoder, listen
+from bci_mtml.online.logs import StatusLog
 from tests.fakes import START
 
 
@@ -93,6 +95,22 @@ def test_listen_yields_the_events_of_push(personal, recording, signal, lab):
     assert [label for label, *_ in found] == [label for label, *_ in expected]
     np.testing.assert_allclose([start - lab.amplifier.started for _, start, _ in found], [at for _, at, _ in expected])
     assert not lab.amplifier.is_open
+
+
+@pytest.mark.parametrize(("offset", "sleeps"), [(0, True), (5, False)])
+def test_the_loop_sleeps_between_decisions_and_delays_none(offset, sleeps, personal, recording, lab, monkeypatch):
+    """Unless the stamps run ahead, which do not tell when a sample will come."""
+    amplifier = lab.play(recording, 3)
+    amplifier.offset = offset
+    monkeypatch.setattr(amplifier, "read", reading := Mock(wraps=amplifier.read))
+    tick = lab.clock.sleep
+    monkeypatch.setattr(lab.clock, "sleep", lambda seconds: setattr(lab.clock, "tick", seconds) or tick())
+    delays = []
+    monkeypatch.setattr(StatusLog, "on_decision", lambda _, one: delays.append(lab.clock.now() + offset - one.time))
+    with listen(personal, source="amp") as events:
+        list(events)
+    assert len(delays) == 9 and max(delays) < 1 / 128 + 0.005
+    assert reading.call_count < 100 if sleeps else reading.call_count >= 3 / 0.005
 
 
 @pytest.mark.parametrize("ending", ["unplugged", "silent", "ctrl-c", "error", "caller"])

@@ -1,6 +1,7 @@
 """What only real LSL can show. `conftest.py` keeps it on loopback."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -179,3 +180,24 @@ def test_a_stream_whose_program_dies_is_lost(name, start):
     player.kill()
     with pytest.raises(SourceAbsent, match="is lost"):
         until(lambda: source.read() and None)
+
+
+def test_a_replay_shows_its_progress_on_a_terminal(recording, name, monkeypatch, capsys):
+    from bci_mtml.online.lsl import Player
+
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    Player(recording, name).play(speed=10, seconds=12)
+    assert len(set(re.findall(r"Played (\d+) s of 12", capsys.readouterr().err))) > 1
+
+
+def test_a_replay_loads_no_decoder_and_no_filter_and_leaves_mne_lsl_whole(name, tmp_path, recording):
+    recording.save(path := tmp_path / "run_eeg.fif")
+    script = f"""
+import sys
+from bci_mtml.cli.main import main
+assert main(["replay", {str(path)!r}, "--name", {name!r}, "--duration", "0.1"]) == 0
+assert not {{"sklearn", "scipy.signal", "mne_lsl.stream"}} & set(sys.modules)
+from mne_lsl.player import PlayerLSL
+from mne_lsl import set_log_level, stream
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -44,6 +44,13 @@ def test_with_rest_the_bars_show_the_evidence_and_not_the_probabilities(personal
     assert f"feet        {'#' * 20}{'.' * 30}  40%" in terminal.getvalue() and "At rest" in terminal.getvalue()
 
 
+def test_the_view_counts_the_seconds_until_the_first_decision(personal, signal):
+    with view_of(terminal := io.StringIO(), "", online := OnlineDecoder(personal)) as view:
+        assert not online.push(signal[:, :130])
+        view.on_signal(None)
+    assert "0:01 of signal" in terminal.getvalue()
+
+
 def test_the_view_names_a_fault_and_shows_no_figures(personal):
     flat = Decision(end=0, time=0, label=None, status="saturated", probabilities=np.full(4, 0.25), channels=("C3",))
     with view_of(terminal := io.StringIO(), "", OnlineDecoder(personal)) as view:

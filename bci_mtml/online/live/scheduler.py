@@ -4,7 +4,7 @@ Times are seconds on the pipeline's clock.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
@@ -19,6 +19,7 @@ from bci_mtml.online.source import Cue
 from bci_mtml.utils.errors import InputError
 
 _Phase = Literal["pause", "fixation", "cue", "imagery", "done"]
+_Publish = Callable[[str, float], None]  # a marker and its time
 
 # For each setting: its name on the page, its least and its greatest value.
 # A trial reaches the decoder when it is over, and the decoder keeps only 10 s of signal.
@@ -169,13 +170,7 @@ class FollowedRun(Run):
 class CueScheduler(MarkerCues):
     """It schedules cues, which it tells `publish`, or else follows those of the markers."""
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        log: SessionLog,
-        events: Mapping[str, str] | None,
-        publish: Callable[[str, float], None],
-    ) -> None:
+    def __init__(self, pipeline: Pipeline, log: SessionLog, events: dict[str, str] | None, publish: _Publish) -> None:
         super().__init__(pipeline.start.classes, events)
         self.log = log
         self.run: Run | None = None
