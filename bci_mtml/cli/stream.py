@@ -115,6 +115,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
     from bci_mtml.online import listening as parts
     from bci_mtml.online.boards import parse_board_options
     from bci_mtml.online.logs import StatusLog, learned_trials
@@ -143,6 +145,12 @@ def run(args: argparse.Namespace) -> None:
         observers = [cues, recorder, parts.lsl_outlets(args.name), log, *_displays(args, stack), saver]
         with parts.deferred_signals(may_insist=False) as received, pipeline.running(observers, args.send):
             try:
+                # The cursor goes back, so that a message writes over the clock.
+                with tqdm(bar_format="Waiting: {elapsed}\r", leave=False, disable=None, miniters=0) as clock:
+                    while not (pipeline.decoder or received):
+                        clock.update(0)
+                        pipeline.poll()
+                        pipeline.sleep()
                 for _ in parts.events_of(pipeline, received):
                     pass
             except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit

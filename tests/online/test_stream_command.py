@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+import time
 from signal import SIGINT, raise_signal
 
 import numpy as np
@@ -190,6 +192,13 @@ def test_unfit_streams_are_named_before_decoding(info, message, model_file, reco
     lab.amplifier.is_present = bool(info)
     lines, messages = stream(model_file, "--timeout", 3, code=2)
     assert message in messages and not lines
+
+
+def test_a_terminal_shows_the_time_while_the_stream_is_sought(model_file, lab, stream, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    lab.plug(None, []).is_present = False
+    lab.clock.at(1, lambda: time.sleep(0.11))  # the clock is drawn at most ten times a second
+    assert stream(model_file, "--timeout", 3, code=2)[1].count("Waiting: 00:") > 1
 
 
 def test_raw_counts_get_a_message_about_units_and_scale_mends_them(model_file, recording, signal, lab, stream):
