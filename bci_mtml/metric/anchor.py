@@ -1,5 +1,7 @@
 """The metric that the classifier learns by default."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from bci_mtml.metric.base import SHARINGS, Factors, MetricLearner
@@ -7,7 +9,6 @@ from bci_mtml.metric.embedding import centred_tasks, separate_fits
 from bci_mtml.metric.objective.geometry import GEOMETRIES
 from bci_mtml.metric.objective.losses import AllAnchors, NeighbourAnchors
 from bci_mtml.metric.objective.problem import Problem, Task
-from bci_mtml.metric.objective.triplets import Triplets, require_triplets
 from bci_mtml.metric.solvers.factored import solve_on_factors
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import NOT_NEGATIVE, one_of, whole_from
@@ -15,10 +16,10 @@ from bci_mtml.utils.validation import NOT_NEGATIVE, one_of, whole_from
 _N_NEAR = 5
 _N_FAR = 15
 _LEAST_RANK = 32
-_LEAST_SINGLE_TOL = 0.01  # single precision is twice as fast, and its rounding stalls much finer searches
 _BUDGET = 1e3  # the loss is bounded below, so this only guards a penalty of zero
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class AnchorMetric(MetricLearner):
     """Learn M_t = floor · I + H_0 + H_t for vectors, with a trace penalty and one loss term a sample.
 
@@ -46,7 +47,16 @@ class AnchorMetric(MetricLearner):
         part of `shared_matrix_`, or of `task_matrices_` when nothing is shared.
     """
 
-    _spread: float
+    sharing: str = "multitask"
+    shared_penalty: float = 0.01
+    task_penalty: float = 0.1
+    floor: float = 3.0
+    rank: int | None = None
+    task_rank: int = 4
+    triplets: str = "auto"
+    max_iter: int = 500
+    tol: float = 0.03
+
     _allowed = {
         "sharing": one_of(SHARINGS),
         "triplets": one_of({"auto", "all", "neighbours"}),
@@ -55,39 +65,19 @@ class AnchorMetric(MetricLearner):
         **dict.fromkeys(["task_rank", "max_iter"], whole_from(1)),
     }
 
-    def __init__(
-        self,
-        *,
-        sharing: str = "multitask",
-        shared_penalty: float = 0.01,
-        task_penalty: float = 0.1,
-        floor: float = 3.0,
-        rank: int | None = None,
-        task_rank: int = 4,
-        triplets: str = "auto",
-        max_iter: int = 500,
-        tol: float = 0.03,
-    ) -> None:
-        self.sharing = sharing
-        self.shared_penalty = shared_penalty
-        self.task_penalty = task_penalty
-        self.floor = floor
-        self.rank = rank
-        self.task_rank = task_rank
-        self.triplets = triplets
-        self.max_iter = max_iter
-        self.tol = tol
-
     def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
         rows, centred, spread = centred_tasks(samples, task_of)
-        spread = self._spread = spread if fixed is None else self._spread
+        if fixed is None:
+            self._spread = spread
+        spread = self._spread
         use_all = self._uses_all_triplets(self.triplets, task_of)
+        self._require_triplets(labels, rows)
         floor = self.floor
-        scaled = [(task / spread).astype(np.float32 if self.tol >= _LEAST_SINGLE_TOL else float) for task in centred]
-        built = [
-            Task(task_samples, _anchors(name, task_samples[:, 0], labels[index], floor, use_all))
-            for name, task_samples, index in zip(self.tasks_, scaled, rows, strict=True)
-        ]
+        built = []
+        for task_samples, index in zip(centred, rows, strict=True):
+            given = task_samples[:, 0] / spread, labels[index], floor
+            anchors = AllAnchors(*given) if use_all else NeighbourAnchors(*given, _N_NEAR, _N_FAR)
+            built.append(Task(task_samples / spread, anchors))
         dimension = samples.shape[-1]
         rank = self.rank or max(_LEAST_RANK, labels.max() + 1)
         held = None if fixed is None else fixed[:, :-dimension] * spread  # the loss adds the floor itself
@@ -104,8 +94,3 @@ class AnchorMetric(MetricLearner):
                 factors[slot] = (np.hstack([factor, np.sqrt(floor) * np.eye(dimension)]) if shared else factor) / spread
         self._record(solutions, "The solver", self.tol)
         return factors[-1], factors[:-1]
-
-
-def _anchors(name: object, points: Array, labels: Array, floor: float, use_all: bool) -> Triplets:
-    require_triplets(name, labels)
-    return AllAnchors(points, labels, floor) if use_all else NeighbourAnchors(points, labels, floor, _N_NEAR, _N_FAR)

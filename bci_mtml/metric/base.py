@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bci_mtml.metric.embedding import UNSEEN, TaskEmbeddings, by_task, mean_factor, warn_without_tasks
 from bci_mtml.metric.objective.geometry import GEOMETRIES
 from bci_mtml.metric.objective.problem import Solution
+from bci_mtml.metric.objective.triplets import has_triplets
 from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.types import Array
@@ -141,6 +142,13 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         size = samples.shape[-1]
         check_memory(32 * (len(self.tasks_) + 1) * size**2, f"Metrics of dimension {size}", "Apply PCA first.")
         return samples, labels, task_of
+
+    def _require_triplets(self, labels: Array, rows: list[Array]) -> None:
+        for name, index in zip(self.tasks_, rows, strict=True):
+            if not has_triplets(labels[index]):
+                raise InputError(
+                    f"Task {name} has too few samples for a triplet: it needs two of one class and one of another."
+                )
 
     def _uses_all_triplets(self, triplets: str, task_of: Array) -> bool:
         if triplets == "neighbours" or (triplets == "auto" and np.bincount(task_of).max() > _MOST_FOR_AUTO):

@@ -1,7 +1,8 @@
 """Classification by near samples under a learned multitask metric."""
 
 from copy import copy
-from typing import NamedTuple, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,28 +11,16 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bci_mtml.metric import voting
 from bci_mtml.metric.anchor import AnchorMetric
 from bci_mtml.metric.base import MetricLearner, array_rules
 from bci_mtml.metric.embedding import UNSEEN, by_task, warn_without_tasks
 from bci_mtml.metric.objective.geometry import GEOMETRIES
-from bci_mtml.metric.voting import (
-    distinct_rows,
-    lendable,
-    local_mean_votes,
-    nearest_mean_votes,
-    neighbour_votes,
-    should_borrow,
-)
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import BOOLEAN, check_parameters, instance_of, one_of, whole_from
 
 
-class _HeadSettings(NamedTuple):
-    kind: str
-    n_neighbors: int
-    borrows: bool
-
-
+@dataclass(eq=False, repr=False)
 class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
     """Learn a metric for each task, then classify a sample by the training samples near it.
 
@@ -53,6 +42,12 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
     borrows_ : for each of `metric_.tasks_`, whether it borrows.
     """
 
+    metric: MetricLearner | None = None
+    _: KW_ONLY
+    head: str = "local-mean"
+    n_neighbors: int = 5
+    borrow: bool = True
+
     __metadata_request__fit = {"tasks": True}
     __metadata_request__predict = {"tasks": True}
     __metadata_request__predict_proba = {"tasks": True}
@@ -64,27 +59,15 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
         "n_neighbors": whole_from(1),
     }
 
-    def __init__(
-        self,
-        metric: MetricLearner | None = None,
-        *,
-        head: str = "local-mean",
-        n_neighbors: int = 5,
-        borrow: bool = True,
-    ) -> None:
-        self.metric = metric
-        self.head = head
-        self.n_neighbors = n_neighbors
-        self.borrow = borrow
-
     def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
         check_parameters(self)
         metric = AnchorMetric() if self.metric is None else clone(self.metric)
         X, y = validate_data(self, X, y, **array_rules(metric.geometry))
         self.metric_ = metric.fit(X, y, tasks=tasks)
         # Copied, so that `set_params` changes nothing until the next fit.
-        self._head = _HeadSettings(self.head, self.n_neighbors, self.borrow and metric.sharing != "single-task")
-        self._samples = metric._samples(X)
+        self._head, self._n_neighbors = self.head, self.n_neighbors
+        self._borrows = self.borrow and metric.sharing != "single-task"
+        self._samples = GEOMETRIES[metric.geometry].embed(np.asarray(X))
         self.classes_, self._labels = np.unique(y, return_inverse=True)
         self._task_rows: list[Array] = []
         self._references: list[Array] = []
@@ -119,11 +102,7 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[votes.argmax(axis=1)]
 
     def score(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        tasks: ArrayLike | None = None,
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, tasks: ArrayLike | None = None
     ) -> float:
         """The share of the samples that are classified rightly."""
         return accuracy_score(y, self.predict(X, tasks), sample_weight=sample_weight)
@@ -134,24 +113,23 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
         added = [first + np.flatnonzero(task_of == task) for task in np.unique(task_of)]
         self._task_rows = self._task_rows + added
         self._references = self._references + added
-        if self._head.borrows and len(self._task_rows) > 1:
-            row_of = distinct_rows(self._samples)
+        if self._borrows and len(self._task_rows) > 1:
+            row_of = voting.distinct_rows(self._samples)
             for task in np.unique(task_of):
                 self._references[task] = self._with_borrowed(task, row_of)
-        self.borrows_ = np.array(
-            [len(rows) > len(task_rows) for rows, task_rows in zip(self._references, self._task_rows, strict=True)]
-        )
+        self.borrows_ = np.greater([*map(len, self._references)], [*map(len, self._task_rows)])
         return self
 
     def _with_borrowed(self, task: int, row_of: Array) -> Array:
         task_rows = self._task_rows[task]
-        rows = np.concatenate([task_rows, lendable(task_rows, self._everyone(), self._labels, row_of)])
+        rows = np.concatenate([task_rows, voting.lendable(task_rows, self._everyone(), self._labels, row_of)])
         if len(rows) == len(task_rows):
             return task_rows
         samples = self._samples[rows]
         # The learned metric flatters the samples it was fitted to, so the plain one has a say too.
         views = [self.metric_._embedding.task_points(samples, task), samples.reshape(len(rows), -1)]
-        return rows if should_borrow(views, self._labels[rows], len(task_rows), self._head.n_neighbors) else task_rows
+        helps = voting.should_borrow(views, self._labels[rows], len(task_rows), self._n_neighbors)
+        return rows if helps else task_rows
 
     def _everyone(self) -> Array:
         return np.sort(np.concatenate(self._task_rows))
@@ -159,7 +137,7 @@ class MultitaskMetricClassifier(ClassifierMixin, BaseEstimator):
     def _votes(self, samples: Array, task: int) -> Array:
         rows = self._everyone() if task == UNSEEN else self._references[task]
         points, known = (self.metric_._embedding.task_points(side, task) for side in (samples, self._samples[rows]))
-        if self._head.kind == "mean":
-            return nearest_mean_votes(points, known, self._labels[rows], len(self.classes_))
-        vote = neighbour_votes if self._head.kind == "knn" else local_mean_votes
-        return vote(points, known, self._labels[rows], len(self.classes_), self._head.n_neighbors)
+        if self._head == "mean":
+            return voting.nearest_mean_votes(points, known, self._labels[rows], len(self.classes_))
+        vote = voting.neighbour_votes if self._head == "knn" else voting.local_mean_votes
+        return vote(points, known, self._labels[rows], len(self.classes_), self._n_neighbors)

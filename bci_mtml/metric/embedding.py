@@ -1,7 +1,7 @@
 """Each task's samples and fitted metric M_t = H_0 + H_t, and the coordinates in which that is Euclidean."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -27,11 +27,7 @@ def centred_tasks(samples: Array, task_of: Array) -> tuple[list[Array], list[Arr
     """
     rows = [np.flatnonzero(task_of == task) for task in range(task_of.max() + 1)]
     centred = [samples[task_rows] - samples[task_rows].mean(axis=0) for task_rows in rows]
-    return (
-        rows,
-        centred,
-        np.sqrt(sum(np.vdot(task_samples, task_samples) for task_samples in centred) / len(samples)) or 1.0,
-    )
+    return rows, centred, np.sqrt(sum(np.vdot(part, part) for part in centred) / len(samples)) or 1.0
 
 
 def separate_fits(sharing: str, n_tasks: int) -> list[tuple[list[int], list[int], list[list[int]]]]:
@@ -79,6 +75,7 @@ class TaskEmbeddings:
     reference: Array
     centre: Array
     spd_scale: float = 1.0
+    _narrow: dict[int, Array] = field(default_factory=dict, init=False)
 
     @property
     def tasks_differ(self) -> bool:
@@ -93,10 +90,12 @@ class TaskEmbeddings:
 
     def task_points(self, samples: Array, task: int) -> Array:
         """Points to compare within one task only. They cost no alignment."""
-        factor = self.factor(task)
-        if factor.shape[1] > 1.5 * len(factor):  # narrowing it then pays for itself
-            factor = np.transpose(np.linalg.qr(factor.T, mode="r"))
-        return self._project(samples - self.centre, factor if factor.size else np.zeros((len(factor), 1)))
+        if task not in self._narrow:
+            factor = self.factor(task)
+            if factor.shape[1] > 1.5 * len(factor):  # narrowing it then pays for itself
+                factor = np.transpose(np.linalg.qr(factor.T, mode="r"))
+            self._narrow[task] = factor if factor.size else np.zeros((len(factor), 1))
+        return self._project(samples - self.centre, self._narrow[task])
 
     def points(self, samples: Array, task: int) -> Array:
         origin = self._project(self.centre[None], self._aligned[UNSEEN])

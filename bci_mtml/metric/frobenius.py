@@ -1,6 +1,6 @@
 """Multitask metric learning with Frobenius penalties: the objective that the guarantees are about."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -8,14 +8,14 @@ from sklearn.utils import check_random_state
 from bci_mtml.metric.base import OUTPUTS, Factors, MetricLearner
 from bci_mtml.metric.embedding import centred_tasks
 from bci_mtml.metric.objective.geometry import GEOMETRIES, LINEAR_GEOMETRIES
-from bci_mtml.metric.objective.losses import LOSSES, Constraints, PairConstraints, TripletConstraints, count_triplets
-from bci_mtml.metric.objective.triplets import require_triplets
-from bci_mtml.metric.solvers.ridge import Block, RidgeProblem, solve_ridge
+from bci_mtml.metric.objective.losses import LOSSES, PairConstraints, TripletConstraints, count_triplets
+from bci_mtml.metric.solvers.ridge import Block, Constraints, RidgeProblem, solve_ridge
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import POSITIVE, RANDOM_STATE, one_of, whole_from
 
 
+@dataclass(eq=False, repr=False)
 class FrobeniusMetric(MetricLearner):
     """Learn M_t = H_0 + H_t by minimising (1/T) Σ_t [L_t(M_t) + λ_0 ‖H_0‖² + λ ‖H_t‖²].
 
@@ -46,6 +46,19 @@ class FrobeniusMetric(MetricLearner):
         that skip it.
     """
 
+    geometry: str = "vector"
+    _: KW_ONLY
+    constraints: str = "triplets"
+    loss: str = "logistic"
+    shared_penalty: float = 1e-7
+    task_penalty: float = 1e-5
+    scale: float | None = None
+    max_triplets: int | None = 10_000
+    max_iter: int = 1000
+    tol: float = 1e-2
+    random_state: int | np.random.RandomState | None = 0
+    output: str = "vectors"
+
     _allowed = {
         "geometry": one_of(LINEAR_GEOMETRIES),
         "output": one_of(OUTPUTS),
@@ -57,33 +70,6 @@ class FrobeniusMetric(MetricLearner):
         "max_iter": whole_from(1),
         "random_state": RANDOM_STATE,
     }
-
-    def __init__(
-        self,
-        geometry: str = "vector",
-        *,
-        constraints: str = "triplets",
-        loss: str = "logistic",
-        shared_penalty: float = 1e-7,
-        task_penalty: float = 1e-5,
-        scale: float | None = None,
-        max_triplets: int | None = 10_000,
-        max_iter: int = 1000,
-        tol: float = 1e-2,
-        random_state: int | np.random.RandomState | None = 0,
-        output: str = "vectors",
-    ) -> None:
-        self.geometry = geometry
-        self.constraints = constraints
-        self.loss = loss
-        self.shared_penalty = shared_penalty
-        self.task_penalty = task_penalty
-        self.scale = scale
-        self.max_triplets = max_triplets
-        self.max_iter = max_iter
-        self.tol = tol
-        self.output = output
-        self.random_state = random_state
 
     def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
         solution = solve_ridge(self._pose(samples, labels, task_of, fixed), self.max_iter, self.tol)
@@ -97,8 +83,7 @@ class FrobeniusMetric(MetricLearner):
         rows, centred, spread = centred_tasks(samples, task_of)
         if fixed is None:
             self.scale_ = float(self.scale or spread)
-        for name, task_rows in zip(self.tasks_, rows, strict=True):
-            require_triplets(name, labels[task_rows])
+        self._require_triplets(labels, rows)
         constraints: list[Constraints]
         if self.constraints == "pairs":
             self._check_all_pairs(task_of, 'Use constraints="triplets".')
@@ -108,13 +93,9 @@ class FrobeniusMetric(MetricLearner):
             check_memory(200 * count, f"{count:,} triplets", "Set max_triplets=10000.")
             rng = check_random_state(self.random_state)
             constraints = [TripletConstraints(labels[task_rows], self.max_triplets, rng) for task_rows in rows]
-        problem = RidgeProblem(
-            GEOMETRIES[self.geometry],
-            [task_samples / self.scale_ for task_samples in centred],
-            constraints,
-            [Block([task], self.task_penalty) for task in range(len(rows))],
-            LOSSES[self.loss],
-        )
+        scaled = [task_samples / self.scale_ for task_samples in centred]
+        blocks = [Block([task], self.task_penalty) for task in range(len(rows))]
         if fixed is None:
-            return problem.with_shared(len(rows) * self.shared_penalty)
-        return replace(problem, fixed=fixed * self.scale_)
+            blocks.insert(0, Block(range(len(rows)), len(rows) * self.shared_penalty))
+        held = 0.0 if fixed is None else fixed @ fixed.T * self.scale_**2
+        return RidgeProblem(GEOMETRIES[self.geometry], scaled, constraints, blocks, LOSSES[self.loss], held)

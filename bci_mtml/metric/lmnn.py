@@ -1,17 +1,17 @@
 """mt-LMNN, after Parameswaran and Weinberger (NIPS 2010)."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass
 
 from bci_mtml.metric.base import OUTPUTS, Factors, MetricLearner
 from bci_mtml.metric.embedding import centred_tasks
 from bci_mtml.metric.objective.geometry import GEOMETRIES, LINEAR_GEOMETRIES
 from bci_mtml.metric.objective.losses import ImpostorConstraints, hinge
-from bci_mtml.metric.objective.triplets import require_triplets
 from bci_mtml.metric.solvers.ridge import Block, RidgeProblem, solve_ridge
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import POSITIVE, one_of, whole_from
 
 
+@dataclass(eq=False, repr=False)
 class MultitaskLMNN(MetricLearner):
     """Learn M_t = H_0 + H_t by minimising γ_0 ‖H_0 − I‖² + Σ_t [γ ‖H_t‖² + LMNN's loss of task t].
 
@@ -36,6 +36,15 @@ class MultitaskLMNN(MetricLearner):
     scale_ : the samples' root mean square distance from their task's centre.
     """
 
+    geometry: str = "vector"
+    _: KW_ONLY
+    n_neighbors: int = 3
+    shared_penalty: float = 0.3
+    task_penalty: float = 3.0
+    max_iter: int = 1000
+    tol: float = 1e-2
+    output: str = "vectors"
+
     _allowed = {
         "geometry": one_of(LINEAR_GEOMETRIES),
         "output": one_of(OUTPUTS),
@@ -43,43 +52,22 @@ class MultitaskLMNN(MetricLearner):
         **dict.fromkeys(["n_neighbors", "max_iter"], whole_from(1)),
     }
 
-    def __init__(
-        self,
-        geometry: str = "vector",
-        *,
-        n_neighbors: int = 3,
-        shared_penalty: float = 0.3,
-        task_penalty: float = 3.0,
-        max_iter: int = 1000,
-        tol: float = 1e-2,
-        output: str = "vectors",
-    ) -> None:
-        self.geometry = geometry
-        self.n_neighbors = n_neighbors
-        self.shared_penalty = shared_penalty
-        self.task_penalty = task_penalty
-        self.max_iter = max_iter
-        self.tol = tol
-        self.output = output
-
     def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
         self._check_all_pairs(task_of, "Use AnchorMetric, which scales further.")
         rows, centred, spread = centred_tasks(samples, task_of)
         if fixed is None:
             self.scale_ = spread
         scaled = [task_samples / self.scale_ for task_samples in centred]
-        constraints = []
-        for name, task_samples, index in zip(self.tasks_, scaled, rows, strict=True):
-            require_triplets(name, labels[index])
-            constraints.append(
-                ImpostorConstraints(task_samples.reshape(len(task_samples), -1), labels[index], self.n_neighbors)
-            )
+        self._require_triplets(labels, rows)
+        constraints = [
+            ImpostorConstraints(task_samples.reshape(len(index), -1), labels[index], self.n_neighbors)
+            for task_samples, index in zip(scaled, rows, strict=True)
+        ]
         blocks = [Block([task], self.task_penalty) for task in range(len(rows))]
-        problem = RidgeProblem(GEOMETRIES[self.geometry], scaled, constraints, blocks, hinge)
         if fixed is None:
-            problem = problem.with_shared(self.shared_penalty, centre=1)
-        else:
-            problem = replace(problem, fixed=fixed * self.scale_)
+            blocks.insert(0, Block(range(len(rows)), self.shared_penalty, centre=1))
+        held = 0.0 if fixed is None else fixed @ fixed.T * self.scale_**2
+        problem = RidgeProblem(GEOMETRIES[self.geometry], scaled, constraints, blocks, hinge, held)
         solution = solve_ridge(problem, self.max_iter, self.tol)
         self._record([solution], "The solver", self.tol)
         self.objective_ = solution.history[-1][0]

@@ -1,5 +1,6 @@
 """The scikit-learn estimator for mt-BML, mt-LRBML and the solver on the factors."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
@@ -9,13 +10,7 @@ from bci_mtml.metric.base import OUTPUTS, SHARINGS, Factors, MetricLearner
 from bci_mtml.metric.embedding import centred_tasks, separate_fits
 from bci_mtml.metric.objective.geometry import GEOMETRIES
 from bci_mtml.metric.objective.problem import Problem, Solution, Task
-from bci_mtml.metric.objective.triplets import (
-    AllTriplets,
-    ListedTriplets,
-    Triplets,
-    neighbour_triplets,
-    require_triplets,
-)
+from bci_mtml.metric.objective.triplets import AllTriplets, ListedTriplets, neighbour_triplets
 from bci_mtml.metric.solvers.boosting import boost, boost_low_rank, boost_stagewise
 from bci_mtml.metric.solvers.factored import solve_on_factors
 from bci_mtml.utils.errors import InputError
@@ -23,6 +18,7 @@ from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import NOT_NEGATIVE, POSITIVE, group_name, one_of, whole_from
 
 
+@dataclass(eq=False, repr=False)
 class MultitaskMetric(MetricLearner):
     """Learn M_t = H_0 + H_t from triplets: log Σ exp(−margin) + T λ_0 tr H_0 + Σ λ_t tr H_t.
 
@@ -61,6 +57,22 @@ class MultitaskMetric(MetricLearner):
     history_ : for each separate fit, the objective and the optimality measure by round, (rounds, 2).
     """
 
+    geometry: str = "vector"
+    _: KW_ONLY
+    solver: str = "factors"
+    sharing: str = "multitask"
+    shared_penalty: float = 0.01
+    task_penalty: float = 0.1
+    rank: int | None = None
+    task_rank: int | None = None
+    triplets: str = "all"
+    n_neighbors: int = 5
+    normalisation: str = "task"
+    budget: float = 30.0
+    max_iter: int = 1000
+    tol: float = 1e-2
+    output: str = "vectors"
+
     _allowed = {
         "geometry": one_of(GEOMETRIES),
         "solver": one_of({"factors", "boosting", "stagewise", "retraction"}),
@@ -73,39 +85,6 @@ class MultitaskMetric(MetricLearner):
         **dict.fromkeys(["n_neighbors", "max_iter"], whole_from(1)),
         "budget": POSITIVE,
     }
-
-    def __init__(
-        self,
-        geometry: str = "vector",
-        *,
-        solver: str = "factors",
-        sharing: str = "multitask",
-        shared_penalty: float = 0.01,
-        task_penalty: float = 0.1,
-        rank: int | None = None,
-        task_rank: int | None = None,
-        triplets: str = "all",
-        n_neighbors: int = 5,
-        normalisation: str = "task",
-        budget: float = 30.0,
-        max_iter: int = 1000,
-        tol: float = 1e-2,
-        output: str = "vectors",
-    ) -> None:
-        self.geometry = geometry
-        self.solver = solver
-        self.sharing = sharing
-        self.shared_penalty = shared_penalty
-        self.task_penalty = task_penalty
-        self.rank = rank
-        self.task_rank = task_rank
-        self.triplets = triplets
-        self.n_neighbors = n_neighbors
-        self.normalisation = normalisation
-        self.budget = budget
-        self.max_iter = max_iter
-        self.tol = tol
-        self.output = output
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None, triplets: ArrayLike | None = None
@@ -126,6 +105,8 @@ class MultitaskMetric(MetricLearner):
     ) -> Factors:
         rows, centred, spread = centred_tasks(samples, task_of)
         use_all = given is None and self._uses_all_triplets(self.triplets, task_of)
+        if given is None:
+            self._require_triplets(labels, rows)
         built = [
             Task(task_samples / spread, self._triplets_of(name, task_samples, labels[index], index, given, use_all))
             for name, task_samples, index in zip(self.tasks_, centred, rows, strict=True)
@@ -153,13 +134,12 @@ class MultitaskMetric(MetricLearner):
 
     def _triplets_of(
         self, name: object, samples: Array, labels: Array, rows: Array, given: Array | None, use_all: bool
-    ) -> Triplets:
+    ) -> AllTriplets | ListedTriplets:
         if given is not None:
             of_task = given[np.isin(given[:, 0], rows)]
             if not len(of_task):
                 raise InputError(f"No given triplet lies in task {name}. Add some, or leave the task out.")
             return ListedTriplets(np.searchsorted(rows, of_task), len(rows))
-        require_triplets(name, labels)
         if use_all:
             return AllTriplets(labels)
         return ListedTriplets(neighbour_triplets(samples.reshape(len(rows), -1), labels, self.n_neighbors), len(rows))

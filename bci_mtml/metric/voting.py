@@ -8,6 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from bci_mtml.utils.types import Array
 
 _CHUNK = 2**20  # numbers held at a time
+_SMALL_CLASS = 24  # samples
 _INVERSE_TEMPERATURE = 4.0  # a class twice as far (squared) as the nearest gets 2% of its share
 _MOST_PROBES = 100  # samples that one task leaves out in turn
 
@@ -55,40 +56,39 @@ def local_mean_gaps(
     sizes = np.bincount(labels)
     halves = np.einsum("ij,ij->i", known, known) / 2
     order = labels.argsort(kind="stable")
-    # Classes of one size go through each product together. A `NearestNeighbors` for each is over ten times slower.
-    for size in np.unique(sizes[sizes > 0]):
-        rows = order[sizes[labels[order]] == size].reshape(-1, size)
+    # Classes of one size go through each product together, and so do all small ones, which are padded.
+    # A `NearestNeighbors` for each is over ten times slower.
+    bands = np.where(sizes, np.maximum(sizes, _SMALL_CLASS), 0)
+    for band in np.unique(bands[sizes > 0]):
+        classes = np.flatnonzero(bands == band)
+        size = sizes[classes].max()
+        rows = order.take((sizes.cumsum() - sizes)[classes, None] + np.arange(size), mode="clip")
         members = known[rows]
-        count = min(n_neighbors, size)
+        offsets = np.where(np.arange(size) < sizes[classes, None], halves[rows], np.inf)[:, None]
         gram = members @ members.mT if size < known.shape[1] else None
         step = max(1, _CHUNK // rows.size)
         for start in range(0, len(points), step):
             part = slice(start, start + step)
             products = points[part] @ members.mT
-            ranking = halves[rows][:, None] - products
+            ranking = offsets - products
             if skip is not None:
                 ranking[skip[part, None] == rows[:, None]] = np.inf
-            weights = _mean_of_least(ranking, count)
-            if gram is None:
-                means = weights @ members
-                lengths = np.einsum("cpd,cpd->cp", means, means)
-            else:
-                lengths = np.einsum("cpm,cpm->cp", weights @ gram, weights)
-            lengths -= 2 * np.einsum("cpm,cpm->cp", weights, products)
-            gaps[np.flatnonzero(sizes == size), part] = (
-                lengths if size > 1 else np.where(weights[..., 0], lengths, np.inf)
-            )
+            weights, found = _mean_of_least(ranking, min(n_neighbors, size))
+            left, right = (weights @ members,) * 2 if gram is None else (weights @ gram, weights)
+            lengths = np.einsum("cpd,cpd->cp", left, right) - 2 * np.einsum("cpm,cpm->cp", weights, products)
+            gaps[classes, part] = np.where(found, lengths, np.inf)
     return np.maximum(gaps.T + np.einsum("ij,ij->i", points, points)[:, None], 0)
 
 
-def _mean_of_least(ranking: Array, count: int) -> Array:
-    """Weights that average the `count` least finite entries along the last axis."""
+def _mean_of_least(ranking: Array, count: int) -> tuple[Array, Array]:
+    """Weights that average the `count` least finite entries along the last axis, and how many those are."""
     nearest = np.argpartition(ranking, count - 1, axis=-1)[..., :count]
     nearest = nearest + np.arange(0, ranking.size, ranking.shape[-1]).reshape(*ranking.shape[:-1], 1)
     usable = np.isfinite(ranking.ravel()[nearest])
     weights = np.zeros(ranking.size, ranking.dtype)
-    weights[nearest] = usable / np.maximum(usable.sum(axis=-1, keepdims=True), 1)
-    return weights.reshape(ranking.shape)
+    found = usable @ np.ones(count)
+    weights[nearest] = usable / np.maximum(found, 1)[..., None]
+    return weights.reshape(ranking.shape), found
 
 
 def distinct_rows(X: Array) -> Array:
@@ -102,7 +102,8 @@ def lendable(task_rows: Array, everyone: Array, labels: Array, row_of: Array) ->
 
     A copy of one of the task's own samples is left out: it would stand in for the sample being tested.
     """
-    rows = everyone[np.isin(labels[everyone], labels[task_rows]) & ~np.isin(row_of[everyone], row_of[task_rows])]
+    known, copied = (np.bincount(codes[task_rows], minlength=codes.max() + 1)[codes] > 0 for codes in (labels, row_of))
+    rows = everyone[(known & ~copied)[everyone]]
     return rows[np.unique(row_of[rows] * (labels.max() + 1) + labels[rows], return_index=True)[1]]
 
 

@@ -79,7 +79,7 @@ def test_tasks_borrow_only_where_labels_mean_the_same():
 def test_single_precision_learns_the_metric_of_double(triplets, monkeypatch):
     X, y, tasks = noisy_tasks(1, 36)
     single = AnchorMetric(triplets=triplets).fit(1e9 + X, y, tasks).shared_matrix_
-    monkeypatch.setattr("bci_mtml.metric.anchor._LEAST_SINGLE_TOL", 1)
+    monkeypatch.setattr("bci_mtml.metric.solvers.lbfgs.LEAST_SINGLE_TOL", 1)
     double = AnchorMetric(triplets=triplets).fit(1e9 + X, y, tasks).shared_matrix_
     assert 0 < np.abs(single - double).max() < 1e-3 * np.abs(double).max()
 

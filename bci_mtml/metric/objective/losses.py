@@ -7,52 +7,42 @@ gives every sample one vote, so that a few hard triplets cannot take all the wei
 """
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
-from scipy.special import expit
 
-from bci_mtml.metric.objective.triplets import AllPairs, ListedPairs, ListedTriplets, class_neighbours
+from bci_mtml.metric.objective.triplets import LEAST_EXPONENT, ListedTriplets, neighbour_table
+from bci_mtml.utils.pairs import AllPairs, ListedPairs
 from bci_mtml.utils.types import Array
 
 Rule = Callable[[Array], tuple[Array, Array]]
 PAIR_THRESHOLD = 2.0  # so the hinge wants squared distances below 1 within a class, and above 3 between
-_LEAST_EXPONENT = -50.0  # lower ones add nothing, and their denormal results are slow
 
 
 def hinge(violations: Array, smoothing: float = 0.0) -> tuple[Array, Array]:
     """max(z, 0), with the corner rounded from 0 to `smoothing`."""
-    slopes = np.clip(violations / smoothing, 0, 1) if smoothing else (violations > 0).astype(float)
+    slopes = np.clip(violations / smoothing, 0, 1) if smoothing else (violations > 0).astype(violations.dtype)
     return slopes * (violations - smoothing / 2 * slopes), slopes
 
 
 def logistic(violations: Array, smoothing: float = 0.0) -> tuple[Array, Array]:
     """log(1 + exp(−margin)), which needs no smoothing."""
-    return np.logaddexp(0, violations - 1), expit(violations - 1)
+    shortfalls = np.maximum(violations - 1, LEAST_EXPONENT)
+    losses = np.maximum(shortfalls, 0) + np.log1p(np.exp(-np.abs(shortfalls)))  # many times as fast as `logaddexp`
+    return losses, np.exp(shortfalls - losses)
 
 
 LOSSES = {"hinge": hinge, "logistic": logistic}
-
-
-class Constraints(Protocol):
-    """Like `Triplets`, with the rule left open."""
-
-    def distances(self, points: Array) -> Array: ...
-
-    def total(self, distances: Array, rule: Rule) -> tuple[float, Array]:
-        """The task's loss and its derivative in each distance."""
-
-    def mix(self, weights: Array, points: Array) -> Array: ...
 
 
 class PairConstraints(AllPairs):
     """The mean over all pairs, of the margin ±(threshold − distance)."""
 
     def __init__(self, labels: Array) -> None:
-        self._signs = np.where(labels[:, None] == labels, 1.0, -1.0)
+        self._signs = np.where(labels[:, None] == labels, np.float32(1), np.float32(-1))
         np.fill_diagonal(self._signs, 0)
 
     def total(self, distances: Array, rule: Rule) -> tuple[float, Array]:
+        """The task's loss and its derivative in each distance."""
         losses, slopes = rule(1 + self._signs * (distances - PAIR_THRESHOLD))
         count = len(distances) * (len(distances) - 1)
         return (losses.sum() - losses.trace()) / count, slopes * self._signs / count
@@ -80,14 +70,14 @@ class TripletConstraints(ListedTriplets):
         near += near >= anchor
         far += size[anchor] * (far >= start[anchor])
         super().__init__(order[np.column_stack([anchor, near, far])], n)
-        self._worth = ends[-1] / len(codes) / (n * (n - 1) * (n - 2))
+        self._worth = float(ends[-1]) / len(codes) / (n * (n - 1) * (n - 2))
 
     def total(self, distances: Array, rule: Rule) -> tuple[float, Array]:
         def weighted(shortfalls: Array) -> tuple[float, Array]:
             losses, slopes = rule(1 + shortfalls)
             return self._worth * losses.sum(), self._worth * slopes
 
-        return self.loss_by(weighted, distances)
+        return self.loss(distances, weighted)
 
 
 def count_triplets(labels: Array) -> int:
@@ -102,75 +92,60 @@ class ImpostorConstraints(AllPairs):
     """
 
     def __init__(self, points: Array, labels: Array, n_neighbors: int) -> None:
-        self._rows = np.arange(len(labels))[:, None]
-        self._targets = np.tile(self._rows, n_neighbors)  # a place that stays empty points at the anchor
-        for anchors, near, _ in class_neighbours(points, labels, n_neighbors, 1):
-            self._targets[anchors, : near.shape[1]] = near
+        targets = neighbour_table(points, labels, n_neighbors, 0).T
+        anchors = np.arange(len(labels))
+        self._places = anchors * len(labels) + targets  # in the flat n × n array, as (target, anchor)
         self._other = labels[:, None] != labels
-        self._filled = self._targets != self._rows
+        self._filled = targets != anchors
 
     def total(self, distances: Array, rule: Rule) -> tuple[float, Array]:
-        near = distances[self._rows, self._targets]
+        near = distances.take(self._places)
         reach = np.where(self._filled, 1 + near, -1.0)
-        anchors, impostors = np.nonzero((distances < reach.max(axis=1, keepdims=True)) & self._other)
-        losses, slopes = rule(reach.T[:, anchors] - distances[anchors, impostors])
-        weights = np.zeros_like(distances)
-        weights[anchors, impostors] = -slopes.sum(axis=0)
-        pushes = np.column_stack([np.bincount(anchors, slope, len(near)) for slope in slopes])
-        weights[self._rows, self._targets] = self._filled + pushes
-        return near[self._filled].sum() + losses.sum(), weights
+        impostors = np.flatnonzero((distances < reach.max(axis=0)[:, None]) & self._other)
+        anchors = impostors // len(distances)
+        losses, slopes = rule(reach.take(anchors, axis=1) - distances.take(impostors))
+        weights = np.zeros(distances.size, distances.dtype)
+        weights[impostors] = -slopes.sum(axis=0)
+        weights[self._places] = self._filled + np.array([np.bincount(anchors, row, len(distances)) for row in slopes])
+        return near[self._filled].sum() + losses.sum(), weights.reshape(distances.shape)
 
 
 class _AnchorLoss:
-    """Each row of the arrays is one anchor. `base` holds the distances that the floor alone gives."""
-
-    def __init__(self, near: Array, far: Array, base: Array) -> None:
+    def _weigh(self, near: Array, far: Array, base: Array) -> None:
+        """Each row of the arrays is one anchor. `base` holds the distances that the floor alone gives."""
         counts = near.sum(axis=1, keepdims=True)
-        self._pull = near / np.maximum(counts, 1).astype(base.dtype)
-        self._worth = ((counts[:, 0] > 0) / np.count_nonzero(counts)).astype(base.dtype)
-        self._offset = np.where(far, self._mean_near(base) - base, -np.inf)
+        self._pull = near / np.maximum(counts, 1).astype(np.float32)
+        self._worth = ((counts[:, 0] > 0) / np.count_nonzero(counts)).astype(np.float32)
+        self._offset = np.where(far, np.vecdot(self._pull, base)[:, None] - base, -np.inf).astype(np.float32)
 
-    def __call__(self, distances: Array) -> tuple[float, Array]:
-        terms = self._offset - distances
-        near = self._mean_near(distances)
-        top = np.maximum(terms.max(axis=1, keepdims=True) + near, 0)
-        terms += near - top
-        np.exp(np.maximum(terms, _LEAST_EXPONENT, out=terms), out=terms)
+    def loss(self, distances: Array) -> tuple[float, Array]:
+        table = distances.reshape(self._offset.shape)
+        terms = self._offset - table
+        near = np.vecdot(self._pull, table)
+        top = np.maximum(terms.max(axis=1) + near, 0)
+        terms += (near - top)[:, None]
+        np.exp(np.maximum(terms, LEAST_EXPONENT, out=terms), out=terms)
         push = terms.sum(axis=1)
-        total = push + np.exp(-top[:, 0])
+        total = push + np.exp(-top)
         terms -= push[:, None] * self._pull
         terms *= -(self._worth / total)[:, None]
-        return float(self._worth @ (top[:, 0] + np.log(total))), terms
-
-    def _mean_near(self, distances: Array) -> Array:
-        return np.einsum("ij,ij->i", self._pull, distances)[:, None]
+        return float(self._worth @ (top + np.log(total))), terms.reshape(distances.shape)
 
 
-class AllAnchors(AllPairs):
+class AllAnchors(AllPairs, _AnchorLoss):
     """Every sample against all others of its task."""
 
     def __init__(self, points: Array, labels: Array, floor: float) -> None:
         far = labels[:, None] != labels
-        self._loss = _AnchorLoss(~far & ~np.eye(len(far), dtype=bool), far, float(floor) * self.distances(points))
-
-    def loss(self, distances: Array) -> tuple[float, Array]:
-        return self._loss(distances)
+        self._weigh(~far & ~np.eye(len(far), dtype=bool), far, floor * self.distances(points))
 
 
-class NeighbourAnchors(ListedPairs):
+class NeighbourAnchors(ListedPairs, _AnchorLoss):
     """Every sample against its nearest of its own class and of the others, by Euclidean distance."""
 
     def __init__(self, points: Array, labels: Array, floor: float, n_near: int, n_far: int) -> None:
         rows = np.arange(len(labels))[:, None]
-        table = np.tile(rows, n_near + n_far)  # a place that stays empty points at the anchor itself
-        for anchors, near, far in class_neighbours(points, labels, n_near, n_far):
-            table[anchors, : near.shape[1]] = near
-            table[anchors, n_near : n_near + far.shape[1]] = far
-        super().__init__(np.repeat(rows, table.shape[1]), table.ravel(), len(labels))
+        table = neighbour_table(points, labels, n_near, n_far)
+        super().__init__(np.column_stack([np.repeat(rows, table.shape[1]), table.ravel()]), len(labels))
         other = labels[table] != labels[:, None]
-        base = float(floor) * self.distances(points).reshape(table.shape)
-        self._loss = _AnchorLoss(~other & (table != rows), other, base)
-
-    def loss(self, distances: Array) -> tuple[float, Array]:
-        value, weights = self._loss(distances.reshape(self._n_samples, -1))
-        return value, weights.ravel()
+        self._weigh(~other & (table != rows), other, floor * self.distances(points).reshape(table.shape))

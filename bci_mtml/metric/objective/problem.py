@@ -5,35 +5,30 @@ them all, a task's block only that task. Single-task and pooled learning leave b
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
 
 from bci_mtml.metric.objective.geometry import Geometry
-from bci_mtml.metric.objective.triplets import Triplets, log_sum_exp
+from bci_mtml.metric.objective.losses import AllAnchors, NeighbourAnchors
+from bci_mtml.metric.objective.triplets import AllTriplets, ListedTriplets, log_sum_exp
 from bci_mtml.utils.types import Array
 
 _WALL_STIFFNESS = 20.0  # keeps the overshoot of the budget to a few percent
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     samples: Array
-    triplets: Triplets
-
-    def mixed(self, weights: Array) -> Array:
-        flat = self.samples.reshape(len(self.samples), -1)
-        return self.triplets.mix(weights, flat).reshape(self.samples.shape)
+    triplets: AllTriplets | ListedTriplets | AllAnchors | NeighbourAnchors
 
 
-@dataclass(frozen=True)
-class Solution:
+class Solution(NamedTuple):
     """One factor a block, why the solver stopped, and the objective and optimality measure by round."""
 
     factors: list[Array]
     stop: str
-    history: list[tuple[float, float]] = field(default_factory=list)
+    history: list[tuple[float, float]]
 
 
 def top_eigenpair(matrix: Array) -> tuple[float, Array]:
@@ -52,8 +47,7 @@ class Problem:
     budget has no unit. Without a wall the objective is unbounded below on separable data; with one wall for all,
     the easiest task would spend the others' budgets. A `joint` loss favours the hardest task, and has one wall.
 
-    `fixed` is the factor of a matrix that every task adds to its blocks, at no cost. Pairs are computed in the
-    samples' precision.
+    `fixed` is the factor of a matrix that every task adds to its blocks, at no cost.
     """
 
     def __init__(
@@ -73,40 +67,34 @@ class Problem:
         self.dimension = tasks[0].samples.shape[-1]
         self.fixed = np.zeros((self.dimension, 0)) if fixed is None else fixed
         self.budget = budget
-        self.blocks_of: list[list[int]] = [[] for _ in tasks]
+        uses = np.zeros((len(tasks), len(members)), bool)
         for block, users in enumerate(members):
-            for task in users:
-                self.blocks_of[task].append(block)
-        # The two-sided gradient vanishes at zero, so its scale is taken at the identity.
-        gains = self.gains(self.loss(self.zero_distances())[1], np.eye(self.dimension))
-        self.initial_values, self.initial_vectors = np.linalg.eigh(np.stack(gains, dtype=float))
+            uses[users, block] = True
+        self.blocks_of = [np.flatnonzero(blocks).tolist() for blocks in uses]
+        zero = np.zeros((self.dimension, 1))
+        losses, weights = zip(
+            *(task.triplets.loss(self.distances(t, zero)) for t, task in enumerate(tasks)), strict=True
+        )
+        # The two-sided gradient vanishes at zero, so its scale is taken at the identity, where it is twice this.
+        shares = self.combine(np.array(losses))[1] * (1 if geometry.linear else 2)
+        gains = [share * self.task_gain(task, weights[task]) for task, share in enumerate(shares)]
+        self.initial_values, self.initial_vectors = np.linalg.eigh([sum(gains[t] for t in users) for users in members])
         spectra = self.initial_values[:, [0, -1]]
-        self.thresholds = np.maximum(spectra[:, 1], 1e-6 * np.abs(spectra).max() + 1e-100)
+        self.thresholds = np.maximum(spectra[:, 1], 1e-6 * np.abs(spectra).max() + 1e-30)
         self.penalties = np.asarray(fractions) * self.thresholds
-        uses = np.array([np.isin(range(len(tasks)), users) for users in members]).T
         self._shares = np.ones((1, len(members))) if joint else uses / uses.sum(axis=0)  # (walls, blocks)
 
-    def zero_distances(self) -> list[Array]:
-        return [task.triplets.distances(np.zeros((len(task.samples), 1), task.samples.dtype)) for task in self.tasks]
-
     def distances(self, task: int, factor: Array) -> Array:
-        member = self.tasks[task]
-        return member.triplets.distances(
-            self.geometry.project(member.samples, factor.astype(member.samples.dtype, copy=False))
-        )
+        samples, triplets = self.tasks[task]
+        return triplets.distances(self.geometry.project(samples, factor))
 
     def task_factor(self, task: int, factors: Sequence[Array]) -> Array:
-        parts = [self.fixed, *(factors[block] for block in self.blocks_of[task])]
-        return np.concatenate(parts, axis=1, dtype=self.tasks[task].samples.dtype)
+        parts = [*(factors[block] for block in self.blocks_of[task]), self.fixed]
+        return np.concatenate(parts, axis=1, dtype=parts[0].dtype)
 
     def combine(self, task_losses: Array) -> tuple[float, Array]:
         """The loss of all tasks, and each task's share in its gradient."""
         return log_sum_exp(task_losses) if self.joint else (task_losses.sum(), np.ones(len(task_losses)))
-
-    def loss(self, distances: Sequence[Array]) -> tuple[float, list[Array]]:
-        parts = [task.triplets.loss(task_distances) for task, task_distances in zip(self.tasks, distances, strict=True)]
-        value, shares = self.combine(np.array([value for value, _ in parts]))
-        return value, [float(share) * weights for share, (_, weights) in zip(shares, parts, strict=True)]
 
     def penalty(self, traces: Array) -> tuple[float, Array]:
         """The penalty and its derivative in each block's trace."""
@@ -127,14 +115,10 @@ class Problem:
         """Of a solver that has met its tolerance."""
         return "budget" if self.spent(traces).max() >= 1 else "converged"
 
-    def task_gain(self, task: int, weights: Array, metric: Array | None = None) -> Array:
+    def task_gain(self, task: int, weights: Array) -> Array:
         """Â_t: minus the gradient of the loss in the task's metric."""
-        member = self.tasks[task]
-        return -self.geometry.metric_gradient(member.samples, member.mixed(weights), metric)
-
-    def gains(self, weights: Sequence[Array], metric: Array | None = None) -> list[Array]:
-        per_task = [self.task_gain(task, task_weights, metric) for task, task_weights in enumerate(weights)]
-        return [np.sum([per_task[task] for task in users], axis=0) for users in self.members]
+        samples, triplets = self.tasks[task]
+        return -triplets.scatter(weights, samples)
 
     def duality_gap(self, factors: Sequence[Array], gains: Sequence[Array], tops: Array) -> float:
         """An upper bound on the distance to the least objective; `tops` are the gains' top eigenvalues."""
@@ -151,25 +135,28 @@ class Problem:
         return float(self.penalty(traces_of(factors))[0] + conjugate - gained)
 
     def value_and_gradient(self, factors: Sequence[Array]) -> tuple[float, list[Array]]:
-        """The objective and its gradient in each factor, holding one task's pairs in memory at a time."""
-        losses = np.empty(len(self.tasks))
-        task_gradients = []
-        for index, task in enumerate(self.tasks):
-            factor = self.task_factor(index, factors)
-            points = self.geometry.project(task.samples, factor)
-            losses[index], weights = task.triplets.loss(task.triplets.distances(points))
-            pull = 2 * task.triplets.mix(weights, points)
-            task_gradients.append(self.geometry.factor_gradient(task.samples, factor, pull))
-        loss, shares = self.combine(losses)
+        """The objective and its gradient in each factor, in their precision, with one task's pairs at a time."""
+        parts = [self._task_loss(task, self.task_factor(task, factors)) for task in range(len(self.tasks))]
+        loss, shares = self.combine(np.array([value for value, _ in parts]))
         penalty, slopes = self.penalty(traces_of(factors))
-        gradients = [2 * slope * factor for slope, factor in zip(slopes, factors, strict=True)]
-        for blocks, share, gradient in zip(self.blocks_of, shares, task_gradients, strict=True):
-            end = self.fixed.shape[1]
+        gradients = [2 * slope * factor for slope, factor in zip(slopes.tolist(), factors, strict=True)]
+        for blocks, share, (_, gradient) in zip(self.blocks_of, shares.tolist(), parts, strict=True):
             for block in blocks:
-                start = end
-                end = end + factors[block].shape[1]
-                gradients[block] += share * gradient[:, start:end]
+                rank = factors[block].shape[1]
+                gradients[block] += share * gradient[:, :rank]
+                gradient = gradient[:, rank:]
         return loss + penalty, gradients
+
+    def _task_loss(self, task: int, factor: Array) -> tuple[float, Array]:
+        samples, triplets = self.tasks[task]
+        samples = samples.astype(factor.dtype, copy=False)
+        if self.geometry.linear and factor.shape[1] > len(factor):  # the metric is then narrower than its factor
+            images = self.geometry.project(samples, factor @ factor.T)
+            loss, weights = triplets.loss(triplets.distances(samples.reshape(images.shape), images))
+            return loss, 2 * triplets.scatter(weights, samples) @ factor
+        points = self.geometry.project(samples, factor)
+        loss, weights = triplets.loss(triplets.distances(points))
+        return loss, 2 * self.geometry.factor_gradient(samples, factor, triplets.mix(weights, points))
 
 
 def traces_of(factors: Sequence[Array]) -> Array:

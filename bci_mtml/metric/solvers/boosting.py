@@ -146,7 +146,7 @@ def boost(problem: Problem, max_iter: int, tol: float) -> Solution:
             if value > state.slopes[block]:
                 state.add(block, direction)
         # Early rounds still lack directions, so solving them finely would be wasted.
-        refined = refine(problem, state.factors, max_iter=10 * len(history), tol=0).factors
+        refined = refine(problem, state.factors, 10 * len(history))
         state = Iterate(problem, [compress(factor, cutoff=1e-5) for factor in refined])
     return Solution(state.factors, "max_iter", history)
 
@@ -195,7 +195,7 @@ def boost_low_rank(problem: Problem, ranks: Sequence[int], max_iter: int, tol: f
         if promise <= tol or not problem.is_open(state.traces).any():
             return Solution(state.factors, problem.stop_reason(state.traces), history)
         if before - state.value < _SLOW_ROUND * (start - state.value):
-            state = Iterate(problem, refine(problem, state.factors, _REFINING_STEPS, tol=0).factors)
+            state = Iterate(problem, refine(problem, state.factors, _REFINING_STEPS))
     return Solution(state.factors, "max_iter", history)
 
 

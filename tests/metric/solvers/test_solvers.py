@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import approx_fprime
+from scipy.optimize import approx_fprime, rosen, rosen_der
 from scipy.special import logsumexp, softmax
 
 from bci_mtml.metric import AnchorMetric, MultitaskMetric
@@ -11,6 +11,7 @@ from bci_mtml.metric.objective.geometry import GEOMETRIES
 from bci_mtml.metric.objective.problem import Problem, Task
 from bci_mtml.metric.objective.triplets import AllTriplets, ListedTriplets, neighbour_triplets
 from bci_mtml.metric.solvers.boosting import retraction_shift
+from bci_mtml.metric.solvers.lbfgs import descend
 from tests.metric.problems import data_for, every_triplet, margin_matrices, vector_tasks
 
 seeds = st.integers(0, 10_000)
@@ -161,14 +162,15 @@ def test_retraction_agrees_to_third_order_with_the_best_low_rank_approximation(s
 
 @pytest.mark.parametrize("joint", [False, True])
 @pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize("rank", [1, 3])
 @pytest.mark.parametrize("geometry", GEOMETRIES)
-def test_gradients_match_finite_differences(geometry, listed, joint):
+def test_gradients_match_finite_differences(geometry, rank, listed, joint):
     X, y, tasks = data_for(geometry, sizes=(8, 9))
     samples, built = GEOMETRIES[geometry].embed(X), []
     for in_task in (tasks == 0, tasks == 1):
         triplets = ListedTriplets(every_triplet(y[in_task])[::3], in_task.sum()) if listed else AllTriplets(y[in_task])
         built.append(Task(samples[in_task], triplets))
-    factors, (fixed,) = np.split(0.4 * np.random.default_rng(0).normal(size=(4, samples.shape[-1], 2)), [3])
+    factors, (fixed,) = np.split(0.4 * np.random.default_rng(0).normal(size=(4, samples.shape[-1], rank)), [3])
     problem = Problem(GEOMETRIES[geometry], built, [[0, 1], [0], [1]], [0.1, 0.2, 0.3], joint, 0.3, fixed)
     numeric = approx_fprime(factors.ravel(), lambda flat: problem.value_and_gradient(flat.reshape(factors.shape))[0])
     np.testing.assert_allclose(np.ravel(problem.value_and_gradient(factors)[1]), numeric, rtol=1e-4, atol=1e-4)
@@ -208,3 +210,13 @@ def test_the_default_solver_goes_on_after_a_start_far_worse_than_zero():
 def test_a_block_with_nothing_to_gain_does_not_stall_the_others():
     model = AnchorMetric().fit(*vector_tasks())  # the floor alone is best for the first task
     assert model.stop_reason_ == "converged" and model.n_iter_ < 100
+
+
+def test_lbfgs_starts_in_single_precision_and_ends_in_double_at_the_optimum():
+    def objective(point):
+        return 1 + rosen(point), rosen_der(point)  # beside the 1, single precision loses the last gains
+
+    points, values, _ = zip(*descend(objective, np.full(6, -0.5), 0.01, np.eye(6, dtype=np.float32)), strict=True)
+    assert (points[0].dtype, points[-1].dtype) == (np.float32, float)
+    assert len(values) < 120
+    np.testing.assert_allclose(points[-1], 1, atol=1e-6)
