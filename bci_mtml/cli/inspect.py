@@ -20,7 +20,7 @@ from bci_mtml.datasets.loading import list_unread
 from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.request import Request
 from bci_mtml.utils.errors import InputError
-from bci_mtml.utils.files import write_csv
+from bci_mtml.utils.files import note_inputs, write_csv
 
 _TABLE_FORMAT = 1
 _MOST_REASONS = 5  # for leaving files out; the table has all
@@ -121,14 +121,18 @@ def _check_study(args: argparse.Namespace, title: str) -> None:
 
 
 def _inspect_model(args: argparse.Namespace) -> None:
+    from bci_mtml.decoder.model_file import is_public, read_model
     from bci_mtml.decoder.patterns import patterns_of
     from bci_mtml.report.data_text import describe_model
 
-    model = model_from(args.data, args)._model
-    folder = args.out
+    if is_public(args.data) or args.channels or args.public_subjects:
+        model = model_from(args.data, args)._model
+    else:  # without the estimator, whose import would be most of the time
+        note_inputs([args.data])
+        model = read_model(args.data)
     patterns = patterns_of(model)
     print(describe_model(model, patterns))
-    if folder:
+    if args.out:
         from bci_mtml.report.drawing import save_figures
         from bci_mtml.report.patterns import MAX_SUBJECTS, pattern_figures
         from bci_mtml.report.spectra import BANDS_ALONE, rhythm_figure, rhythms_of
@@ -139,5 +143,5 @@ def _inspect_model(args: argparse.Namespace) -> None:
             titles = {None: "shared"} | {name: f"subject {name}" for name in patterns.subjects[:MAX_SUBJECTS]}
             people = [rhythms_of(title, None, patterns, name) for name, title in titles.items()]
             bands["bands"] = rhythm_figure(people, BANDS_ALONE, simulated)
-        for written in save_figures({**pattern_figures(patterns, simulated=simulated), **bands}, folder):
+        for written in save_figures({**pattern_figures(patterns, simulated=simulated), **bands}, args.out):
             print(f"Wrote {written}")

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -40,3 +42,15 @@ def test_the_text_gives_each_bands_share_or_says_that_there_are_none():
     # Stored models may hold a rate that was guessed from the length of their trials.
     guessed = replace(model.acquisition, sfreq=None, array_rate=ArrayRate(128, trials.X.shape[2]))
     assert "rest on a guess of 128 Hz" in describe(replace(model, acquisition=guessed))
+
+
+@pytest.mark.slow
+def test_the_command_describes_a_model_file_without_the_slow_libraries(tmp_path):
+    decoder = MultitaskDecoder().fit(load_trials("demo", subjects=[1], sessions=["1"]).select(slice(24)))
+    decoder.save(path := tmp_path / "model.bci")
+    script = (
+        "import sys; from bci_mtml.cli.main import main; main(sys.argv[1:]);"
+        "assert not {'sklearn', 'pandas', 'scipy.signal', 'scipy.stats'} & set(sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script, "inspect", path], capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == describe(decoder._model)
