@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 
-from bci_mtml.kernel.problem import pair_distances
 from bci_mtml.utils.errors import InputError
+from bci_mtml.utils.pairs import ListedPairs
 from bci_mtml.utils.spd import matrix_logs, to_vectors
 from bci_mtml.utils.types import Array
 
@@ -57,8 +57,8 @@ class Basis:
 
     kernel: Kernel
     indices: Array
-    landmarks: Array | None
-    cholesky: Array
+    landmarks: Array
+    whitening: Array  # from products with the landmarks to coordinates
 
     @classmethod
     def spanning(cls, kernel: Kernel, X: Array, candidates: Array) -> "Basis":
@@ -67,18 +67,17 @@ class Basis:
         noise = max(1e-12 * np.abs(gram).max(), _rounding_error(gram) if kernel is None else 0)
         lower, order, rank, _ = lapack.dpstrf(gram, tol=noise, lower=True)
         indices = candidates[order[:rank] - 1]
-        return cls(kernel, indices, None if kernel is None else X[indices], np.tril(lower[:rank, :rank]))
+        whitening = lapack.dtrtri(np.tril(lower[:rank, :rank]).T)[0] if rank else lower[:0, :0]
+        return cls(kernel, indices, X[:0] if kernel is None else X[indices], whitening)
 
-    def coordinates(self, X: Array) -> Array:
-        """Each sample's projection on the basis, a block of rows at a time."""
-        result = np.empty((len(X), len(self.indices)))
+    def coordinates(self, X: Array, factor: Array | None = None) -> Array:
+        """Each sample's projection on the basis, times `factor`, a block of rows at a time."""
+        weights = self.whitening if factor is None else self.whitening @ factor
+        result = np.empty((len(X), weights.shape[1]))
         for start in range(0, len(X), _BLOCK):
             block = X[start : start + _BLOCK]
-            if self.kernel is None or self.landmarks is None:
-                products = block[:, self.indices]
-            else:
-                products = self.kernel(block, self.landmarks)
-            result[start : start + _BLOCK] = solve_triangular(self.cholesky, products.T, lower=True).T
+            products = block[:, self.indices] if self.kernel is None else self.kernel(block, self.landmarks)
+            np.matmul(products, weights, out=result[start : start + _BLOCK])
         return result
 
 
@@ -96,7 +95,7 @@ def kernel_distances(kernel: Kernel, X: Array, pairs: Array) -> Array:
     """The squared distance in feature space of each pair of training samples."""
     if kernel is None:
         return X.diagonal()[pairs].sum(axis=1) - 2 * X[pairs[:, 0], pairs[:, 1]]
-    return kernel.from_euclidean(pair_distances(X - X[0], pairs))
+    return kernel.from_euclidean(ListedPairs(pairs, len(X)).distances(X - X[0]))
 
 
 def neighbour_pairs(kernel: Kernel, X: Array, n_neighbors: int) -> Array:

@@ -16,9 +16,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from bci_mtml.kernel import KernelLearner, TraceSSIKDR
-from bci_mtml.kernel.base import draw_pairs
-from bci_mtml.kernel.problem import pair_distances, scatter
+from bci_mtml.kernel import KernelLearner, TraceSSIKDR, problem
+from bci_mtml.kernel.learners import draw_pairs
 from bci_mtml.utils.errors import InputError
 
 ESTIMATORS = [KernelLearner("logdet"), KernelLearner("frobenius"), KernelLearner("trace"), TraceSSIKDR()]
@@ -158,25 +157,38 @@ def test_drawn_pairs_follow_the_labels(more, seed):
     assert set(similar.ravel()) == {i for i, c in enumerate(codes) if c >= 0 and (codes == c).sum() > 1}
 
 
-@pytest.mark.parametrize("n", [6, 600], ids=["dense", "sparse"])
-def test_pair_sums_against_a_loop(n):
-    rng = np.random.default_rng(0)
-    points, pairs, weights = rng.normal(size=(n, 3)), rng.integers(n, size=(2500, 2)), rng.normal(size=2500)
-    differences = [points[i] - points[j] for i, j in pairs]
-    expected = sum(w * np.outer(d, d) for w, d in zip(weights, differences, strict=True))
-    np.testing.assert_allclose(scatter(points, pairs, weights), expected)
-    np.testing.assert_allclose(pair_distances(points, pairs), [d @ d for d in differences], atol=1e-12)
+@pytest.mark.slow
+@pytest.mark.parametrize("n_classes", [3, 25])
+def test_ssikdr_finds_its_optimum_within_few_directions(n_classes, monkeypatch):
+    """25 classes need more directions than it starts with."""
+    rng, y = np.random.default_rng(0), np.arange(400) % n_classes
+    data = rng.normal(size=(400, 30)) + 6 * np.eye(n_classes, 30)[y]
+    y[300:] = -1
+    finish, finishing_steps = problem.solve, []
+
+    def counted(*arguments):
+        finishing_steps.append((found := finish(*arguments)).n_iter)
+        return found
+
+    monkeypatch.setattr(problem, "solve", counted)
+    model = TraceSSIKDR(None).fit(data, y)
+    monkeypatch.setattr(problem, "_FIRST_DIRECTIONS", 400)
+    whole = TraceSSIKDR(None, tol=1e-4).fit(data, y)
+    assert finishing_steps[0] == 0 < finishing_steps[1]
+    assert len(model.eigenvalues_) == len(whole.eigenvalues_) == n_classes - 1
+    expected = whole.learned_kernel(data)
+    assert np.linalg.norm(model.learned_kernel(data) - expected) < 0.05 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(
     ("model", "data", "targets", "message"),
     [
-        (KernelLearner("nuclear"), X, {"y": Y}, "logdet, frobenius, trace"),
-        (KernelLearner(kernel="poly"), X, {"y": Y}, "linear, rbf"),
-        (KernelLearner(n_basis=0), X, {"y": Y}, "n_basis is 0"),
+        (KernelLearner("nuclear"), X, {"y": Y}, "frobenius, logdet, trace"),
+        (KernelLearner(kernel="poly"), X, {"y": Y}, "linear, log-euclidean, precomputed, rbf"),
+        (KernelLearner(n_basis=0), X, {"y": Y}, "'n_basis' .* from 1 up, or None, not 0"),
         (KernelLearner(bounds=(2, 1)), X, {"y": Y}, "near < far"),
         (TraceSSIKDR(2.5), X, {"y": Y}, "whole number"),
-        (TraceSSIKDR(neighbour_penalty=-1), X, {"y": Y}, "0 or more"),
+        (TraceSSIKDR(neighbour_penalty=-1), X, {"y": Y}, "from 0 up"),
         (TraceSSIKDR(), X, {"y": np.full(30, -1)}, "at least two classes"),
         (TraceSSIKDR(), X, {"similar": [(0, 3)]}, "dissimilar"),
         (KernelLearner(), X, {"similar": [(0, 30)]}, r"\[0, 30\]"),
