@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.vectors import is_vector_source, load_vectors
-from bci_mtml.decoder.recentring import Centre
+from bci_mtml.evaluation.baselines.base import converged_centre
 from bci_mtml.evaluation.baselines.published import TunedCSP
 from bci_mtml.evaluation.baselines.tangent import LEML, Boosted, Neighbours, logistic
 from bci_mtml.evaluation.protocols import random_splits
@@ -140,7 +140,7 @@ def eeg_parts(source: str, split: int, recentre: bool) -> tuple[TaskSamples, Tas
     *_, rows = random_splits(trials, RATIO, split + 1, 0)
     X = trials.X.astype(float)
     for name, training_rows in rows.train.items() if recentre else ():
-        X[trials.subject == name] = Centre.converged(X[training_rows]).whitened(X[trials.subject == name])
+        X[trials.subject == name] = converged_centre(X[training_rows]).whitened(X[trials.subject == name])
     whole = TaskSamples(X, trials.y, trials.subject)
     return rows_of(whole, np.concatenate([*rows.train.values()])), rows_of(whole, np.concatenate([*rows.test.values()]))
 

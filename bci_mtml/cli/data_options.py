@@ -1,9 +1,7 @@
 """The options that say which trials to read and how to prepare them, shared by the commands."""
 
 import argparse
-import io
 import logging
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -137,8 +135,6 @@ def records_from(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
     from bci_mtml.report.data_text import describe_found
 
     records = read_records(args, **overrides)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the output's encoding lacks must not stop the work
-        sys.stdout.reconfigure(errors="backslashreplace")
     print(describe_found(records), flush=True)
     if preparation := records[0].preparation:
         print(f"  Window:   {window_text(args, preparation, is_models='preparation' in overrides)}", flush=True)
@@ -161,8 +157,6 @@ def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
     settings |= {"preparation": asked} | overrides
     settings["whole_trial"] = settings.get("whole_trial", True) and not args.window and not causal
     cache = settings.pop("cache", not args.no_cache)
-    if sys.stderr.isatty():  # a data set's libraries take seconds to load, before any bar can show
-        print("Reading the data ...", file=sys.stderr, flush=True)
     records = load_records(args.data, Request.of(**settings), cache)
     trials = records[0]
     given = [name for name in ("band", "window", "causal") if getattr(args, name, None)]

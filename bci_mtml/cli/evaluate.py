@@ -2,14 +2,8 @@
 
 import argparse
 import logging
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from tqdm import tqdm
 
 from bci_mtml.cli import data_options
 from bci_mtml.cli.data_options import DATA_HELP, at_least, comma_list, trials_from, vectors_from
@@ -22,8 +16,6 @@ if TYPE_CHECKING:
     from bci_mtml.evaluation.runner import Outcome
 
 logger = logging.getLogger(__name__)
-
-_TICK_SECONDS = 0.5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,32 +60,6 @@ def add_study_options(parser: "argparse._ActionsContainer") -> None:
     add("--test-sessions", choices=["all"], help="test every session that the protocol can, and score each apart")
 
 
-@contextmanager
-def showing_elapsed_time() -> Iterator[None]:
-    """A terminal shows that the command is alive during an import, a long fit or the report. Print by `tqdm.write`."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    from tqdm.contrib.logging import logging_redirect_tqdm
-
-    def tick() -> None:
-        while not done.wait(_TICK_SECONDS):
-            clock.refresh()
-
-    done = threading.Event()
-    ticker = threading.Thread(target=tick, daemon=True)
-    # The cursor goes back, so that a plain `print` writes over the clock.
-    clock = tqdm(bar_format="Working: {elapsed}\r", leave=False)
-    with clock, logging_redirect_tqdm([logging.getLogger("bci_mtml")]):
-        ticker.start()
-        try:
-            yield
-        finally:
-            done.set()
-            ticker.join(_TICK_SECONDS)
-
-
-@showing_elapsed_time()
 def run(args: argparse.Namespace) -> int:
     from bci_mtml.evaluation.main import Design, compare
     from bci_mtml.evaluation.runner import takes_whole_trials
@@ -107,13 +73,13 @@ def run(args: argparse.Namespace) -> int:
     outcome = compare(plan, args.out, args.jobs, args.scheduler, args.predictions, args.command_line, with_flags)
     code = show(outcome, summary_table(outcome.results, outcome.settings))
     tables = [args.out / "results.csv", *[args.out / "predictions.csv"] * args.predictions]
-    tqdm.write(f"\nWrote {', '.join(map(str, tables))} and {args.out / 'report.html'}")
+    print(f"\nWrote {', '.join(map(str, tables))} and {args.out / 'report.html'}")
     return code
 
 
 def show(outcome: "Outcome", text: str) -> int:
     """Print a run's table and the methods that failed, and give the exit status."""
-    tqdm.write(text)
+    print(text)
     for line in outcome.failure_lines():
         logger.error("%s", line)
     return int(bool(outcome.failures))

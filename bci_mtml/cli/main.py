@@ -5,6 +5,7 @@ import atexit
 import errno
 import gc
 import importlib
+import io
 import logging
 import os
 import re
@@ -17,6 +18,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from bci_mtml import __version__
+from bci_mtml.cli.signs_of_life import showing_life
 from bci_mtml.utils.background import wait_for_background
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import is_at_process_limit
@@ -36,6 +38,7 @@ COMMANDS = {
     "replay": "play a recording as an LSL stream",
     "reproduce": "repeat the table without calibration, or the paper's figures, on the data at hand",
 }
+_IN_REAL_TIME = ("stream", "live", "replay")  # these show their own state
 _NO_ROOM_TO_START = "Out of memory while loading the libraries. Raise the limit of the process (ulimit -v, ulimit -d)."
 _OUT_OF_MEMORY = (
     "Out of memory{}. Use fewer --subjects or --channels, a lower --resample or fewer --jobs, "
@@ -108,9 +111,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         args = _parser(words[0] if words else "").parse_args(words)
         args.command_line = shlex.join(["bci-mtml", *words])
-        if argv is None and sys.stderr.isatty():  # further libraries load before a command has anything to say
-            print(f"Starting {words[0]}.", file=sys.stderr)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the output's encoding lacks must not stop the work
+            sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings(), protecting_inputs(), ExitStack() as stack:
+            if argv is None and words[0] not in _IN_REAL_TIME:
+                stack.callback(handler.setStream, sys.stderr)
+                stack.enter_context(showing_life())
+                handler.setStream(sys.stderr)
             if getattr(args, "no_cache", False):  # for cohorts too, which are read far from the options
                 from bci_mtml.datasets.cache import without_cache
 

@@ -18,20 +18,20 @@ from bci_mtml.datasets.names import listing
 from bci_mtml.datasets.trials import UNLABELLED, Trials, in_order, rows_by
 from bci_mtml.decoder.calibration import matched
 from bci_mtml.decoder.channel_check import Findings, SignalWarning, warn_of
-from bci_mtml.report import methods_text
-from bci_mtml.report.predictions import Answers
-from bci_mtml.report.spectra import why_no_spectra
-from bci_mtml.report.wording import count
+from bci_mtml.report import methods_text, predictions
+from bci_mtml.report.data_text import signal_facts
+from bci_mtml.report.predictions import Answers, Result
+from bci_mtml.report.spectra import Rhythms, rhythms_of, spectra_of, why_no_spectra
+from bci_mtml.report.wording import count, data_name
 from bci_mtml.utils.background import progress
 from bci_mtml.utils.errors import InputError, warn
-from bci_mtml.utils.scorecard import label_positions
+from bci_mtml.utils.files import write_text
+from bci_mtml.utils.scorecard import ALPHA, ONE_CLASS, label_positions
 from bci_mtml.utils.types import Array
 
 if TYPE_CHECKING:
     from bci_mtml.decoder.model import Model
     from bci_mtml.decoder.patterns import Patterns
-    from bci_mtml.report.predictions import Result
-    from bci_mtml.report.spectra import Rhythms
 
 _SUMMARY = "summary.csv"
 _PAGE = "report.html"
@@ -44,7 +44,7 @@ class _Decoded(NamedTuple):
     answers: Answers
     method: str  # in a sentence or two
     cautions: list[str]
-    rhythms: dict[str, list["Rhythms"]]  # for a report: by subject, one for each set of channels
+    rhythms: dict[str, list[Rhythms]]  # for a report: by subject, one for each set of channels
     on_decoders: list[str]  # for the methods paragraph
 
 
@@ -134,9 +134,7 @@ def _adapts(is_stranger: bool, args: argparse.Namespace) -> bool:
     return args.learn or (is_stranger if args.adapt is None else args.adapt)
 
 
-def _rhythms(trials: Trials, patterns: "Patterns", name: str | None) -> "Rhythms":
-    from bci_mtml.report.spectra import rhythms_of, spectra_of
-
+def _rhythms(trials: Trials, patterns: "Patterns", name: str | None) -> Rhythms:
     spectra = spectra_of(trials)
     title = f"{spectra.n_trials} trials, {trials.X.shape[1]} channels"
     if patterns.bands:
@@ -152,7 +150,7 @@ def _by_person_and_cap(records: Sequence[Trials]) -> Iterator[tuple[Array, Trial
         for subject, rows in rows_by([record.subject]).items():
             groups.setdefault((subject, record.ch_names), []).append((record, rows, start))
         start += len(record)
-    for parts in progress(groups.values(), "Decoding", "part"):
+    for parts in progress(groups.values(), "Decoding", "cap"):
         positions = np.concatenate([rows + start for _, rows, start in parts])
         found = [record.loaded().view(rows) for record, rows, _ in parts]
         yield positions, Trials.drained(found) if len(found) > 1 else found[0]
@@ -217,15 +215,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from bci_mtml.report.predictions import (
-        describe_results,
-        doubts_about,
-        doubts_in_words,
-        results_of,
-        write_predictions,
-    )
-    from bci_mtml.utils.scorecard import ONE_CLASS
-
     if args.learn and args.adapt is False:
         raise InputError("--learn needs the centre to adapt. Leave out --no-adapt.")
     model = ModelArgument(args)
@@ -233,20 +222,20 @@ def run(args: argparse.Namespace) -> None:
     outputs = _checked_outputs(args)
     decoded = _decode_study(model, records, args)
     answers = decoded.answers
-    doubts = doubts_about(answers)
-    results = results_of(answers, doubts)
-    messages = doubts_in_words(doubts)
+    doubts = predictions.doubts_about(answers)
+    results = predictions.results_of(answers, doubts)
+    messages = predictions.doubts_in_words(doubts)
     if ONE_CLASS in messages and not (args.adapt or args.learn):
         messages[ONE_CLASS] += " A new person, day or cap needs a centre of its own, which --adapt gives to everyone."
     cautions = [*decoded.cautions, *_other_classes(answers)]
     if args.out:
-        write_predictions(args.out, answers)
+        predictions.write_predictions(args.out, answers)
     if args.report:
         _write_report(args, records, decoded, results, [*messages.values(), *cautions])
     outcome = f"Trials are decoded without their bad channels{'; see the column signal' * bool(args.out)}."
     warn_of(answers.findings, answers.trials.source, outcome)
-    print(f"\n{describe_results(results)}\n", flush=True)
-    for caution in cautions:
+    print(f"\n{predictions.describe_results(results)}\n", flush=True)
+    for caution in predictions.joined_by_subject(cautions):
         logger.warning("%s", caution)
     for message in messages.values():
         warn(message, SignalWarning)
@@ -284,16 +273,9 @@ def _write_report(
     args: argparse.Namespace,
     records: Sequence[Trials],
     decoded: _Decoded,
-    results: Sequence["Result"],
+    results: Sequence[Result],
     cautions: list[str],
 ) -> None:
-    from bci_mtml.report import wording
-    from bci_mtml.report.data_text import signal_facts
-    from bci_mtml.report.methods_text import installed_versions
-    from bci_mtml.report.predictions import write_page, write_summary
-    from bci_mtml.utils.files import write_text
-    from bci_mtml.utils.scorecard import ALPHA
-
     first = records[0]
     signal = signal_facts(first.X.shape[1], first.ch_names, first.sfreq, first.preparation)
     facts = {
@@ -305,7 +287,7 @@ def _write_report(
     }
     title = first.source + " (simulated)" * (first.simulated and "simulated" not in first.source)
     seconds = methods_text.trial_seconds(first)
-    sentences = methods_text.on_data(wording.data_name({"data": first.source, "simulated": False}), records)
+    sentences = methods_text.on_data(data_name({"data": first.source, "simulated": False}), records)
     sentences += [f"The classes were {', '.join(decoded.answers.classes)}.", *decoded.on_decoders]
     if any(result.accuracy is not None for result in results):
         sentences += [
@@ -313,10 +295,10 @@ def _write_report(
             f"test at {ALPHA:.0%}, without a correction.",
             methods_text.on_rate(seconds),
         ]
-    methods = methods_text.methods_text([sentences], installed_versions())
+    methods = methods_text.methods_text([sentences], methods_text.installed_versions())
     write_text(args.report / _METHODS, methods)
-    write_summary(args.report / _SUMMARY, results, seconds)
-    write_page(
+    predictions.write_summary(args.report / _SUMMARY, results, seconds)
+    predictions.write_page(
         args.report / _PAGE,
         title,
         results,

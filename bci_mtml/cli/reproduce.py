@@ -4,10 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
-from tqdm import tqdm
-
 from bci_mtml.cli.data_options import add_data_options, comma_list, trials_from
-from bci_mtml.cli.evaluate import add_run_options, add_study_options, show, showing_elapsed_time
+from bci_mtml.cli.evaluate import add_run_options, add_study_options, show
 from bci_mtml.cli.main import with_flags
 from bci_mtml.utils.errors import InputError
 
@@ -41,7 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_no_calibration_options(parser)
 
 
-@showing_elapsed_time()
 def run(args: argparse.Namespace) -> int:
     others = argparse.ArgumentParser()
     _add_no_calibration_options(others)
@@ -95,7 +92,7 @@ def _print_table_without_labels(sources: list[str], args: argparse.Namespace) ->
     table = lead_table(outcome.results, outcome.settings)
     write_csv(args.out / _TABLE, COLUMNS, table.to_numpy())
     code = show(outcome, lead_text(table, outcome.settings))
-    tqdm.write(f"\nWrote {args.out / _TABLE}, {args.out / 'results.csv'} and {args.out / 'report.html'}")
+    print(f"\nWrote {args.out / _TABLE}, {args.out / 'results.csv'} and {args.out / 'report.html'}")
     return code
 
 
@@ -146,5 +143,5 @@ def _draw_figures(args: argparse.Namespace) -> int:
         code |= show(outcome, summary_table(outcome.results, outcome.settings))
         draw = size_figure if name.startswith("figure-3") else rank_figure
         if figure := draw(outcome.results, error=True, simulated=study.settings["simulated"]):
-            tqdm.write(f"Wrote {save_figures({name: figure}, args.out)[0]}\n")
+            print(f"Wrote {save_figures({name: figure}, args.out)[0]}\n")
     return code

@@ -25,7 +25,6 @@ from moabb.datasets import PhysionetMI, Stieger2021, download
 from moabb.datasets.base import BaseDataset
 from moabb.datasets.bnci import base as bnci
 from pooch.utils import unique_file_name
-from tqdm import tqdm
 
 from bci_mtml.datasets.cache import SourceFiles
 from bci_mtml.datasets.cutting import Recording, Unread, shrunk
@@ -41,6 +40,7 @@ from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.quiet import quiet_libraries
 from bci_mtml.datasets.request import Request
 from bci_mtml.datasets.trials import Trials
+from bci_mtml.utils.background import progress
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.files import write_text
 
@@ -202,7 +202,7 @@ def load_data_set(name: str, request: Request, files: SourceFiles) -> Trials:
     marks: set[str] = set()
 
     def read_runs() -> Iterator[Recording]:
-        for subject in tqdm(subjects, f"Reading {name}", unit="subject", leave=False, disable=None, delay=0.3):
+        for subject in progress(subjects, f"Reading {name}", "subject"):
             for run in _runs(name, dataset, subject, request, files):
                 marks.update(filter(is_artefact, run.descriptions()))
                 yield run

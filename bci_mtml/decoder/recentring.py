@@ -57,13 +57,6 @@ class Centre:
             centre = centre.moved(centre.logs(covariances, shrinkage).mean(axis=0))
         return centre
 
-    @classmethod
-    def converged(cls, matrices: Array) -> "Centre":
-        """pyRiemann's mean of positive definite matrices, with which the baselines equal its pipelines."""
-        from pyriemann.geometry.mean import mean_riemann
-
-        return cls.at(mean_riemann(in_units_of(matrices, np.trace(matrices[0])), tol=1e-4))
-
     def like(self, covariances: Array, shrinkage: float, n_trials: float | None = None) -> "Centre":
         """Another person's centre with the same layout. Their covariances may be means that stand for `n_trials`."""
         return Centre.of(covariances, shrinkage)

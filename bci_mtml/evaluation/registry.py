@@ -73,9 +73,12 @@ BASELINES = {
     "acm-ts-svm": Method(lambda _, seed: PerSubject(peers.AugmentedCovarianceSVM(seed=seed)), **_OF_EPOCHS),
     "mdwm": Method(lambda *_: peers.MDWM()),
     "rpa": Method(lambda *_: peers.Procrustes()),
-    "logdet-kernel": Method(lambda _, seed: _kernel("KernelLearner", "logdet", seed), by_default=False),
+    "logdet-kernel": Method(lambda _, seed: _kernel("KernelLearner", "logdet", seed), by_default=False, revision=2),
     "trace-ssikdr": Method(
-        lambda rank, seed: _kernel("TraceSSIKDR", rank or _KERNEL_RANK, seed), takes_rank=True, by_default=False
+        lambda rank, seed: _kernel("TraceSSIKDR", rank or _KERNEL_RANK, seed),
+        takes_rank=True,
+        by_default=False,
+        revision=2,
     ),
 }
 DECODERS = {

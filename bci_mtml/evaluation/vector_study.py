@@ -28,7 +28,7 @@ from bci_mtml.utils.types import Array
 
 _DEFAULT_RANK = 10
 _DEFAULT_METHODS = ("mtml", "stml", "nca", "euclidean", "euclidean-pooled")
-_REVISION = 2  # Raise it when our learners' results change, so that a resumed run never mixes the two.
+_REVISION = 3  # Raise it when our learners' results change, so that a resumed run never mixes the two.
 
 
 class Euclidean(MetricLearner):

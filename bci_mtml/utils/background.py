@@ -1,13 +1,8 @@
 """Slow work: showing how far it is, and keeping it from holding up a signal."""
 
-import logging
-import sys
-import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
-
-logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -15,19 +10,11 @@ _THREADS = ThreadPoolExecutor(32, "bci-mtml background")  # started only as they
 _RUNNING: set[Future[Any]] = set()
 
 
-def progress(items: Collection[Item], title: str, unit: str) -> Iterator[Item]:
-    """With a bar on a terminal. Elsewhere a line is logged each second, which only the command shows."""
-    if sys.stderr.isatty():
-        from tqdm import tqdm
+def progress(items: Iterable[Item], title: str, unit: str) -> Iterable[Item]:
+    """With a bar on a terminal, unless the work is soon done."""
+    from tqdm import tqdm
 
-        yield from tqdm(items, title, unit=unit, leave=False, delay=0.3)
-        return
-    due = time.monotonic() + 0.5
-    for done, item in enumerate(items):
-        if time.monotonic() > due:
-            logger.info("%s: %s %d of %d", title, unit, done + 1, len(items))
-            due = time.monotonic() + 1
-        yield item
+    return tqdm(items, title, unit=unit, leave=False, disable=None, delay=0.3)
 
 
 def in_background(work: Callable[[], Result]) -> Future[Result]:

@@ -9,7 +9,7 @@ import pytest
 from bci_mtml.cli.main import main
 
 UNUSED = {"jinja2", "matplotlib", "mne_bids", "mne_lsl", "moabb", "pyriemann", "requests"}
-UNUSED |= {"bci_mtml.report.drawing", "bci_mtml.report.predictions", "bci_mtml.metric.anchor", "sklearn.neighbors"}
+UNUSED |= {"bci_mtml.report.drawing", "bci_mtml.report.templating", "bci_mtml.metric.anchor", "sklearn.neighbors"}
 LISTING_MODULES = """
 import sys
 from bci_mtml.cli.main import main

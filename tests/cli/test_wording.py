@@ -9,7 +9,7 @@ from bci_mtml.cli.main import with_flags
 
 PACKAGE = Path(bci_mtml.__file__).parent
 # Reached through a command alone.
-COMMAND_ONLY = re.compile(r"cli/|online/live/|online/sources/markers")
+COMMAND_ONLY = re.compile(r"cli/|online/live/")
 
 
 def test_keywords_become_flags():

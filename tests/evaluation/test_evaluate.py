@@ -192,6 +192,6 @@ def test_options_that_cannot_apply_to_data_in_memory_are_refused():
 
 @pytest.mark.slow
 def test_methods_that_need_no_other_library_import_none():
-    script = "import sys, bci_mtml; bci_mtml.evaluate('a.npz', 'mtml,ts-lr', splits=1); print(*sys.modules)"
+    script = "import sys, bci_mtml; bci_mtml.evaluate('a.npz', 'mtml', splits=1); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert not {"pyriemann", "moabb", "matplotlib", "yaml", "bci_mtml.kernel"} & set(done.stdout.split())

@@ -21,35 +21,23 @@ from bci_mtml.datasets.units import in_units_of, total_power
 from bci_mtml.decoder.classifier import ClassifierSession, Predictions, TrialClassifier, unused_name
 from bci_mtml.decoder.covariances import COVARIANCE, FeatureSpec, covariances_of, features_for, positive_definite
 from bci_mtml.decoder.recentring import SHRINKAGE, Centre, RunningCentre
-from bci_mtml.utils.errors import InputError, warn
+from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.reuse import reused
-from bci_mtml.utils.spd import map_eigenvalues, psd_power, to_vectors
+from bci_mtml.utils.spd import to_vectors
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import as_text, positions_in
 
 Form = Literal["signal", "covariances", "recentred", "logs", "tangent", "bands"]
 T = TypeVar("T")
 _BAND_COPIES = 3  # the covariances, and at half their size the vectors and a fit's copies of those
-_MEAN_STEPS, _MEAN_TOLERANCE = 50, 1e-4
 
 
 def converged_centre(matrices: Array) -> Centre:
-    """By the very steps of pyRiemann's `mean_riemann`, whose import takes longer than a small evaluation's fits."""
-    matrices = in_units_of(matrices, np.trace(matrices[0]))
-    mean, rate, shortest = matrices.mean(axis=0), 1.0, np.inf
-    for _ in range(_MEAN_STEPS):
-        root, whitener = psd_power(mean, 0.5), psd_power(mean, -0.5)
-        step = rate * map_eigenvalues(whitener @ matrices @ whitener, np.log).mean(axis=0)
-        mean = root @ map_eigenvalues(step, np.exp) @ root
-        length = float(np.linalg.norm(step))
-        is_near = length / rate <= _MEAN_TOLERANCE
-        rate, shortest = (0.95 * rate, length) if length < shortest else (rate / 2, shortest)
-        if is_near or rate <= _MEAN_TOLERANCE:
-            break
-    else:
-        warn(f"The mean of the covariances has not converged in {_MEAN_STEPS} steps.")
-    return Centre.at(mean)
+    """pyRiemann's mean, with which the baselines equal its pipelines."""
+    from pyriemann.geometry.mean import mean_riemann  # slow to import
+
+    return Centre.at(mean_riemann(in_units_of(matrices, np.trace(matrices[0])), tol=1e-4))
 
 
 @dataclass(eq=False)

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 from pyriemann.classification import MDM
-from pyriemann.geometry.mean import mean_riemann
 from pyriemann.tangentspace import TangentSpace
 from pyriemann.transfer import MDWM, encode_domains
-from scipy.linalg import expm
 from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
@@ -12,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 from bci_mtml import ReferenceDecoder
 from bci_mtml.decoder.head import run_centred
-from bci_mtml.evaluation.baselines.base import choose, converged_centre
+from bci_mtml.evaluation.baselines.base import choose
 from bci_mtml.evaluation.baselines.published import class_means, weighted_means
 from bci_mtml.evaluation.baselines.tangent import PooledLogistic
 from bci_mtml.evaluation.registry import BASELINES
@@ -45,13 +43,6 @@ def test_baselines_equal_pyriemanns_pipelines(method, peer):
     ours = ReferenceDecoder(method).fit(C[calibration], y[calibration])
     peer.fit(C[calibration], y[calibration])
     np.testing.assert_allclose(ours.predict_proba(C[test]), peer.predict_proba(C[test]), atol=2e-3)
-
-
-@pytest.mark.parametrize("spread", [0, 1, 3])
-def test_the_centre_is_pyriemanns_mean_to_rounding(spread):
-    mixing = expm(spread * np.random.default_rng(0).normal(size=C.shape) / C.shape[1])
-    matrices = mixing @ C @ mixing.mT
-    np.testing.assert_allclose(converged_centre(matrices).mean, mean_riemann(matrices, tol=1e-4), rtol=1e-8, atol=1e-10)
 
 
 def test_mdwm_has_pyriemanns_means():

@@ -1,5 +1,4 @@
 import csv
-import io
 import json
 import os
 import shutil
@@ -13,7 +12,6 @@ import psutil
 import pytest
 from pandas.testing import assert_frame_equal
 
-from bci_mtml.cli.evaluate import showing_elapsed_time
 from bci_mtml.evaluation.runner import open_store, read_versions, run_study
 from bci_mtml.report.results import COLUMNS, DETAILS
 from bci_mtml.utils.errors import InputError
@@ -188,14 +186,3 @@ def test_editing_the_stored_settings_does_not_let_other_ones_in(study, out):
     path.write_text(path.read_text().replace('"seed": 0', '"seed": 1'))
     with pytest.raises(InputError, match="was edited"):
         run_study(ToyStudy(study.control, seed=1), out)
-
-
-@pytest.mark.slow
-def test_a_terminal_shows_the_clock_while_nothing_else_is_told(monkeypatch):
-    terminal = io.StringIO()
-    monkeypatch.setattr(sys, "stderr", terminal)
-    with showing_elapsed_time():
-        assert terminal.getvalue() == ""
-    terminal.isatty = lambda: True
-    with showing_elapsed_time():
-        wait_for(lambda: terminal.getvalue().count("Working: ") > 1, seconds=10)
