@@ -92,19 +92,18 @@ def _check_pairs(pairs: ArrayLike | None, name: str, n_samples: int) -> Array:
     return given.astype(int)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
     """Learns W in the kernel's feature space. Outside the basis, W is alpha times the identity."""
 
-    kernel: str = "rbf"
-    width: float = 1.0
-    n_basis: int | None = 500
-    bounds: tuple[float, float] = (0.1, 1.0)
-    slack_penalty: float = 2.0
-    n_partners: int | None = None
-    tol: float = 1e-2
-    max_iter: int = 1000
-    random_state: Any = 0
+    kernel: str
+    width: float
+    n_basis: int | None
+    bounds: tuple[float, float]
+    slack_penalty: float
+    n_partners: int | None
+    tol: float
+    max_iter: int
+    random_state: Any
 
     _allowed = {
         "kernel": one_of(KERNELS),
@@ -329,6 +328,16 @@ class KernelLearner(InductiveKernel):
     """
 
     regulariser: str = "logdet"
+    _: KW_ONLY
+    kernel: str = "rbf"
+    width: float = 1.0
+    n_basis: int | None = 500
+    bounds: tuple[float, float] = (0.1, 1.0)
+    slack_penalty: float = 2.0
+    n_partners: int | None = None
+    tol: float = 1e-2
+    max_iter: int = 1000
+    random_state: Any = 0
 
     _allowed = InductiveKernel._allowed | {"regulariser": one_of(REGULARISERS)}
 
@@ -367,12 +376,18 @@ class TraceSSIKDR(InductiveKernel):
 
     n_components: int | None = 2
     _: KW_ONLY
+    kernel: str = "rbf"
     width: float = 0.5
+    n_basis: int | None = 500
     trace_penalty: float = 1.0
     n_neighbors: int = 5
     neighbour_penalty: float = 7.0
     bounds: tuple[float, float] = (0.0, 1.0)
     slack_penalty: float = 10.0
+    n_partners: int | None = None
+    tol: float = 1e-2
+    max_iter: int = 1000
+    random_state: Any = 0
 
     _allowed = InductiveKernel._allowed | {
         **dict.fromkeys(["trace_penalty", "neighbour_penalty"], NOT_NEGATIVE),

@@ -56,8 +56,8 @@ class FrobeniusMetric(MetricLearner):
     max_triplets: int | None = 10_000
     max_iter: int = 1000
     tol: float = 1e-2
-    random_state: int | np.random.RandomState | None = 0
     output: str = "vectors"
+    random_state: int | np.random.RandomState | None = 0
 
     _allowed = {
         "geometry": one_of(LINEAR_GEOMETRIES),
