@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from tabulate import tabulate
 
 from bci_mtml.datasets.names import counted, listing, natural_key
 from bci_mtml.datasets.preparation import Preparation
@@ -151,8 +152,7 @@ def signal_facts(
 
 
 def table_lines(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return tabulate(rows, tablefmt="plain", disable_numparse=True).splitlines()
 
 
 def _fact_lines(facts: Mapping[str, str]) -> list[str]:
