@@ -99,6 +99,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     interrupts = Interrupts(is_main_program=argv is None)
     if argv is None:
         _spare_collections()
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # idle threads would spin on the cores that ours need
     words = list(sys.argv[1:] if argv is None else argv)
     logger = logging.getLogger("bci_mtml")
     handler = logging.StreamHandler()

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import mne
@@ -33,6 +33,7 @@ from bci_mtml.datasets.stretches import (
 )
 from bci_mtml.datasets.trials import UNLABELLED, Trials, is_sorted_by_class
 from bci_mtml.datasets.units import MICROVOLTS_PER_VOLT, is_in_volts
+from bci_mtml.utils.background import in_threads
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import MAX_CHANNELS, check_memory
 from bci_mtml.utils.types import Array
@@ -168,14 +169,14 @@ def _pick_channels(run: Recording, request: Request) -> tuple[list[int], tuple[s
     return picks, tuple(without_reference([found[index] for index in picks]))
 
 
-def _band_pass(data: Array, preparation: Preparation, sfreq: float, where: str) -> Array:
-    """Filter (signals, samples)."""
+def _band_pass(preparation: Preparation, sfreq: float, where: str) -> Callable[[Array], Array]:
+    """What filters (signals, samples). Threads may share it."""
     sections = preparation.sections(sfreq, where)
     if preparation.causal:
-        return CausalFilter(sections)(data)
+        return lambda data: CausalFilter(sections)(data)
     # To the last bit what `mne.filter.filter_data` gives, without its checks of the filter at every call.
-    padding = min(_ringing_samples(*preparation.band, sfreq), data.shape[-1] - 1)
-    return scipy.signal.sosfiltfilt(sections, data, padlen=padding)
+    ringing = _ringing_samples(*preparation.band, sfreq)
+    return lambda data: scipy.signal.sosfiltfilt(sections, data, padlen=min(ringing, data.shape[-1] - 1))
 
 
 @lru_cache
@@ -242,15 +243,19 @@ def _cut_continuous(run: Recording, cues: Array, y: Array, picks: list[int], req
     spoilt = np.r_[marks.pauses, marks.filled_in, marks.artefacts, spans(invalid), spans(frozen)]
     seconds, has_pause = _pauses_before(run, marks, cues, kept, preparation, unbroken[homes], spoilt, glued)
     pauses = np.zeros((len(kept), len(picks), round(seconds * sfreq) * has_pause.any()), np.float32)
-    for home in np.unique(homes):
+    band_pass = _band_pass(preparation, sfreq, run.where)
+
+    def fill(home: int, rows: slice) -> None:
         start, stop = unbroken[home]
-        for rows in _blocks(data[:, start:stop]):
-            piece = _band_pass(resampled(data[rows, start:stop], rate, sfreq), preparation, sfreq, run.where)
-            for trial in np.flatnonzero(homes == home):
-                cue = round((samples[kept[trial]] - start) * (sfreq / rate))
-                X[trial, rows] = _window(piece, cue + first, length)
-                if has_pause[trial]:
-                    pauses[trial, rows] = _window(piece, cue - pauses.shape[2], pauses.shape[2])
+        piece = band_pass(resampled(data[rows, start:stop], rate, sfreq))
+        for trial in np.flatnonzero(homes == home):
+            cue = round((samples[kept[trial]] - start) * (sfreq / rate))
+            X[trial, rows] = _window(piece, cue + first, length)
+            if has_pause[trial]:
+                pauses[trial, rows] = _window(piece, cue - pauses.shape[2], pauses.shape[2])
+
+    for home in np.unique(homes):
+        in_threads(partial(fill, home), _blocks(data[:, slice(*unbroken[home])]))
     return _Cuts(X, kept, preparation, pauses if pauses.size else None, not is_made_up)
 
 
@@ -392,6 +397,6 @@ def _cut_epochs(
     for rows in _blocks(data[: len(kept)]):
         block = resampled(data[cues[kept[rows]]], rate, sfreq)
         if epochs.info["highpass"] < preparation.band[0] or epochs.info["lowpass"] > preparation.band[1]:
-            block = _band_pass(block.reshape(-1, block.shape[2]), preparation, sfreq, run.where).reshape(block.shape)
+            block = _band_pass(preparation, sfreq, run.where)(block.reshape(-1, block.shape[2])).reshape(block.shape)
         X[rows] = _window(block, first, X.shape[2])
     return X, kept

@@ -29,15 +29,18 @@ def fit_people(people: dict[str, Trials], setup: Setup, start: Model | None = No
             _check_size(list(map(len, people.values())), len(setup.classes), screening.covariances)
         warn_of(screening.findings, f"{trials.source}, subject {name}" if len(people) > 1 else trials.source, SCREENED)
     data: dict[str, SubjectData] = {}
+    # Several people's bands are computed twice, since they would not fit in memory together.
+    kept = {name: person.covariances for name, person in recorded.items() if len(people) == 1}
 
     def trials_of(name: str, centre: Centre, hyper: Hyperparameters) -> SubjectData:
         person = recorded.pop(name)
-        covariances = person.covariances
+        covariances = kept.pop(name) if kept else person.covariances
         own = centre.like(covariances, hyper.shrinkage)
         data[name] = SubjectData.of(covariances, person.labels(setup.classes), person.runs, own, hyper)
         return data[name]
 
-    model = fit_cohort({name: person.class_means() for name, person in recorded.items()}, setup, start, trials_of)
+    members = {name: person.class_means(kept.get(name)) for name, person in recorded.items()}
+    model = fit_cohort(members, setup, start, trials_of)
     subjects = {name: fit_subject(data[name], model, name) for name in people}
     return replace(model, subjects=subjects, default_subject=next(iter(people)) if len(people) == 1 else None)
 

@@ -87,8 +87,10 @@ class Recorded:
     def labels(self, classes: Array) -> Array:
         return self.trials.codes(classes)[self.screening.kept]
 
-    def class_means(self) -> ClassMeans:
-        found = ClassMeans.of(self.covariances, self.trials.y[self.screening.kept], self.runs)
+    def class_means(self, covariances: Array | None = None) -> ClassMeans:
+        """Give the `covariances` if they are at hand."""
+        covariances = self.covariances if covariances is None else covariances
+        found = ClassMeans.of(covariances, self.trials.y[self.screening.kept], self.runs)
         rows = pause_rows(self.trials)
         if REST in found.classes or not len(rows := rows[:: 1 + len(rows) // _MOST_PAUSES]):
             return found
@@ -99,8 +101,10 @@ class Recorded:
     def _mended(self, covariances: Array, gains: Array, kept: Array | slice = slice(None)) -> Array:
         """The `kept` ones, in place: on a dense cap, these are most of a fit's memory."""
         rows = np.arange(len(covariances))[kept]
+        mixing = self.screening.mixing
+        is_mixed = not np.array_equal(mixing, np.eye(len(mixing)))
         for place, row in enumerate(rows):
-            covariances[place] = mixed(covariances[row], self.screening.mixing) / gains[row]
+            covariances[place] = (mixed(covariances[row], mixing) if is_mixed else covariances[row]) / gains[row]
         return covariances[: len(rows)]
 
 

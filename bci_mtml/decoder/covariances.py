@@ -12,6 +12,7 @@ import numpy as np
 
 from bci_mtml.datasets.inputs import Band, probed_spectra
 from bci_mtml.datasets.trials import Trials
+from bci_mtml.utils.background import in_threads
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.spd import map_eigenvalues
@@ -151,11 +152,15 @@ def covariances_of(trials: Trials, features: FeatureSpec = COVARIANCE) -> Array:
         if features != COVARIANCE and not trials.sfreq:
             raise InputError("The model's features need the sampling rate. Set `sfreq=`, or pass mne.Epochs.")
         step = max(1, _CHUNK // trials.X[0].size)
-        for start in range(0, count, step):
-            part = sample_covariances(trials.X[start : start + step], features, trials.sfreq or 0)
-            if not start:
-                matrices = np.empty((count, *part.shape[1:]), part.dtype)
-            matrices[start : start + step] = part
+        first = sample_covariances(trials.X[:step], features, trials.sfreq or 0)
+        matrices = np.empty((count, *first.shape[1:]), first.dtype)
+        matrices[:step] = first
+
+        def fill(start: int) -> None:
+            rows = slice(start, start + step)
+            matrices[rows] = sample_covariances(trials.X[rows], features, trials.sfreq or 0)
+
+        in_threads(fill, range(step, count, step))
     if trials.average_reference:
         matrices = average_referenced(matrices, trials.X.shape[1])
     if (flat := (np.trace(matrices[:, : features.n_broad_views], axis1=2, axis2=3) <= 0).any(axis=1)).any():

@@ -5,7 +5,7 @@ components of the whitened signal, which also keeps their cost below that of the
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -97,20 +97,21 @@ class Centre:
         return self.whitener @ in_units_of(covariances, self.power) @ self.whitener + self.null
 
     def logs(self, covariances: Array, shrinkage: float = 0) -> Array:
-        return from_eigenvalues(*self._log_eigenvalues(covariances, shrinkage))
+        return map_eigenvalues(self.whitened(covariances), partial(_shrunk_logs, shrinkage))
 
     def log_blocks(self, covariances: Array, shrinkage: float) -> Blocks:
         return (self.logs(covariances, shrinkage),)
 
     def towards(self, covariance: Array, shrinkage: float, share: float) -> tuple[Blocks, "Centre"]:
         """One trial's logarithm as a batch of one, and the centre after this share of the way to it."""
-        values, vectors = self._log_eigenvalues(covariance[None], shrinkage)
+        values, vectors = np.linalg.eigh(self.whitened(covariance[None]))
+        values = _shrunk_logs(shrinkage, values)
         factor = self.root @ (vectors[0] * np.exp(share * values[0] / 2)[..., None, :])
         return (from_eigenvalues(values, vectors),), self.at(factor @ factor.mT)
 
-    def _log_eigenvalues(self, covariances: Array, shrinkage: float) -> tuple[Array, Array]:
-        values, vectors = np.linalg.eigh(self.whitened(covariances))
-        return np.log((1 - shrinkage) * np.maximum(values, 1e-300) + shrinkage), vectors
+
+def _shrunk_logs(shrinkage: float, values: Array) -> Array:
+    return np.log((1 - shrinkage) * np.maximum(values, 1e-300) + shrinkage)
 
 
 def trimming(covariances: Array) -> Array:

@@ -24,7 +24,7 @@ from bci_mtml.decoder.model import Model, Setup
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.decoder.recentring import SHRINKAGE, BandCentre, Centre, band_whiteners
 from bci_mtml.utils.errors import InputError
-from bci_mtml.utils.spd import map_eigenvalues
+from bci_mtml.utils.spd import in_parts, map_eigenvalues
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import as_text, check_groups, check_parameters
 
@@ -140,7 +140,8 @@ class Recentre(_Step):
         if covariances.shape[1] > 1:
             bands = band_whiteners(broad, covariances[:, 1:], n_trials or len(covariances)) @ broad.whitener
             # One trial does not fill a narrow band's matrix, so logarithms about the plain mean lie below zero.
-            values = np.linalg.eigvalsh(bands @ covariances[:, 1:] @ bands.mT)[..., round(np.trace(broad.null[0])) :]
+            values = in_parts(lambda part: np.linalg.eigvalsh(bands @ part @ bands.mT), covariances[:, 1:])
+            values = values[..., round(np.trace(broad.null[0])) :]
             gains = np.ones((len(bands), 1))
             for _ in range(_LEVELLING_STEPS):
                 shrunk = (1 - self.shrinkage) * gains * np.maximum(values, 0) + self.shrinkage

@@ -14,6 +14,7 @@ from bci_mtml.decoder.channel_check import SignalWarning
 from bci_mtml.decoder.multitask import MultitaskDecoder
 from bci_mtml.evaluation.recordings import LEAD_SECONDS, Session
 from bci_mtml.report.desynchronisation import stratified_folds
+from bci_mtml.utils.background import in_threads
 from bci_mtml.utils.errors import InputError, ignoring
 from bci_mtml.utils.scorecard import ALPHA, Scorecard
 from bci_mtml.utils.spd import map_eigenvalues, to_vectors
@@ -56,7 +57,8 @@ def check(session: Session) -> dict[str, Any]:
         return row | {"reason": f"Nothing was scored: that needs {needs}."}
     folds, row["folds"] = _folds(y, trials.run)
     try:
-        scores = {"imagery": _held_out(partial(_decoded, trials), folds)}
+        with ignoring(category=SignalWarning):  # the table of recordings has them
+            scores = {"imagery": _held_out(partial(_decoded, trials), folds)}
     except InputError as error:
         return row | {"reason": f"Nothing was scored. {error}"}
     for name, features in _features(session, y).items():
@@ -108,13 +110,12 @@ def _dealt(counts: Array, n_folds: int) -> Array:
 
 def _held_out(score: Callable[[Array], Array], folds: Array) -> Array:
     """From a mask of the training trials, `score` gives those of the others."""
-    scores = np.concatenate([score(folds != fold) for fold in np.unique(folds)])
+    scores = np.concatenate(in_threads(score, [folds != fold for fold in np.unique(folds)]))
     return scores[folds.argsort(kind="stable").argsort()]
 
 
 def _decoded(trials: Trials, train: Array) -> Array:
-    with ignoring(category=SignalWarning):  # the table of recordings has them
-        return MultitaskDecoder().fit(trials.select(train)).predict_proba(trials.select(~train).without_labels())
+    return MultitaskDecoder().fit(trials.select(train)).predict_proba(trials.select(~train).without_labels())
 
 
 def _regressed(features: Features, y: Array, train: Array) -> Array:

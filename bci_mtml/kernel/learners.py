@@ -34,6 +34,7 @@ from bci_mtml.kernel.problem import (
     solve_low_rank,
     solve_trace,
 )
+from bci_mtml.utils.background import one_blas_thread
 from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.pairs import ListedPairs, distinct_pairs
@@ -124,6 +125,7 @@ class InductiveKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _solve(self, problem: KernelProblem, X: Array, points: Array, known: Array) -> KernelSolution:
         """`points` are the coordinates of all of X, and `known` marks those that are in a constraint."""
 
+    @one_blas_thread()
     def fit(
         self,
         X: ArrayLike,

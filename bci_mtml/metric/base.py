@@ -19,6 +19,7 @@ from bci_mtml.metric.embedding import UNSEEN, TaskEmbeddings, by_task, mean_fact
 from bci_mtml.metric.objective.geometry import GEOMETRIES
 from bci_mtml.metric.objective.problem import Solution
 from bci_mtml.metric.objective.triplets import has_triplets
+from bci_mtml.utils.background import one_blas_thread
 from bci_mtml.utils.errors import InputError, warn
 from bci_mtml.utils.limits import check_memory
 from bci_mtml.utils.types import Array
@@ -55,6 +56,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     def _learn(self, samples: Array, labels: Array, task_of: Array, fixed: Array | None = None) -> Factors:
         """The factors of H_0 and of each H_t. Given H_0's as `fixed`, only the latter are learned."""
 
+    @one_blas_thread()
     def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
         """Learn the metrics. `tasks` names each sample's task; without it, all samples are one task."""
         samples, labels, task_of = self._check_training(X, y, tasks)
@@ -63,6 +65,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     def fit_transform(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None, **params: Any) -> Array:
         return self.fit(X, y, tasks=tasks, **params).transform(X, tasks=tasks)
 
+    @one_blas_thread()
     def calibrate(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike) -> Self:
         """A new learner that also knows these tasks. H_0, the other tasks and the settings stay as they were fitted.
 

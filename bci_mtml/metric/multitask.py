@@ -13,6 +13,7 @@ from bci_mtml.metric.objective.problem import Problem, Solution, Task
 from bci_mtml.metric.objective.triplets import AllTriplets, ListedTriplets, neighbour_triplets
 from bci_mtml.metric.solvers.boosting import boost, boost_low_rank, boost_stagewise
 from bci_mtml.metric.solvers.factored import solve_on_factors
+from bci_mtml.utils.background import one_blas_thread
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
 from bci_mtml.utils.validation import NOT_NEGATIVE, POSITIVE, group_name, one_of, whole_from
@@ -86,6 +87,7 @@ class MultitaskMetric(MetricLearner):
         "budget": POSITIVE,
     }
 
+    @one_blas_thread()
     def fit(
         self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None, triplets: ArrayLike | None = None
     ) -> Self:

@@ -28,14 +28,14 @@ def memory_limit() -> float:
             return float(setting) * _GIB
         except ValueError:
             raise InputError(f"{MEMORY_VARIABLE} is {setting!r}; set it to a number, such as 16.") from None
-    return min(_machine_memory() / 2, _container_memory() / 2, _process_room())
+    return min(_machine_memory() / 2, _container_memory() / 2, process_room())
 
 
 def check_memory(n_bytes: float, what: str, remedy: str) -> None:
     """Refuse `what` if it needs more than the memory limit."""
     if n_bytes > (limit := memory_limit()):
         more = f"If the machine has the memory, set {MEMORY_VARIABLE}={n_bytes // _GIB + 1:.0f}."
-        if n_bytes > _process_room():
+        if n_bytes > process_room():
             more = "Or raise the process's own limit (ulimit -v, ulimit -d)."
         elif n_bytes > _container_memory():
             more = "Or give the container, or the job, more memory."
@@ -45,7 +45,7 @@ def check_memory(n_bytes: float, what: str, remedy: str) -> None:
 
 def is_at_process_limit() -> bool:
     """Whether `ulimit` leaves too little to load another library."""
-    return _process_room() < _LARGEST_LIBRARY
+    return process_room() < _LARGEST_LIBRARY
 
 
 def _machine_memory() -> float:
@@ -72,7 +72,7 @@ def _container_memory() -> float:
     return lowest
 
 
-def _process_room() -> float:
+def process_room() -> float:
     """What the limits on address space and data leave. The libraries alone take a good part of them."""
     room = math.inf
     if sys.platform == "linux":

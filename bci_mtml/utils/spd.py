@@ -6,10 +6,12 @@ from math import isqrt
 
 import numpy as np
 
+from bci_mtml.utils.background import in_threads
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.types import Array
 
 _ROUNDING = 1e-4  # relative; covers matrices stored in single precision
+_PART_VALUES = 2**14
 
 
 Blocks = tuple[Array, ...]  # each (..., views, size, size): the matrices of one size, stacked
@@ -18,8 +20,18 @@ Layout = Sequence[tuple[int, int]]  # the views and the size of each block
 
 def map_eigenvalues(matrices: Array, function: Callable[[Array], Array]) -> Array:
     """Apply `function` to the eigenvalues of each matrix in (..., d, d)."""
-    values, vectors = np.linalg.eigh(matrices)
-    return from_eigenvalues(function(values), vectors)
+
+    def mapped(part: Array) -> Array:
+        values, vectors = np.linalg.eigh(part)
+        return from_eigenvalues(function(values), vectors)
+
+    return in_parts(mapped, matrices)
+
+
+def in_parts(work: Callable[[Array], Array], matrices: Array) -> Array:
+    """`work(matrices)`, for work on each along the first axis by itself. A large stack is shared among the cores."""
+    count = min(len(matrices), matrices.size // _PART_VALUES) if matrices.ndim > 2 else 1
+    return np.concatenate(in_threads(work, np.array_split(matrices, count))) if count > 1 else work(matrices)
 
 
 def from_eigenvalues(values: Array, vectors: Array) -> Array:

@@ -71,7 +71,7 @@ def test_reading_on_a_thread_is_quiet_and_leaves_the_warning_filters_alone(fif, 
 def test_the_filter_is_mnes_to_the_last_bit(band):
     data = small_raw().get_data()
     expected = mne.filter.filter_data(data, 128, *band, method="iir", verbose="error")
-    np.testing.assert_array_equal(_band_pass(data, Preparation(band), 128, "a.fif"), expected)
+    np.testing.assert_array_equal(_band_pass(Preparation(band), 128, "a.fif")(data), expected)
 
 
 @pytest.mark.parametrize("lost", [4, 5000])
