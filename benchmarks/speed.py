@@ -1,7 +1,9 @@
 """The commands and public classes beside plain scripts: `python benchmarks/speed.py PHYSIONET [ROW ...] [--quick]`.
 
-PHYSIONET is the folder that holds S001 to S008. A ratio is our processor time over the script's, in this run.
+PHYSIONET is the folder that holds S001 to S008. A ratio is our time over the script's, in this run. Ours runs as it
+comes. The script gets the better of two runs, one of them on a single BLAS thread, which small matrices prefer.
 A command is a whole process on a terminal, with an empty cache. A class is timed once everything is imported.
+`replay` and `stream` are paced by the clock, so their processor time is compared.
 `live` is paced by a person and has no plain script: `live.py` measures its delay.
 
 The people are simulated strangers: the eight real ones, with each person's channels mixed at random, so that
@@ -18,12 +20,14 @@ import termios
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import edfio
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 RUNS = (4, 8, 12)
 CUES = ["--events", "T1=left_hand,T2=right_hand"]
@@ -64,11 +68,21 @@ EVALUATE = """
 from sklearn.model_selection import cross_val_score
 print([cross_val_score(pipeline, X, y, cv=3).mean() for X, y in trials()])
 """
-MAPS = """
+CHECKS = """
+from sklearn.model_selection import cross_val_score
+def score(epochs, tmin, tmax, picks=None):
+    X = epochs.get_data(picks, tmin=tmin, tmax=tmax)
+    print(cross_val_score(pipeline, X, epochs.events[:, 2], cv=3, scoring="roc_auc").mean())
+MOTOR = [row + place for row in ("FC", "C", "CP") for place in "31z24"]
+EYES, BACK = "Fp1 Fpz Fp2 AF7 AF8 F7 F8".split(), "P7 P8 PO7 PO3 POz PO4 PO8 O1 Oz O2".split()
 hertz = np.arange(5.0, 36)
 for raw in people():
     mne.datasets.eegbci.standardize(raw)
-    epochs = cut(raw, -2, 4.5)
+    epochs, in_band = cut(raw, -2, 4.5), cut(raw.copy().filter(8, 30, method="iir"), -2, 4)
+    score(in_band, -2, 0)
+    for picks in None, MOTOR, EYES, BACK:
+        score(in_band, 0.5, 4, picks)
+    score(epochs.copy().pick([*EYES, "T7", "T8", *BACK]).filter(35, None, method="iir"), 0.5, 4)
     for label in "12":
         epochs[label].compute_tfr("morlet", hertz, n_cycles=hertz / 2, picks=["C3", "Cz", "C4"], average=True)
         for start, stop in (-2, 0), (0.5, 4):
@@ -104,7 +118,8 @@ board.release_session()
 
 
 class Cost(NamedTuple):
-    seconds: float  # of the processor
+    seconds: float
+    processor_seconds: float
     silence: float
     megabytes: float
 
@@ -118,6 +133,15 @@ class Command(NamedTuple):
 class Study:
     def __init__(self, physionet: Path, folder: Path) -> None:
         self.physionet, self.folder = physionet, folder
+
+    def environment(self) -> dict[str, str]:
+        """In which MOABB finds the recordings, and leaves the user's settings alone."""
+        link = self.folder / "MNE-eegbci-data/files/eegmmidb/1.0.0"
+        if not link.exists():
+            link.parent.mkdir(parents=True)
+            link.symlink_to(self.physionet)
+        homes = dict.fromkeys(["MNE_DATA", "_MNE_FAKE_HOME_DIR"], str(self.folder))
+        return os.environ | homes | {"MOABB_DOWNLOAD_PROVIDER": "upstream", "LSLAPICFG": str(LOOPBACK)}
 
     def real(self, person: int) -> list[str]:
         return [str(self.physionet / f"S{person:03}" / f"S{person:03}R{run:02}.edf") for run in RUNS]
@@ -136,10 +160,10 @@ class Study:
                     edf.write(path)
         return list(map(str, paths))
 
-    def run(self, *arguments: str, keep: bool = False) -> Cost:
+    def run(self, *arguments: str, keep: bool = False, **variables: str) -> Cost:
         """A child's peak memory starts from its parent's, so commands are timed before the classes are imported."""
         with TemporaryDirectory(dir=self.folder) as scratch:
-            environment = os.environ | {"BCI_MTML_CACHE": f"{scratch}/cache", "LSLAPICFG": str(LOOPBACK)}
+            environment = self.environment() | {"BCI_MTML_CACHE": f"{scratch}/cache"} | variables
             screen, terminal = pty.openpty()
             termios.tcsetwinsize(terminal, (24, 120))
             times, shown = [time.perf_counter()], b""
@@ -153,12 +177,11 @@ class Study:
                     times.append(time.perf_counter())
                     shown += text
             _, status, usage = os.wait4(child.pid, 0)
+            times.append(time.perf_counter())
             os.close(screen)
         if status:
             sys.exit(f"{arguments[:4]} failed:\n{shown.decode()}")
-        return Cost(
-            usage.ru_utime + usage.ru_stime, np.diff([*times, time.perf_counter()]).max(), usage.ru_maxrss / 1e3
-        )
+        return Cost(times[-1] - times[0], usage.ru_utime + usage.ru_stime, np.diff(times).max(), usage.ru_maxrss / 1e3)
 
     def ours(self, *words: str, keep: bool = False) -> Cost:
         return self.run("-m", "bci_mtml", *words, keep=keep)
@@ -188,7 +211,7 @@ def commands(study: Study) -> dict[str, Command]:
         "predict-members": Command([*predict, "public"], RECENTRED, members),
         "predict-model": Command([*predict, "--allow-unknown", "--no-adapt", "../model.npz"], PREDICT, sizes),
         "inspect": Command(["inspect", *CUES], READ + "for raw in people(): print(raw, raw.annotations)", sizes),
-        "inspect-report": Command(["inspect", *CUES, "--report", "out"], READ + MAPS, sizes),
+        "inspect-report": Command(["inspect", *CUES, "--report", "out"], READ + PIPELINE + CHECKS, sizes),
         "inspect-model": Command(["inspect", "../model.npz"], LOAD + "print(pipeline)", model),
         "export": Command(["export", "../model.npz", "--out", "out.npz"], LOAD + SAVE, model),
         "fit": Command(["fit", *CUES, "--out", "out.npz"], FIT, sizes),
@@ -295,9 +318,9 @@ def classes(paths: list[str], n_vectors: int) -> dict[str, tuple[Callable[[], ob
 
 
 def seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
+    start = time.perf_counter()
     work()
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def show(name: str, size: str, ours: float, theirs: float, more: str = "") -> None:
@@ -313,8 +336,10 @@ def measure(study: Study, rows: list[str], quick: bool) -> None:
     for name, (words, script, inputs) in commands(study).items():
         for size in list(inputs)[: 1 if quick else None] * (name in rows):
             given = inputs[size]()
-            ours, theirs = study.ours(*words, *given), study.run("-c", script, *given)
-            show(name, size, ours.seconds, theirs.seconds, f"{ours.silence:4.1f} s")
+            ours = study.ours(*words, *given)
+            theirs = study.run("-c", script, *given), study.run("-c", script, *given, OPENBLAS_NUM_THREADS="1")
+            taken = attrgetter("processor_seconds" if name in ("replay", "stream") else "seconds")
+            show(name, size, taken(ours), min(map(taken, theirs)), f"{ours.silence:4.1f} s")
     if "ten-times" in rows:
         words = commands(study)["predict-public"].words
         few, many = (study.ours(*words, *study.strangers(count)) for count in (3, 30))
@@ -330,7 +355,10 @@ def measure(study: Study, rows: list[str], quick: bool) -> None:
             if n_people == 1:  # some imports wait for the first call
                 list(map(seconds, pairs[name]))
             size = f"{3 * n_people} files" if name in CLASSES else f"{n_vectors} vectors"
-            show(name, size, *map(seconds, pairs[name]))
+            mine, plain = pairs[name]
+            with threadpool_limits(1):
+                alone = seconds(plain)
+            show(name, size, seconds(mine), min(alone, seconds(plain)))
 
 
 def main() -> None:
