@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from bci_mtml.cli.main import with_flags
 from bci_mtml.cli.models import MODEL_HELP
+from bci_mtml.cli.signs_of_life import end_signs_of_life
 from bci_mtml.cli.stream import add_stream_options, pipeline_from, positive
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.online.defaults import POLL_SECONDS
@@ -102,6 +103,7 @@ async def _serve(page: "Page", args: argparse.Namespace, received: Sequence[int]
     from bci_mtml.online.live.server import serving
 
     async with serving(page, args.port) as address:
+        end_signs_of_life()
         print(f"The page is at {address} (Ctrl-C stops).", flush=True)
         if not args.no_browser:  # which blocks, if the browser is one for the terminal
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()

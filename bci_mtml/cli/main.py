@@ -38,7 +38,6 @@ COMMANDS = {
     "replay": "play a recording as an LSL stream",
     "reproduce": "repeat the table without calibration, or the paper's figures, on the data at hand",
 }
-_IN_REAL_TIME = ("stream", "live", "replay")  # these show their own state
 _NO_ROOM_TO_START = "Out of memory while loading the libraries. Raise the limit of the process (ulimit -v, ulimit -d)."
 _OUT_OF_MEMORY = (
     "Out of memory{}. Use fewer --subjects or --channels, a lower --resample or fewer --jobs, "
@@ -108,17 +107,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     level = logger.level
     logger.setLevel(logging.INFO)
     try:
-        from bci_mtml.utils.files import protecting_inputs  # loads NumPy, which Ctrl-C may interrupt
-
-        args = _parser(words[0] if words else "").parse_args(words)
-        args.command_line = shlex.join(["bci-mtml", *words])
         if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the output's encoding lacks must not stop the work
             sys.stdout.reconfigure(errors="backslashreplace")
-        with warnings.catch_warnings(), protecting_inputs(), ExitStack() as stack:
-            if argv is None and words[0] not in _IN_REAL_TIME:
+        with ExitStack() as stack:
+            if argv is None:
                 stack.callback(handler.setStream, sys.stderr)
                 stack.enter_context(showing_life())
                 handler.setStream(sys.stderr)
+            from bci_mtml.utils.files import protecting_inputs  # loads NumPy, which Ctrl-C may interrupt
+
+            args = _parser(words[0] if words else "").parse_args(words)
+            args.command_line = shlex.join(["bci-mtml", *words])
+            stack.enter_context(warnings.catch_warnings())
+            stack.enter_context(protecting_inputs())
             if getattr(args, "no_cache", False):  # for cohorts too, which are read far from the options
                 from bci_mtml.datasets.cache import without_cache
 

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from bci_mtml.cli.data_options import CHANNEL_NAMES_HELP
+from bci_mtml.cli.signs_of_life import end_signs_of_life
 from bci_mtml.cli.stream import positive, stream_name
 from bci_mtml.datasets.names import listing
 
@@ -53,6 +54,7 @@ def run(args: argparse.Namespace) -> None:
     markers = listing(f"{name} ({count})" for name, count in Counter(player.markers).items())
     logger.info("%s: %s, as the LSL stream %r.", title, contents, args.name)
     logger.info("Markers, as %r: %s.", markers_name(args.name), markers)
+    end_signs_of_life()
     if args.wait:
         logger.info("Waiting for a listener, such as: bci-mtml stream MODEL --source %s", args.name)
         player.wait_for_listener()

@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from typing import Any, TextIO
 
 _PATIENCE_SECONDS = 0.8
+_DONE = threading.Event()
 
 
 class _Signs:
@@ -28,8 +29,8 @@ class _Signs:
             self._is_mid_line = not text.endswith(("\n", "\r")) if text else self._is_mid_line
             return stream.write(text)
 
-    def show_until(self, done: threading.Event) -> None:
-        while not done.wait(_PATIENCE_SECONDS / 8):
+    def show_until_done(self) -> None:
+        while not _DONE.wait(_PATIENCE_SECONDS / 8):
             with self._lock, suppress(OSError):  # nobody reads the pipe any more
                 if time.monotonic() - self._spoke > _PATIENCE_SECONDS:
                     self._show()
@@ -63,14 +64,20 @@ class _Watched:
 @contextmanager
 def showing_life() -> Iterator[None]:
     """The signs go to standard error, whenever neither stream has had output for a while."""
-    signs, done = _Signs(sys.stderr), threading.Event()
-    shower = threading.Thread(target=signs.show_until, args=[done], daemon=True)
+    _DONE.clear()
+    signs = _Signs(sys.stderr)
+    shower = threading.Thread(target=signs.show_until_done, daemon=True)
     out, err = _Watched(sys.stdout, signs), _Watched(sys.stderr, signs)
     with redirect_stdout(out), redirect_stderr(err):
         shower.start()
         try:
             yield
         finally:
-            done.set()
+            end_signs_of_life()
             shower.join()
             err.write("")
+
+
+def end_signs_of_life() -> None:
+    """For a command that now runs in real time, and shows its own state."""
+    _DONE.set()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from bci_mtml.cli.data_options import MONTAGE_HELP, comma_list
 from bci_mtml.cli.models import MODEL_HELP, add_public_options
+from bci_mtml.cli.signs_of_life import end_signs_of_life
 from bci_mtml.datasets.events import parse_events
 from bci_mtml.online import defaults
 from bci_mtml.online.source import Observer
@@ -115,8 +116,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
     from bci_mtml.online import listening as parts
     from bci_mtml.online.boards import parse_board_options
     from bci_mtml.online.logs import StatusLog, learned_trials
@@ -145,12 +144,10 @@ def run(args: argparse.Namespace) -> None:
         observers = [cues, recorder, parts.lsl_outlets(args.name), log, *_displays(args, stack), saver]
         with parts.deferred_signals(may_insist=False) as received, pipeline.running(observers, args.send):
             try:
-                # The cursor goes back, so that a message writes over the clock.
-                with tqdm(bar_format="Waiting: {elapsed}\r", leave=False, disable=None, miniters=0) as clock:
-                    while not (pipeline.decoder or received):
-                        clock.update(0)
-                        pipeline.poll()
-                        pipeline.sleep()
+                while not (pipeline.decoder or received):
+                    pipeline.poll()
+                    pipeline.sleep()
+                end_signs_of_life()
                 for _ in parts.events_of(pipeline, received):
                     pass
             except BrokenPipeError:  # as with `| head`; Python would complain again when it flushes at exit

@@ -7,12 +7,10 @@ So this module calls liblsl through mne-lsl's private names. Its version is boun
 import json
 import logging
 import os
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import byref, c_double, c_void_p
-from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,23 +49,7 @@ _DRAIN_SECONDS = 0.5  # closing an outlet discards what its listeners have not r
 # From each wrongly set wall clock seen so far to LSL's clock: streams that share one need the very same offset.
 _unix_offsets: list[float] = []
 
-
-def _defer(name: str) -> None:
-    """Let a package's modules be imported without its `__init__`, which runs once any other name of it is asked for."""
-    if name in sys.modules or not (spec := find_spec(name)) or not (loader := spec.loader):
-        return
-
-    def finish(attribute: str) -> Any:
-        del package.__getattr__
-        loader.exec_module(package)
-        return getattr(package, attribute)
-
-    sys.modules[name] = package = module_from_spec(spec)
-    vars(package)["__getattr__"] = finish
-
-
-_defer("mne_lsl")  # its own player and filters, which are not used here, take three quarters of its time to load
-import_extra("mne_lsl.lsl", "online")
+import_extra("mne_lsl", "online")
 from mne_lsl import lsl  # noqa: E402
 from mne_lsl.lsl.load_liblsl import lib  # noqa: E402
 

@@ -190,14 +190,12 @@ def test_a_replay_shows_its_progress_on_a_terminal(recording, name, monkeypatch,
     assert len(set(re.findall(r"Played (\d+) s of 12", capsys.readouterr().err))) > 1
 
 
-def test_a_replay_loads_no_decoder_and_no_filter_and_leaves_mne_lsl_whole(name, tmp_path, recording):
+def test_a_replay_loads_no_decoder(name, tmp_path, recording):
     recording.save(path := tmp_path / "run_eeg.fif")
     script = f"""
 import sys
 from bci_mtml.cli.main import main
 assert main(["replay", {str(path)!r}, "--name", {name!r}, "--duration", "0.1"]) == 0
-assert not {{"sklearn", "scipy.signal", "mne_lsl.stream"}} & set(sys.modules)
-from mne_lsl.player import PlayerLSL
-from mne_lsl import set_log_level, stream
+assert "sklearn" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

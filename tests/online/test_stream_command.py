@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from bci_mtml import InputError, MultitaskDecoder, load
+from bci_mtml.cli import signs_of_life
 from bci_mtml.cli.main import main
 from bci_mtml.datasets import load_trials
 from bci_mtml.datasets.files.recordings import read_recording
@@ -194,11 +195,15 @@ def test_unfit_streams_are_named_before_decoding(info, message, model_file, reco
     assert message in messages and not lines
 
 
-def test_a_terminal_shows_the_time_while_the_stream_is_sought(model_file, lab, stream, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    lab.plug(None, []).is_present = False
-    lab.clock.at(1, lambda: time.sleep(0.11))  # the clock is drawn at most ten times a second
-    assert stream(model_file, "--timeout", 3, code=2)[1].count("Waiting: 00:") > 1
+@pytest.mark.parametrize("is_decoding", [False, True])
+def test_signs_of_life_show_until_decoding_starts(is_decoding, model_file, recording, lab, stream, monkeypatch):
+    monkeypatch.setattr(signs_of_life, "_PATIENCE_SECONDS", 0.02)
+    lab.play(recording, 5)
+    lab.amplifier.is_present = is_decoding
+    lab.clock.at(2.5, lambda: (print("<", file=sys.stderr), time.sleep(0.5), print(">", file=sys.stderr)))
+    with signs_of_life.showing_life():
+        messages = stream(model_file, "--timeout", 3, code=0 if is_decoding else 2)[1]
+    assert ("<\n>" in messages) == is_decoding and ("<\n." in messages) != is_decoding
 
 
 def test_raw_counts_get_a_message_about_units_and_scale_mends_them(model_file, recording, signal, lab, stream):
