@@ -2,6 +2,7 @@
 
 PHYSIONET is the folder that holds S001 to S008. A ratio is our time over the script's, in this run. Ours runs as it
 comes. The script gets the better of two runs, one of them on a single BLAS thread, which small matrices prefer.
+The column `usual` is the ratio to its other run, with the default threads.
 A command is a whole process on a terminal, with an empty cache. A class is timed once everything is imported.
 `replay` and `stream` are paced by the clock, so their processor time is compared.
 `live` is paced by a person and has no plain script: `live.py` measures its delay.
@@ -23,6 +24,7 @@ from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from timeit import timeit
 from typing import Any, NamedTuple
 
 import edfio
@@ -318,13 +320,16 @@ def classes(paths: list[str], n_vectors: int) -> dict[str, tuple[Callable[[], ob
 
 
 def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    """The least of as many calls as begin within a second."""
+    times: list[float] = []
+    while sum(times) < 1:
+        times.append(timeit(work, number=1))
+    return min(times)
 
 
-def show(name: str, size: str, ours: float, theirs: float, more: str = "") -> None:
-    print(f"{name:17} {size:12} {ours:6.2f} {theirs:6.2f} {ours / theirs:6.2f} {more}", flush=True)
+def show(name: str, size: str, ours: float, usual: float, alone: float, more: str = "") -> None:
+    ratios = f"{ours / min(usual, alone):6.2f} {ours / usual:6.2f}"
+    print(f"{name:17} {size:12} {ours:6.2f} {min(usual, alone):6.2f} {ratios} {more}", flush=True)
 
 
 def measure(study: Study, rows: list[str], quick: bool) -> None:
@@ -332,14 +337,14 @@ def measure(study: Study, rows: list[str], quick: bool) -> None:
         cohort = study.strangers(2, first=30)
         study.ours("fit", *cohort, *CUES, "--out", "model.npz", keep=True)
         study.run("-c", FIT, *cohort, keep=True)
-    print(f"{'row':17} {'input':12} {'ours/s':>6} {'plain':>6} {'ratio':>6} longest silence")
+    print(f"{'row':17} {'input':12} {'ours/s':>6} {'plain':>6} {'ratio':>6} {'usual':>6} longest silence")
     for name, (words, script, inputs) in commands(study).items():
         for size in list(inputs)[: 1 if quick else None] * (name in rows):
             given = inputs[size]()
             ours = study.ours(*words, *given)
             theirs = study.run("-c", script, *given), study.run("-c", script, *given, OPENBLAS_NUM_THREADS="1")
             taken = attrgetter("processor_seconds" if name in ("replay", "stream") else "seconds")
-            show(name, size, taken(ours), min(map(taken, theirs)), f"{ours.silence:4.1f} s")
+            show(name, size, taken(ours), *map(taken, theirs), f"{ours.silence:4.1f} s")
     if "ten-times" in rows:
         words = commands(study)["predict-public"].words
         few, many = (study.ours(*words, *study.strangers(count)) for count in (3, 30))
@@ -358,7 +363,7 @@ def measure(study: Study, rows: list[str], quick: bool) -> None:
             mine, plain = pairs[name]
             with threadpool_limits(1):
                 alone = seconds(plain)
-            show(name, size, seconds(mine), min(alone, seconds(plain)))
+            show(name, size, seconds(mine), seconds(plain), alone)
 
 
 def main() -> None:
