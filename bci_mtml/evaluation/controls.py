@@ -88,24 +88,11 @@ def _auc(y: Array, scores: Array) -> float:
 
 def _folds(y: Array, runs: Array) -> tuple[Array, str]:
     """Each trial's. Whole runs are held out if every class is in several; or else stretches of each class's trials."""
-    run_of = np.unique(runs, return_inverse=True)[1]
-    counts = np.array([np.bincount(y[run_of == run], minlength=y.max() + 1) for run in range(run_of.max() + 1)])
-    if (count := min(_MOST_FOLDS, np.count_nonzero(counts, axis=0).min())) > 1:
-        folds = _dealt(counts, count)
-        if all(counts[folds != fold].sum(axis=0).min() > 1 for fold in folds):
-            return folds[run_of], f"{len(set(folds))} by run"
+    if (count := min(_MOST_FOLDS, *(len(set(runs[y == label])) for label in set(y)))) > 1:
+        folds = stratified_folds(y, count, runs)
+        if all(np.bincount(y[folds != fold], minlength=y.max() + 1).min() > 1 for fold in set(folds)):
+            return folds, f"{len(set(folds))} by run"
     return stratified_folds(y, _MOST_FOLDS), f"{_MOST_FOLDS} by time"
-
-
-def _dealt(counts: Array, n_folds: int) -> Array:
-    """As by `StratifiedGroupKFold`: the most lopsided run first, each to where it leaves the classes most even."""
-    folds, filled = np.empty(len(counts), int), np.zeros((n_folds, counts.shape[1]))
-    for run in np.argsort(-counts.std(axis=1), kind="stable"):
-        choices = filled + np.eye(n_folds)[..., None] * counts[run]
-        spreads = (choices / counts.sum(axis=0)).std(axis=1).mean(axis=1)
-        folds[run] = np.lexsort((filled.sum(axis=1), spreads.round(9)))[0]
-        filled = choices[folds[run]]
-    return folds
 
 
 def _held_out(score: Callable[[Array], Array], folds: Array) -> Array:
@@ -230,7 +217,7 @@ def _tells_beyond(y: Array, scores: Array, control: Array) -> bool:
 
 
 def _logistic(known: Array, y: Array) -> Array:
-    """The probabilities of a lightly penalised logistic model, by Newton's method. scikit-learn is slow to import."""
+    """The probabilities of a lightly penalised logistic model, by Newton's method."""
     classes = np.eye(y.max() + 1)
     weights = np.zeros((len(classes), known.shape[1]))
     for _ in range(_NEWTON_STEPS):

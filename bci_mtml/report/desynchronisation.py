@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from bci_mtml.datasets.channels import channel_keys
 from bci_mtml.datasets.electrodes import CENTRE, FEWEST_FOR_AVERAGE, NEAR, Cap, Positions
-from bci_mtml.datasets.trials import UNLABELLED, rows_by
+from bci_mtml.datasets.trials import UNLABELLED
 from bci_mtml.utils.types import Array
 
 SITES = ("C3", "Cz", "C4")
@@ -102,12 +103,12 @@ def suggested_window(accuracy: pd.Series, chance: float, n_trials: float) -> tup
     return round(start / STRIDE) * STRIDE, round(end / STRIDE) * STRIDE
 
 
-def stratified_folds(y: Array, count: int) -> Array:
-    """Each trial's fold under scikit-learn's `StratifiedKFold`, whose import takes longer than checking a person."""
-    folds, dealt = np.empty(len(y), int), 0
-    for rows in rows_by([y]).values():
-        folds[rows] = np.sort((dealt + np.arange(len(rows))) % count)
-        dealt += len(rows)
+def stratified_folds(y: Array, count: int, runs: Array | None = None) -> Array:
+    """Each trial's fold. Given `runs`, each of them stays whole."""
+    splitter = StratifiedKFold if runs is None else StratifiedGroupKFold
+    folds = np.empty(len(y), int)
+    for fold, (_, test) in enumerate(splitter(count).split(y, y, runs)):
+        folds[test] = fold
     return folds
 
 
