@@ -149,13 +149,18 @@ def window_text(args: argparse.Namespace, preparation: Preparation, is_models: b
     return span + ", to the end of imagery" * preparation.is_whole_trial + " (--window START,END sets another)"
 
 
-def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
-    usual = Preparation()
+def requested(args: argparse.Namespace) -> dict[str, Any]:
+    """The options as keywords of `load_trials`."""
     causal = getattr(args, "causal", False)
-    asked = Preparation(args.band or usual.band, args.window or usual.window, causal)
-    settings: dict[str, Any] = {name: getattr(args, name) for name in _REQUESTED}
-    settings |= {"preparation": asked} | overrides
-    settings["whole_trial"] = settings.get("whole_trial", True) and not args.window and not causal
+    preparation = Preparation(args.band or Preparation.band, args.window or Preparation.window, causal)
+    settings = {name: getattr(args, name) for name in _REQUESTED}
+    return settings | {"preparation": preparation, "whole_trial": not args.window and not causal}
+
+
+def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
+    asked = requested(args)
+    settings = asked | overrides
+    settings["whole_trial"] &= asked["whole_trial"]
     cache = settings.pop("cache", not args.no_cache)
     records = load_records(args.data, Request.of(**settings), cache)
     trials = records[0]
@@ -167,7 +172,7 @@ def read_records(args: argparse.Namespace, **overrides: Any) -> list[Trials]:
         logger.warning("%s holds covariances, so --resample cannot apply.", trials.source)
     if used := overrides.get("preparation"):
         for name in given:
-            if getattr(used, name) != getattr(asked, name):
+            if getattr(used, name) != getattr(asked["preparation"], name):
                 logger.warning("--%s is ignored: the model's, %s, is used.", name, getattr(used, name))
     return records
 

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections import Counter, defaultdict
-from dataclasses import fields
 from pathlib import Path
 
 from bci_mtml.cli.data_options import (
@@ -11,13 +10,13 @@ from bci_mtml.cli.data_options import (
     add_data_options,
     add_vector_options,
     read_records,
+    requested,
     vectors_from,
     window_text,
 )
 from bci_mtml.cli.main import with_flags
 from bci_mtml.cli.models import add_public_options, model_from
 from bci_mtml.datasets.loading import list_unread
-from bci_mtml.datasets.preparation import Preparation
 from bci_mtml.datasets.request import Request
 from bci_mtml.utils.errors import InputError
 from bci_mtml.utils.files import note_inputs, write_csv
@@ -81,9 +80,8 @@ def _check_study(args: argparse.Namespace, title: str) -> None:
     from bci_mtml.report.desynchronisation import maps_of
     from bci_mtml.report.inspection import write_report
 
-    options = {item.name: getattr(args, item.name) for item in fields(Request) if hasattr(args, item.name)}
-    asked = Preparation(args.band or Preparation.band, args.window or Preparation.window)
-    request, unread = list_unread(args.data, Request.of(**options, preparation=asked, whole_trial=not args.window))
+    asked = Request.of(**requested(args))
+    request, unread = list_unread(args.data, asked)
     args.report.mkdir(parents=True, exist_ok=True)
     survey = recordings.Survey(request)
     rows, maps, windows = [], {}, set()
@@ -112,7 +110,7 @@ def _check_study(args: argparse.Namespace, title: str) -> None:
         raise InputError(f"No recording is usable. {args.report / 'recordings.csv'} gives the reasons.")
     facts = {"Decoder": "MultitaskDecoder, fitted on each session's other runs with no cohort"}
     if windows:
-        facts |= {"Band": "{:g} to {:g} Hz".format(*asked.band), "Window": "; ".join(sorted(windows))}
+        facts |= {"Band": "{:g} to {:g} Hz".format(*asked.preparation.band), "Window": "; ".join(sorted(windows))}
     page = write_report(args.report, title, files, checks, maps, facts, survey.simulated)
     verdicts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(checks.verdict).most_common())
     print(f"\nVerdicts{' on simulated data' * survey.simulated}: {verdicts}.")
