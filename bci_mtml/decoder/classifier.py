@@ -394,6 +394,10 @@ class CohortEstimator(TrialClassifier):
     def _starts_from_cohort(self) -> bool:
         return self.cohort is not None
 
+    def _described(self, cohort: dict[str, Trials]) -> dict[str, Trials]:
+        """Arrays also take their rate from `sfreq`."""
+        return {name: replace(self._named(trials), sfreq=trials.sfreq or self.sfreq) for name, trials in cohort.items()}
+
     def _named(self, trials: Trials) -> Trials:
         """Arrays take their channels' names from `ch_names`."""
         if trials.ch_names or self.ch_names is None:

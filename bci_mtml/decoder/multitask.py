@@ -238,9 +238,7 @@ class MultitaskDecoder(CohortEstimator):
         ) -> DecoderSession["MultitaskDecoder"]: ...
 
     def _fit(self, cohort: dict[str, Trials]) -> None:
-        people = {
-            name: replace(self._named(trials), sfreq=trials.sfreq or self.sfreq) for name, trials in cohort.items()
-        }
+        people = self._described(cohort)
         if few := [name for name, trials in people.items() if len(trials) < 2]:
             raise InputError(f"Subject {few[0]} has too few trials (1; recentring needs 2).")
         first = next(iter(people.values()))

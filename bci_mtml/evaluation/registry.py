@@ -171,9 +171,7 @@ class ReferenceDecoder(CohortEstimator, Baseline):
         return cast(Baseline, BASELINES[self.method].build(self.rank, self.seed))
 
     def _fit(self, cohort: dict[str, Trials]) -> None:
-        people = {
-            name: replace(self._named(trials), sfreq=trials.sfreq or self.sfreq) for name, trials in cohort.items()
-        }
+        people = self._described(cohort)
         first = next(iter(people.values()))
         if first.kind == "epochs" and not first.sfreq and self.build().takes_bands:
             warn(f"Without a sampling rate, {self.method} has only the broad band. Give `sfreq=`.")
